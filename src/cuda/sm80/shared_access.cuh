@@ -22,6 +22,14 @@ __device__ __forceinline__ void copy_vector_async(std::uint32_t target, const vo
       : "memory");
 }
 
+// The same, for data that others read too.
+__device__ __forceinline__ void copy_vector_async(std::uint32_t target, const void* source, bool wanted = true) {
+  asm volatile(
+      "{.reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p;}" ::"r"(target),
+      "l"(source), "r"(unsigned{wanted})
+      : "memory");
+}
+
 // Closes a group of this thread's copies, which may be empty.
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -4,11 +4,9 @@
 #include <cstdint>
 #include <cuda/ptx>
 
-namespace ridgeline::gpu {
+#include "cuda/common/shared_memory.cuh"
 
-__device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
-  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
-}
+namespace ridgeline::gpu {
 
 __device__ __forceinline__ int rank_in_cluster() { return static_cast<int>(cuda::ptx::get_sreg_cluster_ctarank()); }
 __device__ __forceinline__ int cluster_index() { return static_cast<int>(cuda::ptx::get_sreg_clusterid_x()); }

@@ -11,12 +11,6 @@
 
 namespace ridgeline::gpu {
 
-// Aligned for swizzled boxes.
-__device__ __forceinline__ std::byte* dynamic_shared_memory() {
-  extern __shared__ __align__(1024) std::byte memory[];
-  return memory;
-}
-
 __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }

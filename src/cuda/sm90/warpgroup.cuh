@@ -3,18 +3,12 @@
 
 #include <cstdint>
 
+#include "cuda/common/warp.cuh"
+
 namespace ridgeline::gpu {
 
-constexpr int kWarpThreads = 32;
 constexpr int kWarpgroupWarps = 4;
 constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarpThreads;
-
-__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpThreads); }
-
-// Shows the compiler that all lanes hold the same value, so what follows from it stays in uniform registers.
-__device__ __forceinline__ int uniform(int value) { return __shfl_sync(~0U, value, 0); }
-
-__device__ __forceinline__ int warp_index() { return uniform(static_cast<int>(threadIdx.x / kWarpThreads)); }
 
 // True in one lane of a converged warp, always the same one.
 __device__ __forceinline__ bool elect_one() {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cuda/common/fragment.cuh"
 #include "cuda/sm90/wgmma_widths.cuh"
 #include "ridgeline/dtype.h"
 
@@ -95,12 +96,10 @@ RIDGELINE_FOR_EACH_WGMMA_WIDTH(RIDGELINE_DEFINE_WGMMA)
 
 }  // namespace detail
 
-// A warpgroup's [64, kWidth] sums. Value i of a thread is in row 16 * warp + lane / 4 + 8 * (i / 2 % 2) and column
-// 8 * (i / 4) + 2 * (lane % 4) + i % 2.
+// A warpgroup's [64, kWidth] sums: a fragment for each warp, one below the other.
 template <int kWidth>
-struct Accumulator {
-  static constexpr int kValues = kWidth / 2;
-  float values[kValues];
+struct Accumulator : Fragment<kWidth> {
+  using Fragment<kWidth>::values;
 
   // Queues the product of one line's worth of k. Without `accumulate` it replaces the sums.
   template <class A, class B>

@@ -5,15 +5,9 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include "cuda/common/vector_access.cuh"
 #include "cuda/sm90/wgmma.cuh"
 
 namespace ridgeline::gpu {
-
-template <DType kDType>
-__device__ __forceinline__ std::uint32_t pack_pair(float low, float high) {
-  return pack_word<std::conditional_t<kDType == DType::fp16, __half, __nv_bfloat16>>(low, high);
-}
 
 // A warpgroup's [64, kDepth] first operand, in a 16-bit or 8-bit dtype. Of the latter, only e4m3 can be packed from
 // sums.
