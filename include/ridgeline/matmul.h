@@ -11,17 +11,19 @@ namespace ridgeline {
 // gelu is the erf form.
 enum class Activation : std::uint8_t { none, relu, leaky_relu, gelu, silu };
 
-// Hopper's fp8 tensor cores sum with about 13 mantissa bits. `exact` moves their sum into fp32 after every 128 terms;
-// `fast` may leave it there, so its error grows with K. Other dtypes are summed in fp32 (int8 in int32) in both modes.
+// `fast` permits narrower sums, whose error grows with K. It changes two kinds of product:
+//   fp8: Hopper's tensor cores keep about 13 mantissa bits. `exact` moves their sum into fp32 after every 128 terms.
+//   fp16 into fp16: the sums may be fp16 too, and then overflow past 65504.
 enum class Accumulation : std::uint8_t { exact, fast };
 
 struct MatmulOptions {
-  std::optional<TensorView> bias = {};  // [N] or [..., 1, N]; fp16, bf16 or fp32
+  std::optional<TensorView> bias = {};  // [N] or [..., 1, N]; fp16, bf16 or fp32, but fp64 if out is
   Activation activation = Activation::none;
   std::optional<TensorView> scale_a = {};  // fp32: one element, or one a row of a as [M] or [..., M, 1]
   std::optional<TensorView> scale_b = {};  // fp32: one element, or one a column of b as [N] or [..., 1, N]
   Accumulation accumulation = Accumulation::exact;
   float negative_slope = 0.01F;  // of leaky_relu
+  bool allow_tf32 = false;       // fp32 operands may be rounded to 11 bits, for the tensor cores
 };
 
 // out = activation(scale_a * scale_b * (a @ b) + bias), rounded once.
@@ -32,7 +34,8 @@ struct MatmulOptions {
 //   a, b                         out
 //   both fp16, bf16 or fp32      fp16, bf16 or fp32
 //   each e4m3 or e5m2            fp16, bf16 or fp32
-//   both int8                    int32, modulo 2^32; no scales, bias or activation
+//   both int8                    fp16, bf16 or fp32, from a sum modulo 2^32; or that sum as int32, with no options
+//   both fp64                    fp64; no scales or activation
 void matmul(const Context& context, const TensorView& out, const TensorView& a, const TensorView& b,
             const MatmulOptions& options = {});
 

@@ -115,8 +115,10 @@ Computation computation_for(const workloads::MatmulCall& call) {
   static constexpr std::uint16_t kHalfOne = 0x3C00;
   if (call.a.dtype() == DType::int8) return {CUBLAS_COMPUTE_32I, CUDA_R_32I, &kIntegerOne};
   if (call.a.dtype() == DType::fp64) return {CUBLAS_COMPUTE_64F, CUDA_R_64F, &kDoubleOne};
-  if (call.arithmetic == workloads::Arithmetic::fp16_sums) return {CUBLAS_COMPUTE_16F, CUDA_R_16F, &kHalfOne};
-  const bool tf32 = call.arithmetic == workloads::Arithmetic::tf32;
+  if (call.options.accumulation == Accumulation::fast && call.a.dtype() == DType::fp16 &&
+      call.out.dtype() == DType::fp16)
+    return {CUBLAS_COMPUTE_16F, CUDA_R_16F, &kHalfOne};
+  const bool tf32 = call.options.allow_tf32 && call.a.dtype() == DType::fp32;
   return {tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F, &kFloatOne};
 }
 

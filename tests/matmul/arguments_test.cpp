@@ -54,9 +54,13 @@ TEST_F(MatmulArguments, DTypes) {
   };
   expect("a is fp16 but b is bf16", fp16, fp16, bf16);
   expect("a is e4m3 but b is fp16", fp16, e4m3, fp16);
-  expect("a and b are fp64", fp32, fp64, fp64);
+  expect("a and b are int32", int32, int32, int32);
+  expect("a product of fp64 is fp64", fp32, fp64, fp64);
+  expect("bias is fp32 but out is fp64", fp64, fp64, fp64, {.bias = in(fp32, {6})});
+  expect("fp64 takes no scale or activation", fp64, fp64, fp64, {.scale_a = in(fp32, {})});
+  expect("out is int32; use fp16", int32, fp16, fp16);
   expect("out is e4m3", e4m3, e4m3, e4m3);
-  expect("a product of int8 is int32", fp32, int8, int8);
+  expect("out is int8; use int32, fp16", int8, int8, int8);
   expect("takes no bias, scale or activation", int32, int8, int8, {.activation = Activation::relu});
 }
 

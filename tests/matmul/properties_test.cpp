@@ -29,7 +29,7 @@ MatmulSpec draw_spec(std::int64_t longest) {
   const bool tidy = one_in(2);  // so that TMA can address it
   const auto extent = [&] { return tidy ? 16 * draw(1, longest / 16) : draw(0, longest >> draw(0, 4)); };
   MatmulSpec spec{
-      .m = extent(), .n = extent(), .k = extent(), .a = *rc::gen::element(fp16, bf16, e4m3, e5m2, fp32, int8)};
+      .m = extent(), .n = extent(), .k = extent(), .a = *rc::gen::element(fp16, bf16, e4m3, e5m2, fp32, fp64, int8)};
   if (size_of(spec.a) == 1 && spec.a != int8) spec.b = *rc::gen::element(e4m3, e5m2);
   spec.a_layout = draw_layout(tidy);
   spec.b_layout = draw_layout(tidy);
@@ -39,17 +39,24 @@ MatmulSpec draw_spec(std::int64_t longest) {
     spec.a_batch.push_back(one_in(3) ? 1 : count);
     spec.b_batch.push_back(one_in(2) ? 1 : count);
   }
-  if (spec.a == int8) {
+  if (spec.a == fp64) {
+    spec.out = fp64;
+    if (one_in(2)) spec.bias = fp64;
+    return spec;
+  }
+  if (spec.a == int8 && one_in(2)) {
     spec.out = int32;
     return spec;
   }
   spec.out = draw_result_dtype();
   spec.scale_a = draw_scaling();
   spec.scale_b = draw_scaling();
+  if (spec.a == int8 && spec.out == fp16) spec.scale_a = Scaling::per_line;  // or the sums would overflow it
   if (one_in(2)) spec.bias = draw_result_dtype();
   spec.batched_vectors = one_in(2);
   spec.activation = static_cast<Activation>(one_in(2) ? 0 : draw(1, 4));
   spec.accumulation = one_in(2) ? Accumulation::fast : Accumulation::exact;
+  spec.allow_tf32 = one_in(2);
   return spec;
 }
 

@@ -67,6 +67,21 @@ TEST_P(MatmulValues, Fp32IsNotRoundedToTf32) {
                  Each(128 * value));
 }
 
+TEST_P(MatmulValues, Fp64KeepsWhatFp32WouldLose) {
+  const double value = 1 + std::ldexp(1, -40);
+  expect_product(fp64, {24, 40}, input(fp64, {24, 128}, {value}), input(fp64, {128, 40}, {1}),
+                 {.bias = input(fp64, {40}, {-128})}, Each(std::ldexp(1, -33)));
+}
+
+// The halves nearly cancel, and fp32 cannot count to either in ones.
+TEST_P(MatmulValues, ScaledInt8IsSummedExactlyFirst) {
+  std::vector<double> row(8192, 127);
+  row.resize(16384, -127);
+  row.back() = -128;
+  expect_product(fp32, {16, 16}, input(int8, {16, 16384}, row), input(int8, {16384, 16}, {127}),
+                 {.scale_a = input(fp32, {}, {0.5})}, Each(-63.5));
+}
+
 TEST_P(MatmulValues, ScalesComeBeforeTheBiasAndTheBiasBeforeTheActivation) {
   const MatmulOptions options{.bias = input(bf16, {2}, {1, -20}),
                               .activation = Activation::leaky_relu,

@@ -46,6 +46,9 @@ TEST(MatmulCheck, FailsWhenOneOutputTileDropsOneTileOfItsSum) {
   for (const MatmulSpec& types : {MatmulSpec{},
                                   {.a = bf16, .out = bf16},
                                   {.a = fp32, .out = fp32},
+                                  {.a = fp32, .out = fp32, .allow_tf32 = true},
+                                  {.a = fp64, .out = fp64},
+                                  {.accumulation = Accumulation::fast},
                                   {.a = int8, .out = int32},
                                   {.a = e4m3},
                                   {.a = e5m2, .accumulation = Accumulation::fast}}) {

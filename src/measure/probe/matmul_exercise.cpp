@@ -6,41 +6,34 @@
 namespace ridgeline::probe {
 namespace {
 
-using workloads::Arithmetic;
 using workloads::MatmulSpec;
 
-MatmulSpec spec_of(const Task& task) {
-  const auto square = [&](DType in, DType out, bool column_major_b = false, Arithmetic arithmetic = {}) {
-    return MatmulSpec{.m = task.size,
-                      .n = task.size,
-                      .k = task.size,
-                      .a = in,
-                      .out = out,
-                      .b_layout = {.column_major = column_major_b},
-                      .arithmetic = arithmetic};
-  };
-  switch (task.test) {
+DType dtype_of(Test test) {
+  switch (test) {
     case Test::fp64:
-      return square(DType::fp64, DType::fp64);
+      return DType::fp64;
     case Test::fp32:
-      return square(DType::fp32, DType::fp32);
     case Test::tf32:
-      return square(DType::fp32, DType::fp32, false, Arithmetic::tf32);
+      return DType::fp32;
     case Test::fp16:
-      return square(DType::fp16, DType::fp16);
     case Test::fp16_acc16:
-      return square(DType::fp16, DType::fp16, false, Arithmetic::fp16_sums);
+      return DType::fp16;
     case Test::bf16:
-      return square(DType::bf16, DType::bf16);
+      return DType::bf16;
     case Test::int8:
     case Test::int8_b_row_major:
-      return square(DType::int8, DType::int32, task.test == Test::int8);
+      return DType::int8;
     default:
-      MatmulSpec spec = square(DType::e4m3, DType::fp16, true);
-      spec.scale_a = spec.scale_b = workloads::Scaling::per_tensor;
-      if (task.test == Test::fp8_fastacc) spec.accumulation = Accumulation::fast;
-      return spec;
+      return DType::e4m3;
   }
+}
+
+MatmulSpec spec_of(const Task& task) {
+  MatmulSpec spec = workloads::usual_matmul(task.size, task.size, task.size, dtype_of(task.test));
+  spec.allow_tf32 = task.test == Test::tf32;
+  if (task.test == Test::fp16_acc16 || task.test == Test::fp8_fastacc) spec.accumulation = Accumulation::fast;
+  if (task.test == Test::int8_b_row_major) spec.b_layout.column_major = false;
+  return spec;
 }
 
 class MatmulExercise : public Exercise {

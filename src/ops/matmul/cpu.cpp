@@ -28,7 +28,7 @@ std::size_t side_at(std::int64_t start, std::int64_t extent) {
 
 template <class Sum>
 void load_tile(Tile<Sum>& tile, const Matrix& matrix, Batch batch, const Window& window) {
-  using Widened = std::conditional_t<std::is_integral_v<Sum>, int, float>;
+  using Widened = std::conditional_t<std::is_integral_v<Sum>, int, Sum>;
   with_element_type(matrix.dtype, [&]<class Element>(std::type_identity<Element>) {
     for (std::size_t i = 0; i < window.rows; ++i) {
       const Element* line = static_cast<const Element*>(matrix.data) +
@@ -65,10 +65,15 @@ void multiply_tile(const Problem& problem, Batch batch, const Window& window) {
   }
 }
 
+auto multiplier_for(DType dtype) {
+  if (dtype == DType::int8) return &multiply_tile<std::uint32_t>;
+  return dtype == DType::fp64 ? &multiply_tile<double> : &multiply_tile<float>;
+}
+
 }  // namespace
 
 void run_cpu(const Problem& problem, const Call& /*call*/) {
-  const auto multiply = problem.a.dtype == DType::int8 ? multiply_tile<std::uint32_t> : multiply_tile<float>;
+  const auto multiply = multiplier_for(problem.a.dtype);
   const std::int64_t across = ceil_div(problem.n, kSide);
   const std::int64_t tiles = ceil_div(problem.m, kSide) * across;
   const std::int64_t grain = kTilesPerThread / (1 + (problem.k / kSide));

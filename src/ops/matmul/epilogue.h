@@ -72,9 +72,21 @@ RIDGELINE_HOST_DEVICE void finish_element(const Problem& problem, Batch batch, s
 }
 
 // Integer sums are unsigned so that they wrap.
+RIDGELINE_HOST_DEVICE float float_of_sum(std::uint32_t sum) {
+  return static_cast<float>(static_cast<std::int32_t>(sum));
+}
+
 RIDGELINE_HOST_DEVICE void finish_element(const Problem& problem, Batch batch, std::int64_t row, std::int64_t column,
                                           std::uint32_t sum) {
+  if (problem.out.dtype != DType::int32) return finish_element(problem, batch, row, column, float_of_sum(sum));
   static_cast<std::uint32_t*>(problem.out.data)[problem.out.offset(batch, row, column)] = sum;
+}
+
+RIDGELINE_HOST_DEVICE void finish_element(const Problem& problem, Batch batch, std::int64_t row, std::int64_t column,
+                                          double sum) {
+  const Matrix& bias = problem.epilogue.bias;
+  if (bias.data != nullptr) sum += static_cast<const double*>(bias.data)[bias.offset(batch, row, column)];
+  static_cast<double*>(problem.out.data)[problem.out.offset(batch, row, column)] = sum;
 }
 
 }  // namespace ridgeline::ops::matmul

@@ -17,8 +17,7 @@ Objection why_not_tensor_cores(const Problem& problem, const DeviceFacts& /*devi
 }
 
 Objection why_not_scalar(const Problem& problem, const DeviceFacts& /*device*/) {
-  return problem.a.dtype == DType::fp32 || problem.a.dtype == DType::int8 ? Objection{}
-                                                                          : cannot("it takes fp32 and int8");
+  return is_half(problem.a.dtype) || is_fp8(problem.a.dtype) ? cannot("it takes fp32, fp64 and int8") : Objection{};
 }
 
 // The wgmma kernel stores along rows, so a column-major output is computed as its transpose.

@@ -46,15 +46,23 @@ void check_dtypes(DType out, DType a, DType b, const MatmulOptions& options) {
   if (a != b && !(is_fp8(a) && is_fp8(b))) {
     refuse("a is ", a, " but b is ", b, "; they must be the same, or both fp8");
   }
-  if (a == DType::int8) {
-    if (out != DType::int32) refuse("out is ", out, " but a product of int8 is int32");
-    if (options.bias || options.scale_a || options.scale_b || options.activation != Activation::none) {
-      refuse("a product of int8 takes no bias, scale or activation");
+  const bool scales_or_activates = options.scale_a || options.scale_b || options.activation != Activation::none;
+  if (a == DType::fp64) {
+    if (out != a) refuse("out is ", out, " but a product of fp64 is fp64");
+    if (options.bias && options.bias->dtype() != a) refuse("bias is ", options.bias->dtype(), " but out is fp64");
+    if (scales_or_activates) refuse("a product of fp64 takes no scale or activation");
+    return;
+  }
+  if (a == DType::int8 && out == DType::int32) {
+    if (options.bias || scales_or_activates) {
+      refuse("an int32 out takes no bias, scale or activation; make it fp16, bf16 or fp32");
     }
     return;
   }
-  if (!is_half_or_fp32(a) && !is_fp8(a)) refuse("a and b are ", a, "; use fp16, bf16, fp32, e4m3, e5m2 or int8");
-  if (!is_half_or_fp32(out)) refuse("out is ", out, "; use fp16, bf16 or fp32");
+  if (!is_half_or_fp32(a) && !is_fp8(a) && a != DType::int8) {
+    refuse("a and b are ", a, "; use fp16, bf16, fp32, fp64, e4m3, e5m2 or int8");
+  }
+  if (!is_half_or_fp32(out)) refuse("out is ", out, "; use ", a == DType::int8 ? "int32, " : "", "fp16, bf16 or fp32");
   if (options.bias && !is_half_or_fp32(options.bias->dtype())) {
     refuse("bias is ", options.bias->dtype(), "; use fp16, bf16 or fp32");
   }
@@ -123,7 +131,8 @@ Lowering::Lowering(const TensorView& out, const TensorView& a, const TensorView&
              .n = out.shape()[kColumns],
              .k = a.shape()[kColumns],
              .epilogue = {.negative_slope = options.negative_slope, .activation = options.activation},
-             .accumulation = options.accumulation} {
+             .accumulation = options.accumulation,
+             .allow_tf32 = options.allow_tf32} {
   const std::array views{
       &out, &a, &b, pointer_to(options.scale_a), pointer_to(options.scale_b), pointer_to(options.bias)};
   const auto matrices = matrices_of(first_);

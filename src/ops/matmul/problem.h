@@ -59,6 +59,13 @@ struct Problem {
   Matrix out = {};
   Epilogue epilogue = {};
   Accumulation accumulation = Accumulation::exact;
+  bool allow_tf32 = false;
+
+  // What the caller permits. A kernel may always be more exact.
+  bool may_round_to_tf32() const { return allow_tf32 && a.dtype == DType::fp32; }
+  bool may_sum_in_fp16() const {
+    return accumulation == Accumulation::fast && a.dtype == DType::fp16 && out.dtype == DType::fp16;
+  }
 
   // The same product, as out' = b' a'.
   Problem transposed() const;

@@ -1,4 +1,4 @@
-// IEEE fp32 and exact int8 products of any layout, without tensor cores.
+// IEEE fp32 and fp64, and exact int8 products of any layout, without tensor cores.
 #include "cuda/common/launch_order.cuh"
 #include "cuda/launch.h"
 #include "ops/matmul/epilogue.h"
@@ -74,11 +74,16 @@ __global__ void __launch_bounds__(kThreads) matmul_scalar(const __grid_constant_
                  });
 }
 
+auto instance_for(DType dtype) {
+  if (dtype == DType::int8) return &matmul_scalar<std::int8_t, std::uint32_t>;
+  return dtype == DType::fp64 ? &matmul_scalar<double, double> : &matmul_scalar<float, float>;
+}
+
 }  // namespace
 
 void run_sm80_scalar(const Problem& problem, const Call& call) {
-  gpu::launch(problem.a.dtype == DType::int8 ? matmul_scalar<std::int8_t, std::uint32_t> : matmul_scalar<float, float>,
-              {Grid::covering(problem.batch.count(), problem.m, problem.n), kThreads}, call.context, problem);
+  gpu::launch(instance_for(problem.a.dtype), {Grid::covering(problem.batch.count(), problem.m, problem.n), kThreads},
+              call.context, problem);
 }
 
 }  // namespace ridgeline::ops::matmul

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <array>
+#include <iterator>
 #include <utility>
 
 #include "core/elements.h"
@@ -31,22 +33,13 @@ auto turn_of(const Choices& choices, const Specs& specs) {
   return choices[specs.size() % choices.size()];
 }
 
-// Each dtype as it is mostly used.
-MatmulSpec usual(const Extents& extents, DType dtype) {
-  MatmulSpec spec{.m = extents.m, .n = extents.n, .k = extents.k, .a = dtype, .out = dtype};
-  spec.b_layout.column_major = size_of(dtype) == 1;
-  if (dtype == int8) spec.out = int32;
-  if (is_fp8(dtype)) {
-    spec.out = fp16;
-    spec.scale_a = spec.scale_b = Scaling::per_tensor;
-  }
-  return spec;
-}
+MatmulSpec usual(const Extents& extents, DType dtype) { return usual_matmul(extents.m, extents.n, extents.k, dtype); }
 
 MatmulSpec with_epilogue(MatmulSpec spec, Activation activation) {
+  if (spec.out == int32) spec.out = bf16;
   spec.bias = spec.out;
   spec.activation = activation;
-  if (is_fp8(spec.a)) spec.scale_a = spec.scale_b = Scaling::per_line;
+  if (size_of(spec.a) == 1) spec.scale_a = spec.scale_b = Scaling::per_line;
   return spec;
 }
 
@@ -66,13 +59,27 @@ MatmulSpec with_fast_sums(MatmulSpec spec) {
   return spec;
 }
 
+MatmulSpec with_tf32(MatmulSpec spec) {
+  spec.allow_tf32 = true;
+  return spec;
+}
+
+// One of each precision that the other lists leave out, or only pass through.
+Specs rarer_precisions(const Extents& extents) {
+  return {usual(extents, fp64), with_tf32(usual(extents, fp32)), with_fast_sums(usual(extents, fp16)),
+          with_epilogue(usual(extents, int8), Activation::none)};
+}
+
 void add_dtypes_and_orders(Specs& specs) {
   const auto add_orders = [&](MatmulSpec spec) {
+    const bool keeps_out =
+        spec.out == int32 || spec.out == fp64 || (spec.a == fp16 && spec.accumulation == Accumulation::fast);
     for (const unsigned orders : {0U, 1U, 2U, 3U}) {
-      if (spec.a != int8) spec.out = turn_of(kOutDTypes, specs);
+      if (!keeps_out) spec.out = turn_of(kOutDTypes, specs);
       specs.push_back(with_orders(spec, (orders & 1U) != 0, (orders & 2U) != 0));
     }
   };
+  for (const Extents& extents : {kSeveralTiles, kOdd}) std::ranges::for_each(rarer_precisions(extents), add_orders);
   for (const DType dtype : {fp16, bf16, fp32, int8}) {
     add_orders(usual(kSeveralTiles, dtype));
     add_orders(usual(kOdd, dtype));
@@ -97,8 +104,9 @@ void add_shapes(Specs& specs) {
     specs.push_back(with_epilogue(with_orders(usual(extents, bf16), false, true), Activation::none));
     specs.push_back(usual(extents, e4m3));
     specs.push_back(usual(extents, turn_of(std::array{fp32, int8, e5m2}, specs)));
+    specs.push_back(turn_of(rarer_precisions(extents), specs));
   }
-  for (const DType dtype : {fp32, int8}) specs.push_back(usual({3, 5, 0}, dtype));
+  for (const DType dtype : {fp32, fp64, int8}) specs.push_back(usual({3, 5, 0}, dtype));
 }
 
 void add_layouts(Specs& specs) {
@@ -118,6 +126,8 @@ void add_layouts(Specs& specs) {
         specs.push_back(usual(kAligned, dtype));
         specs.back().*member = layout;
       }
+      specs.push_back(turn_of(rarer_precisions(kAligned), specs));
+      specs.back().*member = layout;
     }
   }
   // Lines that start aligned and end short of the alignment; then one line that stands for all.
@@ -151,6 +161,10 @@ void add_epilogues(Specs& specs) {
       specs.push_back(spec);
     }
   }
+  specs.push_back(with_epilogue(usual(kOdd, fp64), Activation::none));
+  specs.push_back(with_epilogue(usual(kAligned, int8), Activation::gelu));
+  specs.push_back(with_epilogue(with_tf32(usual(kAligned, fp32)), Activation::silu));
+  specs.push_back(with_epilogue(with_fast_sums(usual(kAligned, fp16)), Activation::relu));
   specs.push_back({.m = 144, .n = 80, .k = 16, .activation = Activation::gelu});
   for (const Layout& layout : {Layout{.step = -2}, Layout{.misalignment = 1}}) {
     specs.push_back(with_fast_sums(with_epilogue(usual(kAligned, e4m3), Activation::silu)));
@@ -177,6 +191,7 @@ void add_batches(Specs& specs) {
   for (const std::int64_t padding : {16, 1}) {
     specs.push_back(with_batches(with_orders(usual(kAligned, bf16), true, true), {2, 3, 2}, {2, 3, 2}, padding));
   }
+  for (const MatmulSpec& spec : rarer_precisions(kAligned)) specs.push_back(with_batches(spec, {2, 1}, {1, 3}));
   specs.push_back(with_batches(usual({1, 72, 64}, fp16), {5}, {}));
   specs.push_back(with_batches(usual({24, 40, 32}, fp16), {300}, {300}));
   specs.push_back(with_batches(with_epilogue(usual({2, 1, 0}, fp32), Activation::none), {2}, {2}));
@@ -192,6 +207,9 @@ void add_large(Specs& specs) {
       with_epilogue(with_out(with_orders(usual({136, 264, 8200}, bf16), true, true), fp32), Activation::gelu));
   specs.push_back(with_out(usual({136, 264, 8208}, e4m3), fp32));
   specs.push_back(with_fast_sums(usual({136, 264, 8192}, e4m3)));
+  for (const Extents& extents : {Extents{2320, 2064, 144}, Extents{136, 264, 8192}}) {
+    std::ranges::copy(rarer_precisions(extents), std::back_inserter(specs));
+  }
 }
 
 Specs quick_specs() {
@@ -206,6 +224,9 @@ Specs quick_specs() {
           strided,
           usual(kOdd, fp32),
           usual(kOdd, int8),
+          usual(kOdd, fp64),
+          with_tf32(usual(kAligned, fp32)),
+          with_fast_sums(usual(kAligned, fp16)),
           with_epilogue(usual({3, 5, 0}, fp16), Activation::none)};
 }
 

@@ -1,27 +1,20 @@
 #include "workloads/matmul/entries.h"
 
-#include "core/elements.h"
-
 namespace ridgeline::workloads {
 namespace {
 
 const Options kColumnMajorB{{"b_order", "column"}};
 
 std::unique_ptr<Workload> make_workload(const Case& which) {
-  const DType dtype = dtype_named(which.dtype).value();
-  MatmulSpec spec{.m = which.shape[0], .n = which.shape[1], .k = which.shape[2], .a = dtype, .out = dtype};
+  MatmulSpec spec = usual_matmul(which.shape[0], which.shape[1], which.shape[2], dtype_named(which.dtype).value());
+  spec.a_layout.column_major = which.has_option("a_order", "column");
   spec.b_layout.column_major = which.has_option("b_order", "column");
   spec.gradients = which.op == "matmul_train";
+  spec.allow_tf32 = which.has_option("tf32");
   if (which.has_option("fast_accumulation")) spec.accumulation = Accumulation::fast;
-  if (dtype == DType::int8) spec.out = DType::int32;
-  if (is_fp8(dtype)) {
-    spec.out = DType::fp16;
-    spec.scale_a = spec.scale_b = Scaling::per_tensor;
-  }
   return std::make_unique<MatmulWorkload>(spec);
 }
 
-// Tensor cores take 8-bit operands only along K, so those come with B column-major.
 std::vector<Options> usual_options(const std::string& dtype) {
   const auto fp8 = [](bool fast) { return Options{{"b_order", "column"}, {"fast_accumulation", fast}}; };
   if (dtype == "e4m3") return {fp8(false), fp8(true)};
@@ -75,6 +68,23 @@ Suite awkward_suite() {
   return {"matmul-awkward", "skinny, deep and odd shapes in bf16, with B stored [N, K]", {series}};
 }
 
+std::vector<Options> every_mode(const std::string& dtype) {
+  std::vector<Options> all = usual_options(dtype);
+  if (dtype == "fp32") all.push_back({{"b_order", "row"}, {"tf32", true}});
+  if (dtype == "fp16") all.push_back({{"b_order", "row"}, {"fast_accumulation", true}});
+  if (dtype == "int8") all.push_back({{"b_order", "row"}});
+  return all;
+}
+
+Suite precisions_suite() {
+  const Series series{.op = "matmul",
+                      .shapes = {{8192, 8192, 8192}},
+                      .cpu_shapes = {{256, 256, 256}},
+                      .dtypes = {"fp64", "fp32", "fp16", "bf16", "e4m3", "int8"},
+                      .options = every_mode};
+  return {"matmul-precisions", "one large square in every precision, and int8 with B in each order", {series}};
+}
+
 std::vector<EdgeCase> edge_cases(bool quick) {
   std::vector<EdgeCase> cases;
   for (const MatmulSpec& spec : matmul_edge_specs(quick)) {
@@ -87,9 +97,9 @@ std::vector<EdgeCase> edge_cases(bool quick) {
 
 void add_matmul(Catalog& catalog) {
   catalog.benchmarks.push_back(
-      {"matmul", "matmul", "MxNxK", {"fp16", "bf16", "e4m3", "e5m2", "fp32", "int8"}, make_workload});
-  catalog.benchmarks.push_back({"matmul_train", "matmul", "MxNxK", {"fp16", "bf16", "fp32"}, make_workload});
-  catalog.suites.insert(catalog.suites.end(), {main_suite(), sweep_suite(), awkward_suite()});
+      {"matmul", "matmul", "MxNxK", {"fp16", "bf16", "e4m3", "e5m2", "fp32", "fp64", "int8"}, make_workload});
+  catalog.benchmarks.push_back({"matmul_train", "matmul", "MxNxK", {"fp16", "bf16", "fp32", "fp64"}, make_workload});
+  catalog.suites.insert(catalog.suites.end(), {main_suite(), sweep_suite(), awkward_suite(), precisions_suite()});
   catalog.edge_cases.push_back({"matmul", edge_cases});
 }
 

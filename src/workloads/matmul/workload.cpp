@@ -7,13 +7,11 @@
 
 #include "core/elements.h"
 #include "core/text.h"
-#include "ridgeline/error.h"
 #include "workloads/matmul/reference.h"
 
 namespace ridgeline::workloads {
 namespace {
 
-constexpr Normal kScales{.mean = 0.75, .deviation = 0.125};
 constexpr float kNegativeSlope = 0.2F;  // steep enough that a kernel which ignores it fails
 
 Normal values_of(DType dtype) { return {.deviation = dtype == DType::int8 ? 50.0 : 1.0}; }
@@ -32,15 +30,27 @@ Dims broadcast(const Dims& a, const Dims& b) {
 // docs/cli.md gives the reason for each bound.
 double tolerance_for(const MatmulSpec& spec, std::int64_t depth) {
   const auto beyond = [&](double terms) { return std::max(1.0, static_cast<double>(depth) / terms); };
+  const bool fast = spec.accumulation == Accumulation::fast;
   double of_sum = 0;
   if (is_half(spec.a)) of_sum = 2e-5 * beyond(8192);
-  if (is_fp8(spec.a)) of_sum = spec.accumulation == Accumulation::fast ? 1e-2 * beyond(8192) : 1e-3;
-  if (spec.arithmetic == Arithmetic::tf32) of_sum = 1e-3;
-  if (spec.arithmetic == Arithmetic::fp16_sums) of_sum = 1e-2 * beyond(8192);
+  if (is_fp8(spec.a)) of_sum = fast ? 1e-2 * beyond(8192) : 1e-3;
+  if (spec.a == DType::fp32 && spec.allow_tf32) of_sum = 1e-3;
+  if (fast && spec.a == DType::fp16 && spec.out == DType::fp16) of_sum = 1e-2 * beyond(8192);
   return std::max(of_sum, tolerance_of(spec.out));
 }
 
 }  // namespace
+
+MatmulSpec usual_matmul(std::int64_t m, std::int64_t n, std::int64_t k, DType dtype) {
+  MatmulSpec spec{.m = m, .n = n, .k = k, .a = dtype, .out = dtype};
+  spec.b_layout.column_major = size_of(dtype) == 1;
+  if (dtype == DType::int8) spec.out = DType::int32;
+  if (is_fp8(dtype)) {
+    spec.out = DType::fp16;
+    spec.scale_a = spec.scale_b = Scaling::per_tensor;
+  }
+  return spec;
+}
 
 std::string text_of(const MatmulSpec& spec) {
   constexpr std::array kScalings{"none", "per tensor", "per line"};
@@ -58,8 +68,7 @@ std::string text_of(const MatmulSpec& spec) {
   add(spec.batched_vectors, "batched vectors");
   add(spec.activation != Activation::none, kActivations.at(static_cast<std::size_t>(spec.activation)));
   add(spec.accumulation == Accumulation::fast, "fast accumulation");
-  add(spec.arithmetic == Arithmetic::tf32, "tf32");
-  add(spec.arithmetic == Arithmetic::fp16_sums, "fp16 sums");
+  add(spec.allow_tf32, "tf32");
   add(spec.gradients, "gradients");
   return text;
 }
@@ -73,10 +82,12 @@ MatmulWorkload::MatmulWorkload(const MatmulSpec& spec) : spec_(spec) {
 
   const Dims per_row = spec.batched_vectors ? joined(batch, {spec.m, 1}) : Dims{spec.m};
   const Dims per_column = spec.batched_vectors ? joined(batch, {1, spec.n}) : Dims{spec.n};
+  const double unit = values_of(spec.a).deviation;
+  const Normal scales{.mean = 0.75 / unit, .deviation = 0.125 / unit};
   const auto add_scale = [&](const char* name, Scaling scaling, const Dims& per_line) -> const GuardedTensor* {
     if (scaling == Scaling::none) return nullptr;
     return &add_input({name, DType::fp32, scaling == Scaling::per_line ? per_line : Dims{1}, spec.vector_layout},
-                      kScales);
+                      scales);
   };
   scale_a_ = add_scale("scale_a", spec.scale_a, per_row);
   scale_b_ = add_scale("scale_b", spec.scale_b, per_column);
@@ -111,15 +122,16 @@ std::vector<MatmulCall> MatmulWorkload::calls_on(ViewOf view) const {
                             .scale_a = if_present(scale_a_),
                             .scale_b = if_present(scale_b_),
                             .accumulation = spec_.accumulation,
-                            .negative_slope = kNegativeSlope},
-                           spec_.arithmetic};
+                            .negative_slope = kNegativeSlope,
+                            .allow_tf32 = spec_.allow_tf32}};
   if (!spec_.gradients) return {product};
   const TensorView dy = (dy_->*view)();
-  return {product, {(da_->*view)(), dy, b.transposed()}, {(db_->*view)(), a.transposed(), dy}};
+  return {product,
+          {(da_->*view)(), dy, b.transposed(), product.options},
+          {(db_->*view)(), a.transposed(), dy, product.options}};
 }
 
 void MatmulWorkload::run(const Context& context) const {
-  if (spec_.arithmetic != Arithmetic::standard) throw Unsupported("matmul has neither tf32 nor fp16 sums");
   for (const MatmulCall& call : calls()) matmul(context, call.out, call.a, call.b, call.options);
 }
 

@@ -12,9 +12,6 @@ namespace ridgeline::workloads {
 // A line is a row of a, or a column of b.
 enum class Scaling : std::uint8_t { none, per_tensor, per_line };
 
-// Less exact ways to multiply fp32, and to sum fp16. Only peers have them.
-enum class Arithmetic : std::uint8_t { standard, tf32, fp16_sums };
-
 struct MatmulSpec {
   std::int64_t m = 0;
   std::int64_t n = 0;
@@ -34,9 +31,12 @@ struct MatmulSpec {
   bool batched_vectors = false;  // they differ from batch to batch
   Activation activation = Activation::none;
   Accumulation accumulation = Accumulation::exact;
-  Arithmetic arithmetic = Arithmetic::standard;
+  bool allow_tf32 = false;
   bool gradients = false;  // also da = dy b' and db = a' dy; only for a plain product without batches
 };
+
+// Each dtype as it is mostly used. Tensor cores take 8-bit operands only along K, so those come with B column-major.
+MatmulSpec usual_matmul(std::int64_t m, std::int64_t n, std::int64_t k, DType dtype);
 
 std::string text_of(const MatmulSpec& spec);
 
@@ -46,7 +46,6 @@ struct MatmulCall {
   TensorView a;
   TensorView b;
   MatmulOptions options = {};
-  Arithmetic arithmetic = Arithmetic::standard;
 };
 
 class MatmulWorkload : public Workload {
