@@ -1,5 +1,6 @@
 target_sources(ridgeline_ops PRIVATE
-  add_splits.cu cpu.cpp kernels.cpp lowering.cpp matmul.cpp problem.cpp sm80_direct.cu sm80_scalar.cu
-  sm90/cost.cpp sm90/launch.cpp sm90/operands.cpp sm90/plan.cpp)
+  add_splits.cu cpu.cpp kernels.cpp lowering.cpp matmul.cpp operands.cpp problem.cpp repack.cu
+  sm80_direct.cu sm80_scalar.cu
+  sm90/cost.cpp sm90/launch.cpp sm90/plan.cpp)
 target_sources(ridgeline_ops_sm90 PRIVATE
-  sm90/instances_0.cu sm90/instances_1.cu sm90/instances_2.cu sm90/instances_3.cu sm90/repack.cu)
+  sm90/instances_0.cu sm90/instances_1.cu sm90/instances_2.cu sm90/instances_3.cu)

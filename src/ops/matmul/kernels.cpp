@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "core/elements.h"
+#include "ops/matmul/repack.h"
 #include "ops/matmul/sm90/launch.h"
-#include "ops/matmul/sm90/repack.h"
 
 namespace ridgeline::ops::matmul {
 namespace {
@@ -43,7 +43,7 @@ Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device, std::
   if (!sm90::best_plan(sm90::shape_of(with_row_major_output(problem)), device, tile)) {
     return cannot("its tile lacks the registers or shared memory for this problem, or there are over 2^30 tiles");
   }
-  if (is_too_small_to_repack(problem) && sm90::repacked_bytes(problem) > 0) {
+  if (is_too_small_to_repack(problem) && repacked_bytes(problem, Backend::sm90) > 0) {
     return slower("the problem is too small to pay for repacking an operand");
   }
   return {};

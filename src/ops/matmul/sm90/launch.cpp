@@ -6,9 +6,9 @@
 #include "cuda/launch.h"
 #include "cuda/scratch.h"
 #include "ops/matmul/add_splits.h"
-#include "ops/matmul/sm90/operands.h"
+#include "ops/matmul/operands.h"
+#include "ops/matmul/repack.h"
 #include "ops/matmul/sm90/parameters.h"
-#include "ops/matmul/sm90/repack.h"
 
 namespace ridgeline::ops::matmul::sm90 {
 namespace {
@@ -34,7 +34,7 @@ struct StageSlice {
 
 // Blocks that share a k-major operand take half of its rows each. Otherwise they take half of k.
 void describe_loads(Parameters& parameters, std::size_t index, const Operand& operand, const StageSlice& slice) {
-  const MappedOperand mapped = map_operand(operand).value();
+  const MappedOperand mapped = map_operand(operand, Backend::sm90).value();
   // Rows that the operand lacks are left unloaded, which is quicker than zeros. Their sums are never stored.
   const bool trimmed = mapped.k_major && slice.halves == 1 && operand.extent < slice.extent;
   const int lines =
@@ -93,7 +93,7 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
 }  // namespace
 
 Shape shape_of(const Problem& problem) {
-  const auto a = map_operand(operand_a(problem));
+  const auto a = map_operand(operand_a(problem), Backend::sm90);
   const auto ragged = [](const std::optional<MappedOperand>& operand) {
     if (!operand || operand->tensor.extents[1] == 1) return false;
     const gpu::MappedTensor& tensor = operand->tensor;
@@ -105,7 +105,7 @@ Shape shape_of(const Problem& problem) {
           .batch = problem.batch,
           .a_k_major = !a || a->k_major,
           .a_ragged = ragged(a),
-          .b_ragged = ragged(map_operand(operand_b(problem))),
+          .b_ragged = ragged(map_operand(operand_b(problem), Backend::sm90)),
           .promotes = mainloop_of(problem) == Mainloop::fp8_exact,
           .fp32_out = problem.out.dtype == DType::fp32};
 }
@@ -113,9 +113,9 @@ Shape shape_of(const Problem& problem) {
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {
   // All scratch is taken before the first launch, so that running out of it writes nothing.
   const gpu::Scratch parts(context, plan.splits > 1 ? plan.splits * split_stride(problem) * size_of(DType::fp32) : 0);
-  const gpu::Scratch copies(context, repacked_bytes(problem));
+  const gpu::Scratch copies(context, repacked_bytes(problem, Backend::sm90));
 
-  Problem product = repack_operands(problem, copies.data(), context);
+  Problem product = repack_operands(problem, Backend::sm90, copies.data(), context);
   if (plan.splits > 1) {
     product.out = first_split(problem, parts.data());
     product.epilogue = {};

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "ops/matmul/problem.h"
-#include "ops/matmul/sm90/schedule.h"
+#include "ops/matmul/schedule.h"
 #include "ops/matmul/sm90/tiles.h"
 
 namespace ridgeline::ops::matmul::sm90 {

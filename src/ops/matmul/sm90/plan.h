@@ -8,7 +8,7 @@
 
 #include "core/device_facts.h"
 #include "ops/matmul/problem.h"
-#include "ops/matmul/sm90/schedule.h"
+#include "ops/matmul/schedule.h"
 #include "ops/matmul/sm90/tiles.h"
 
 namespace ridgeline::ops::matmul::sm90 {

@@ -1,4 +1,4 @@
-// How TMA sees a problem's matrices.
+// How the tiled kernels see a problem's matrices. TMA and cp.async both need lines that start on 16 bytes.
 #pragma once
 
 #include <optional>
@@ -6,7 +6,7 @@
 #include "cuda/tensor_map.h"
 #include "ops/matmul/problem.h"
 
-namespace ridgeline::ops::matmul::sm90 {
+namespace ridgeline::ops::matmul {
 
 // a, or b transposed: `extent` rows of k values.
 struct Operand {
@@ -25,9 +25,9 @@ struct MappedOperand {
 };
 
 // Empty if the operand must be repacked first.
-std::optional<MappedOperand> map_operand(const Operand& operand);
+std::optional<MappedOperand> map_operand(const Operand& operand, Backend backend);
 
 // Empty if the kernel's threads must store the output.
 std::optional<gpu::MappedTensor> map_output(const Problem& problem);
 
-}  // namespace ridgeline::ops::matmul::sm90
+}  // namespace ridgeline::ops::matmul

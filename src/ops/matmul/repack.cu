@@ -1,18 +1,18 @@
-#include "ops/matmul/sm90/repack.h"
+#include "ops/matmul/repack.h"
 
 #include <cstdlib>
 
 #include "cuda/common/launch_order.cuh"
 #include "cuda/launch.h"
-#include "ops/matmul/sm90/operands.h"
-#include "ops/matmul/sm90/tiles.h"
+#include "ops/matmul/operands.h"
 #include "ops/matmul/tile_grid.cuh"
 #include "ridgeline/error.h"
 
-namespace ridgeline::ops::matmul::sm90 {
+namespace ridgeline::ops::matmul {
 namespace {
 
 constexpr int kRows = 128;
+constexpr int kLineBytes = 128;
 constexpr int kWarps = 8;
 
 template <class Element>
@@ -80,8 +80,8 @@ std::int64_t copy_row_bytes(const Operand& operand) {
   return round_up(operand.k * size_of(operand.matrix.dtype), kLineBytes);
 }
 
-std::int64_t copy_bytes(const Operand& operand) {
-  if (map_operand(operand)) return 0;
+std::int64_t copy_bytes(const Operand& operand, Backend backend) {
+  if (map_operand(operand, backend)) return 0;
   std::int64_t bytes = 0;
   if (__builtin_mul_overflow(operand.batch.count() * operand.extent, copy_row_bytes(operand), &bytes)) {
     throw OutOfMemory("matmul: the size of an operand's aligned copy overflows");
@@ -112,19 +112,19 @@ Matrix repack(const Operand& operand, void* room, const Context& context) {
 
 }  // namespace
 
-std::int64_t repacked_bytes(const Problem& problem) {
-  return copy_bytes(operand_a(problem)) + copy_bytes(operand_b(problem));
+std::int64_t repacked_bytes(const Problem& problem, Backend backend) {
+  return copy_bytes(operand_a(problem), backend) + copy_bytes(operand_b(problem), backend);
 }
 
-Problem repack_operands(const Problem& problem, void* scratch, const Context& context) {
+Problem repack_operands(const Problem& problem, Backend backend, void* scratch, const Context& context) {
   Problem result = problem;
   if (scratch == nullptr) return result;
-  const std::int64_t a_bytes = copy_bytes(operand_a(problem));
+  const std::int64_t a_bytes = copy_bytes(operand_a(problem), backend);
   if (a_bytes > 0) result.a = repack(operand_a(problem), scratch, context);
-  if (copy_bytes(operand_b(problem)) > 0) {
+  if (copy_bytes(operand_b(problem), backend) > 0) {
     result.b = repack(operand_b(problem), static_cast<std::byte*>(scratch) + a_bytes, context).transposed();
   }
   return result;
 }
 
-}  // namespace ridgeline::ops::matmul::sm90
+}  // namespace ridgeline::ops::matmul

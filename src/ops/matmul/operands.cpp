@@ -1,8 +1,8 @@
-#include "ops/matmul/sm90/operands.h"
+#include "ops/matmul/operands.h"
 
 #include "core/elements.h"
 
-namespace ridgeline::ops::matmul::sm90 {
+namespace ridgeline::ops::matmul {
 namespace {
 
 Operand operand_of(const Matrix& matrix, std::int64_t extent, const Problem& problem) {
@@ -28,11 +28,13 @@ std::optional<gpu::MappedTensor> map_rows(const Matrix& matrix, std::int64_t row
 Operand operand_a(const Problem& problem) { return operand_of(problem.a, problem.m, problem); }
 Operand operand_b(const Problem& problem) { return operand_of(problem.b.transposed(), problem.n, problem); }
 
-std::optional<MappedOperand> map_operand(const Operand& operand) {
+std::optional<MappedOperand> map_operand(const Operand& operand, Backend backend) {
   if (const auto tensor = map_rows(operand.matrix, operand.extent, operand.k, operand.batch)) {
     return MappedOperand{*tensor, /*k_major=*/true};
   }
-  if (!is_half(operand.matrix.dtype)) return std::nullopt;  // wgmma transposes only 16-bit operands
+  // wgmma and ldmatrix transpose only 16-bit operands, but mma.sync can be fed wider ones by plain loads.
+  const int bytes = size_of(operand.matrix.dtype);
+  if (bytes == 1 || (bytes > 2 && backend == Backend::sm90)) return std::nullopt;
   if (const auto tensor = map_rows(operand.matrix.transposed(), operand.k, operand.extent, operand.batch)) {
     return MappedOperand{*tensor, /*k_major=*/false};
   }
@@ -45,4 +47,4 @@ std::optional<gpu::MappedTensor> map_output(const Problem& problem) {
   return map_rows(problem.out, problem.m, problem.n, problem.batch);
 }
 
-}  // namespace ridgeline::ops::matmul::sm90
+}  // namespace ridgeline::ops::matmul

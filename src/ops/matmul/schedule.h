@@ -1,4 +1,4 @@
-// Which block of the persistent kernel computes which tile. Clusters take jobs in turn; a job is a tile for each block.
+// Which block of a tiled kernel computes which tile. Clusters take jobs in turn; a job is a tile for each block.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include "core/divisor.h"
 #include "core/portable.h"
 
-namespace ridgeline::ops::matmul::sm90 {
+namespace ridgeline::ops::matmul {
 
 // A cluster is one block, or a pair whose tiles need the same part of an operand: each loads half of it for both.
 enum class Sharing : std::uint8_t { none, a, b };
@@ -125,4 +125,4 @@ class Schedule {
   bool pairs_rows_ = false;
 };
 
-}  // namespace ridgeline::ops::matmul::sm90
+}  // namespace ridgeline::ops::matmul
