@@ -54,6 +54,9 @@ CLI::App* add_bench(CLI::App& app, BenchArguments& bench) {
       ->check(CLI::IsMember({"warm", "cold"}));
   add_shards(*command, "tp", selection.options, "For moe: time the widest of N slices of each expert");
   add_shards(*command, "ep", selection.options, "For moe: time the largest of N groups of experts");
+  command->add_option("--seed", selection.seed, "For matmul-random: draw the shapes from this seed (default 1)")
+      ->type_name("N")
+      ->check(CLI::NonNegativeNumber);
   add_target(*command, bench.target);
   command->add_flag("--quick", selection.quick, "Three shapes of each suite, and fewer samples");
   command->add_flag("--list", bench.list, "List the suites, or the chosen cases, and run nothing");

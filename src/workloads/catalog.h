@@ -41,6 +41,8 @@ struct Suite {
   std::string summary;
   std::vector<Series> series;
   bool by_default = false;  // `bench` runs it when given no names
+  std::vector<Series> (*draw)(std::uint64_t seed) =
+      nullptr;  // for a suite of random shapes: others in place of its series
 };
 
 struct EdgeCase {

@@ -120,10 +120,21 @@ void check_options(const Options& asked, const std::vector<Case>& cases) {
   }
 }
 
+Catalog redrawn(Catalog catalog, std::optional<std::uint64_t> seed) {
+  for (Suite& suite : catalog.suites) {
+    if (seed && suite.draw != nullptr) suite.series = suite.draw(*seed);
+  }
+  return catalog;
+}
+
 }  // namespace
 
 std::vector<Case> select_cases(const Catalog& catalog, const Selection& selection) {
-  const std::vector<Chosen> chosen = choose_series(catalog, selection.names);
+  const Catalog seeded = redrawn(catalog, selection.seed);
+  const std::vector<Chosen> chosen = choose_series(seeded, selection.names);
+  if (selection.seed && std::ranges::none_of(chosen, [](const Chosen& one) { return one.suite->draw != nullptr; })) {
+    fail<InvalidArgument>("no chosen suite has random shapes, so none takes --seed");
+  }
   std::vector<Shape> asked_shapes;
   asked_shapes.reserve(selection.shapes.size());
   for (const std::string& text : selection.shapes) asked_shapes.push_back(checked_shape(text, chosen));

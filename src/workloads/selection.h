@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,7 +16,8 @@ struct Selection {
   std::vector<std::string> dtypes = {};  // so do these
   bool quick = false;                    // only the first, middle and last of a suite's shapes
   bool on_cpu = false;
-  Options options = {};  // these replace those of the same name, in the cases that have them
+  Options options = {};                    // these replace those of the same name, in the cases that have them
+  std::optional<std::uint64_t> seed = {};  // draws other shapes, in the suites whose shapes are random
 };
 
 // Throws InvalidArgument, with the choices, for whatever is mistyped or that nothing chosen takes.

@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "ridgeline/error.h"
 #include "support/errors.h"
 
@@ -20,7 +22,26 @@ TEST(Selection, GivesTheMatmulSuites) {
   EXPECT_THAT(select({{"matmul"}}), SizeIs(5 * 2 * 2));
   EXPECT_THAT(select({{"matmul-sweep"}}), SizeIs(31 * 4));
   EXPECT_THAT(select({{"matmul-awkward"}}), SizeIs(7));
+  EXPECT_THAT(select({{"matmul-precisions"}}), SizeIs(10));
   EXPECT_THAT(select({.names = {"matmul-sweep"}, .quick = true}), SizeIs(3 * 4));
+}
+
+TEST(Selection, DrawsRandomShapesFromTheSeed) {
+  const std::vector<Case> usual = select({{"matmul-random"}});
+  EXPECT_EQ(select({.names = {"matmul-random"}, .seed = 1}), usual);
+  EXPECT_NE(select({.names = {"matmul-random"}, .seed = 2}), usual);
+  EXPECT_THAT([] { select({.names = {"matmul"}, .seed = 2}); }, fails_with<InvalidArgument>("none takes --seed"));
+
+  ASSERT_THAT(usual, SizeIs(200));
+  int rounded = 0;
+  std::int64_t short_sides = 0;
+  for (const Case& which : usual) {
+    EXPECT_THAT(which.shape, Each(testing::AllOf(testing::Ge(1), testing::Le(16384))));
+    rounded += (which.shape[0] | which.shape[1] | which.shape[2]) % 8 == 0 ? 1 : 0;
+    short_sides += std::ranges::count_if(which.shape, [](std::int64_t side) { return side < 128; });
+  }
+  EXPECT_NEAR(rounded, 101, 1);
+  EXPECT_NEAR(static_cast<double>(short_sides), 300, 40);
 }
 
 TEST(Selection, TakesAnOpsShareOfASuiteAndNeverRepeatsACase) {

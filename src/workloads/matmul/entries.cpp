@@ -1,5 +1,10 @@
 #include "workloads/matmul/entries.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "workloads/values.h"
+
 namespace ridgeline::workloads {
 namespace {
 
@@ -85,6 +90,41 @@ Suite precisions_suite() {
   return {"matmul-precisions", "one large square in every precision, and int8 with B in each order", {series}};
 }
 
+// A series for each pair of operand orders. Every other shape has its sides rounded to multiples of 8.
+std::vector<Series> random_series(std::uint64_t seed) {
+  constexpr int kShapes = 200;
+  constexpr double kLongest = 16384;
+  constexpr std::int64_t kMostProductsOnCpu = 1 << 22;
+  std::vector<Series> all;
+  for (const char* a_order : {"row", "column"}) {
+    for (const char* b_order : {"row", "column"}) {
+      const Options orders{{"a_order", a_order}, {"b_order", b_order}};
+      all.push_back({"matmul", {}, {}, {"bf16"}, [orders](const std::string&) { return std::vector{orders}; }});
+    }
+  }
+  auto next = [counter = scramble(seed)]() mutable { return scramble(counter++); };
+  for (int count = 0; count < kShapes;) {
+    Shape shape(3);
+    for (std::int64_t& side : shape) {
+      const double length = std::pow(kLongest, static_cast<double>(next() >> 11U) / 0x1p53);
+      side = count % 2 == 0 ? std::llround(length) : 8 * std::max(std::llround(length / 8), 1LL);
+    }
+    Series& series = all[next() % all.size()];
+    if (std::ranges::count(series.shapes, shape) > 0) continue;
+    series.shapes.push_back(shape);
+    if (shape[0] * shape[1] * shape[2] <= kMostProductsOnCpu) series.cpu_shapes.push_back(shape);
+    ++count;
+  }
+  return all;
+}
+
+Suite random_suite() {
+  return {.name = "matmul-random",
+          .summary = "200 shapes in bf16, with sides log-uniform from 1 to 16384 and random operand orders",
+          .series = random_series(1),
+          .draw = random_series};
+}
+
 std::vector<EdgeCase> edge_cases(bool quick) {
   std::vector<EdgeCase> cases;
   for (const MatmulSpec& spec : matmul_edge_specs(quick)) {
@@ -99,7 +139,8 @@ void add_matmul(Catalog& catalog) {
   catalog.benchmarks.push_back(
       {"matmul", "matmul", "MxNxK", {"fp16", "bf16", "e4m3", "e5m2", "fp32", "fp64", "int8"}, make_workload});
   catalog.benchmarks.push_back({"matmul_train", "matmul", "MxNxK", {"fp16", "bf16", "fp32", "fp64"}, make_workload});
-  catalog.suites.insert(catalog.suites.end(), {main_suite(), sweep_suite(), awkward_suite(), precisions_suite()});
+  catalog.suites.insert(catalog.suites.end(),
+                        {main_suite(), sweep_suite(), awkward_suite(), precisions_suite(), random_suite()});
   catalog.edge_cases.push_back({"matmul", edge_cases});
 }
 

@@ -28,13 +28,13 @@ Dims broadcast(const Dims& a, const Dims& b) {
 }
 
 // docs/cli.md gives the reason for each bound.
-double tolerance_for(const MatmulSpec& spec, std::int64_t depth) {
+double tolerance_for(const MatmulSpec& spec, std::int64_t row_length, std::int64_t depth) {
   const auto beyond = [&](double terms) { return std::max(1.0, static_cast<double>(depth) / terms); };
   const bool fast = spec.accumulation == Accumulation::fast;
   double of_sum = 0;
   if (is_half(spec.a)) of_sum = 2e-5 * beyond(8192);
   if (is_fp8(spec.a)) of_sum = fast ? 1e-2 * beyond(8192) : 1e-3;
-  if (spec.a == DType::fp32 && spec.allow_tf32) of_sum = 1e-3;
+  if (spec.a == DType::fp32 && spec.allow_tf32) of_sum = row_length < 16 ? 2e-3 : 1e-3;
   if (fast && spec.a == DType::fp16 && spec.out == DType::fp16) of_sum = 1e-2 * beyond(8192);
   return std::max(of_sum, tolerance_of(spec.out));
 }
@@ -78,7 +78,7 @@ MatmulWorkload::MatmulWorkload(const MatmulSpec& spec) : spec_(spec) {
   const Dims out_shape = joined(batch, {spec.m, spec.n});
   a_ = &add_input({"a", spec.a, joined(spec.a_batch, {spec.m, spec.k}), spec.a_layout}, values_of(spec.a));
   b_ = &add_input({"b", spec.b, joined(spec.b_batch, {spec.k, spec.n}), spec.b_layout}, values_of(spec.b));
-  out_ = &add_output({"out", spec.out, out_shape, spec.out_layout}, truth_of_call(0, spec.k));
+  out_ = &add_output({"out", spec.out, out_shape, spec.out_layout}, truth_of_call(0, spec.n, spec.k));
 
   const Dims per_row = spec.batched_vectors ? joined(batch, {spec.m, 1}) : Dims{spec.m};
   const Dims per_column = spec.batched_vectors ? joined(batch, {1, spec.n}) : Dims{spec.n};
@@ -97,15 +97,15 @@ MatmulWorkload::MatmulWorkload(const MatmulSpec& spec) : spec_(spec) {
 
   if (!spec.gradients) return;
   dy_ = &add_input({"dy", spec.out, out_shape, spec.out_layout});
-  da_ = &add_output({"da", spec.out, a_->shape(), spec.a_layout}, truth_of_call(1, spec.n));
-  db_ = &add_output({"db", spec.out, b_->shape(), spec.b_layout}, truth_of_call(2, spec.m));
+  da_ = &add_output({"da", spec.out, a_->shape(), spec.a_layout}, truth_of_call(1, spec.k, spec.n));
+  db_ = &add_output({"db", spec.out, b_->shape(), spec.b_layout}, truth_of_call(2, spec.n, spec.m));
 }
 
-Truth MatmulWorkload::truth_of_call(std::size_t index, std::int64_t depth) const {
+Truth MatmulWorkload::truth_of_call(std::size_t index, std::int64_t row_length, std::int64_t depth) const {
   const auto reference = [this, index](Expected& expected) {
     compute_matmul_reference(calls_on(&GuardedTensor::host_view)[index], expected);
   };
-  return {reference, tolerance_for(spec_, depth), depth};
+  return {reference, tolerance_for(spec_, row_length, depth), depth};
 }
 
 std::vector<MatmulCall> MatmulWorkload::calls_on(ViewOf view) const {

@@ -63,7 +63,7 @@ class MatmulWorkload : public Workload {
   using ViewOf = TensorView (GuardedTensor::*)() const;
 
   std::vector<MatmulCall> calls_on(ViewOf view) const;
-  Truth truth_of_call(std::size_t index, std::int64_t depth) const;
+  Truth truth_of_call(std::size_t index, std::int64_t row_length, std::int64_t depth) const;
 
   MatmulSpec spec_;
   const GuardedTensor* a_ = nullptr;
