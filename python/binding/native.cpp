@@ -56,21 +56,24 @@ DType product_dtype(DType a) {
 }
 
 MatmulOptions options_of(Invocation& call, Array bias, Array scale_a, Array scale_b, nb::handle activation,
-                         nb::handle negative_slope, nb::handle accumulation) {
+                         nb::handle negative_slope, nb::handle accumulation, nb::handle allow_tf32) {
   return {.bias = call.view_unless_none("bias", bias),
           .activation = activation_of(activation),
           .scale_a = call.view_unless_none("scale_a", scale_a),
           .scale_b = call.view_unless_none("scale_b", scale_b),
           .accumulation = choice_of<Accumulation>("matmul", "accumulation", accumulation, "exact", "fast"),
-          .negative_slope = option_of<float>("matmul", "negative_slope", negative_slope)};
+          .negative_slope = option_of<float>("matmul", "negative_slope", negative_slope),
+          .allow_tf32 = option_of<bool>("matmul", "allow_tf32", allow_tf32)};
 }
 
 nb::object call_matmul(Array a, Array b, Array bias, Array scale_a, Array scale_b, nb::handle activation,
-                       nb::handle negative_slope, nb::handle accumulation, nb::handle out_dtype, Name backend) {
+                       nb::handle negative_slope, nb::handle accumulation, nb::handle allow_tf32, nb::handle out_dtype,
+                       Name backend) {
   Invocation call("matmul", a, backend);
   const TensorView a_view = call.view("a", a);
   const TensorView b_view = call.view("b", b);
-  const MatmulOptions options = options_of(call, bias, scale_a, scale_b, activation, negative_slope, accumulation);
+  const MatmulOptions options =
+      options_of(call, bias, scale_a, scale_b, activation, negative_slope, accumulation, allow_tf32);
   const Dims shape = product_shape(a_view.shape(), b_view.shape());
   const auto out = out_dtype.is_none() ? call.output("out", shape, product_dtype(a_view.dtype()))
                                        : call.output("out", shape, out_dtype);
@@ -79,18 +82,19 @@ nb::object call_matmul(Array a, Array b, Array bias, Array scale_a, Array scale_
 }
 
 void call_matmul_into(Array out, Array a, Array b, Array bias, Array scale_a, Array scale_b, nb::handle activation,
-                      nb::handle negative_slope, nb::handle accumulation, Name backend) {
+                      nb::handle negative_slope, nb::handle accumulation, nb::handle allow_tf32, Name backend) {
   Invocation call("matmul", a, backend);
   const TensorView a_view = call.view("a", a);
   const TensorView b_view = call.view("b", b);
   const TensorView out_view = call.view("out", out);
-  const MatmulOptions options = options_of(call, bias, scale_a, scale_b, activation, negative_slope, accumulation);
+  const MatmulOptions options =
+      options_of(call, bias, scale_a, scale_b, activation, negative_slope, accumulation, allow_tf32);
   call.run([&](const Context& context) { matmul(context, out_view, a_view, b_view, options); });
 }
 
 // For two matrices, without the torch views that would cost more than small products do. A gradient that is not needed
 // is None, and that of a transposed b is transposed too.
-nb::object call_matmul_backward(Array dz, Array a, Array b, bool need_a, bool need_b, Name backend) {
+nb::object call_matmul_backward(Array dz, Array a, Array b, bool need_a, bool need_b, bool allow_tf32, Name backend) {
   Invocation call("matmul_backward", dz, backend);
   const TensorView dz_view = call.view("dz", dz);
   const TensorView a_view = call.view("a", a);
@@ -102,10 +106,11 @@ nb::object call_matmul_backward(Array dz, Array a, Array b, bool need_a, bool ne
   std::optional<Invocation::Output> da, db;
   if (need_a) da = call.output_like("da", a_view);
   if (need_b) db = call.output("db", b_view.shape(), call.dtype(b_view.dtype()), transposed ? Dims{1, 0} : Dims{0, 1});
+  const MatmulOptions options{.allow_tf32 = allow_tf32};
   call.run([&](const Context& context) {
-    if (da) matmul(context, da->view, dz_view, b_view.transposed());
-    if (db && transposed) matmul(context, db->view.transposed(), dz_view.transposed(), a_view);
-    if (db && !transposed) matmul(context, db->view, a_view.transposed(), dz_view);
+    if (da) matmul(context, da->view, dz_view, b_view.transposed(), options);
+    if (db && transposed) matmul(context, db->view.transposed(), dz_view.transposed(), a_view, options);
+    if (db && !transposed) matmul(context, db->view, a_view.transposed(), dz_view, options);
   });
   return nb::make_tuple(da ? da->array : nb::none(), db ? db->array : nb::none());
 }

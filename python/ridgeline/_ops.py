@@ -42,6 +42,7 @@ def matmul(
     scale_a: Array | None = None,
     scale_b: Array | None = None,
     accumulation: Literal["exact", "fast"] = "exact",
+    allow_tf32: bool = False,
     out_dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
@@ -49,16 +50,19 @@ def matmul(
 
     bias is [N] or [..., 1, N]. Scales are fp32: one element, or one a row of a or a column of b. The result has a's
     dtype, except that fp8 gives bf16 and int8 gives int32. `out` may not overlap an input, and has no gradient.
+    `allow_tf32` lets fp32 operands be rounded to 11 bits for the tensor cores, in the gradients too.
     """
     result: Array
     if out is None:
         run = MATMUL[GENERAL if is_dynamo_compiling() else way_for(a, b, bias, scale_a, scale_b)]
-        result = run(a, b, bias, scale_a, scale_b, activation, negative_slope, accumulation, out_dtype, chosen.name)
+        result = run(
+            a, b, bias, scale_a, scale_b, activation, negative_slope, accumulation, allow_tf32, out_dtype, chosen.name
+        )
         return result
 
     if out_dtype is not None and getattr(out, "dtype", out_dtype) != out_dtype:
         raise ValueError(f"matmul: out_dtype is {out_dtype}, which is not out's dtype; give only one of them")
-    matmul_into(out, a, b, bias, scale_a, scale_b, activation, negative_slope, accumulation, chosen.name)
+    matmul_into(out, a, b, bias, scale_a, scale_b, activation, negative_slope, accumulation, allow_tf32, chosen.name)
     return out
 
 

@@ -87,6 +87,30 @@ def test_int8_is_exact(device):
     assert torch.equal(out.cpu(), a.int() @ b.int())
 
 
+def test_int8_scales_to_a_float(device):
+    a, b = (torch.randint(-128, 128, shape, dtype=torch.int8, device=device) for shape in [(8, 64), (64, 48)])
+    scale = torch.rand(48, device=device) / 128
+    assert_close(rl.matmul(a, b, scale_b=scale, out_dtype=torch.bfloat16), a.double() @ b.double() * scale)
+
+
+def test_fp64_passes_gradcheck(device):
+    inputs = [torch.randn(s, dtype=torch.float64, device=device, requires_grad=True) for s in [(2, 3, 4), (4, 5), (5,)]]
+    assert torch.autograd.gradcheck(lambda a, b, bias: rl.matmul(a, b, bias=bias), inputs)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "option", "bound"),
+    [(torch.float32, {"allow_tf32": True}, 1e-3), (torch.float16, {"accumulation": "fast"}, 1e-2)],
+)
+def test_less_exact_modes_keep_their_bounds(device, dtype, option, bound):
+    a, b, dy = (torch.randn(256, 256, dtype=dtype, device=device, requires_grad=True) for _ in range(3))
+    out = rl.matmul(a, b, **option)
+    results = (out, *torch.autograd.grad(out, (a, b), dy))
+    for got, (x, y) in zip(results, [(a, b), (dy, b.T), (a.T, dy)], strict=True):
+        expected = x.double() @ y.double()
+        assert (got - expected).norm() < bound * expected.norm()
+
+
 @pytest.mark.parametrize("accumulation", ["exact", "fast"])
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
 def test_fp8_with_scales(device, dtype, accumulation):

@@ -31,7 +31,8 @@ def registered_calls(device):
         "rms_norm_and_sum": [(t(3, 8), t(8), t(3, 8), 1e-5)],
         "rms_norm_backward": [(*constants((3, 8), (3, 8), (8,)), None, None, 1e-5, frozen) for frozen in (False, True)],
         "matmul": [
-            (t(2, 3, 8), t(8, 5), t(5), None, None, activation, 0.01, "exact", None) for activation in ("relu", "gelu")
+            (t(2, 3, 8), t(8, 5), t(5), None, None, activation, 0.01, "exact", False, None)
+            for activation in ("relu", "gelu")
         ],
     }
 

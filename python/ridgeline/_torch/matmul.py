@@ -21,14 +21,14 @@ def _fake(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    a, b, bias, scale_a, scale_b, ctx.activation, ctx.negative_slope, _, _, ctx.backend = inputs
+    a, b, bias, scale_a, scale_b, ctx.activation, ctx.negative_slope, _, ctx.allow_tf32, _, ctx.backend = inputs
     ctx.save_for_backward(a, b, bias, scale_a, scale_b, None if ctx.activation is None else output)
     if ctx.activation == "leaky_relu" and ctx.negative_slope < 0:
         raise ValueError(f"matmul: negative_slope is {ctx.negative_slope}; a gradient needs it to be 0 or more")
 
 
-def _product(a: Tensor, b: Tensor, backend: str) -> Any:
-    return _matmul.general(a, b, None, None, None, None, 0.0, "exact", None, backend)
+def _product(ctx: Any, a: Tensor, b: Tensor) -> Any:
+    return _matmul.general(a, b, None, None, None, None, 0.0, "exact", ctx.allow_tf32, None, ctx.backend)
 
 
 def _sum_to(gradient: Tensor, like: Tensor) -> Tensor:
@@ -38,12 +38,12 @@ def _sum_to(gradient: Tensor, like: Tensor) -> Tensor:
     return gradient.sum(dims, dtype=like.dtype).view(like.shape) if dims else gradient
 
 
-def _gradient_of_b(a: Tensor, b: Tensor, dz: Tensor, backend: str) -> Any:
+def _gradient_of_b(ctx: Any, a: Tensor, b: Tensor, dz: Tensor) -> Any:
     if b.dim() == 2 and a.dim() > 2:  # one long sum, rather than a rounded product for each batch
         a, dz = a.flatten(0, -2), dz.flatten(0, -2)
     if b.stride(-1) != 1:  # in the layout of a transposed weight, which autograd would otherwise copy it to
-        return _product(dz.mT, a, backend).mT
-    return _product(a.mT, dz, backend)
+        return _product(ctx, dz.mT, a).mT
+    return _product(ctx, a.mT, dz)
 
 
 def _backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
@@ -58,7 +58,7 @@ def _backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
     elif ctx.activation == "leaky_relu":
         dz = torch.ops.aten.leaky_relu_backward(dz, out, ctx.negative_slope, True)
     elif ctx.activation is not None:  # reached only by calling the registered op, as an exported program does
-        z = _matmul.general(a, b, bias, scale_a, scale_b, None, 0.0, "exact", dz.dtype, ctx.backend)
+        z = _matmul.general(a, b, bias, scale_a, scale_b, None, 0.0, "exact", ctx.allow_tf32, dz.dtype, ctx.backend)
         (dz,) = torch.func.vjp(_SMOOTH[ctx.activation], z)[1](dz)
     dbias = _sum_to(dz, bias) if need_bias else None
 
@@ -69,17 +69,17 @@ def _backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
     if dz.dtype != a.dtype and (need_a or need_b):
         dz = dz.to(a.dtype)
     if a.dim() == b.dim() == 2 and not is_dynamo_compiling() and way_after_autocast(dz, a, b) == DIRECT:
-        da, db = _native.matmul_backward(dz, a, b, need_a, need_b, ctx.backend)
+        da, db = _native.matmul_backward(dz, a, b, need_a, need_b, ctx.allow_tf32, ctx.backend)
     else:
-        da = _product(dz, b.mT, ctx.backend) if need_a else None
-        db = _gradient_of_b(a, b, dz, ctx.backend) if need_b else None
-    return da, db, dbias, None, None, None, None, None, None, None
+        da = _product(ctx, dz, b.mT) if need_a else None
+        db = _gradient_of_b(ctx, a, b, dz) if need_b else None
+    return da, db, dbias, None, None, None, None, None, None, None, None
 
 
 _matmul = define(
     _native.matmul,
     "(Tensor a, Tensor b, Tensor? bias, Tensor? scale_a, Tensor? scale_b, str? activation, float negative_slope,"
-    " str accumulation, ScalarType? out_dtype, str backend) -> Tensor",
+    " str accumulation, bool allow_tf32, ScalarType? out_dtype, str backend) -> Tensor",
     _fake,
     _save,
     _backward,

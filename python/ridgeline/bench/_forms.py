@@ -47,6 +47,22 @@ def _fp8_matmul(fast: bool) -> Forms:
     )
 
 
+def _torch_matmul_with(switch: str, a: Tensor, b: Tensor) -> Tensor:
+    setattr(torch.backends.cuda.matmul, switch, True)
+    try:
+        return torch.matmul(a, b)
+    finally:
+        setattr(torch.backends.cuda.matmul, switch, False)
+
+
+_TF32_MATMUL = Forms(
+    lambda a, b: _ops.matmul(a, b, allow_tf32=True), lambda a, b: _torch_matmul_with("allow_tf32", a, b)
+)
+_FP16_SUMS_MATMUL = Forms(
+    lambda a, b: _ops.matmul(a, b, accumulation="fast"),
+    lambda a, b: _torch_matmul_with("allow_fp16_accumulation", a, b),
+)
+
 # Each variant has one lambda round it, so that none gains by the way in which it is called.
 _FORMS = {
     "add": Forms(
@@ -67,6 +83,10 @@ def forms_of(case: Case) -> Forms | None:
     """None for a backward pass alone, and for the mixture-of-experts layer."""
     if "scale_a" in case["inputs"]:
         return _fp8_matmul(bool(case["options"].get("fast_accumulation")))
+    if case["op"] == "matmul" and case["options"].get("tf32"):
+        return _TF32_MATMUL
+    if case["op"] == "matmul" and case["options"].get("fast_accumulation"):
+        return _FP16_SUMS_MATMUL
     if case["op"] == "matmul" and case["inputs"]["a"][0] == "int8":
         return _FORMS["matmul"]._replace(fused=lambda a, b: torch._int_mm(a, b))
     return _FORMS.get(case["op"].removesuffix("_train"))
