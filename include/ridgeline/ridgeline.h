@@ -8,6 +8,7 @@
 #include "ridgeline/error.h"
 #include "ridgeline/matmul.h"
 #include "ridgeline/moe.h"
+#include "ridgeline/moe_parallel.h"
 #include "ridgeline/mxfp4.h"
 #include "ridgeline/rows.h"
 #include "ridgeline/tensor.h"

@@ -5,6 +5,7 @@
 
 #include "invocation.h"
 #include "ridgeline/moe.h"
+#include "ridgeline/moe_parallel.h"
 #include "ridgeline/mxfp4.h"
 
 namespace ridgeline::python {
@@ -73,6 +74,11 @@ nb::object call_moe_route(Array logits, nb::handle top_k, Name backend) {
   return nb::make_tuple(ids.array, weights.array);
 }
 
+nb::tuple call_moe_shard(std::int64_t experts, std::int64_t hidden, std::int64_t tp, std::int64_t ep, std::int64_t rank) {
+  const MoeShard shard = moe_shard({experts, hidden, tp, ep}, rank);
+  return nb::make_tuple(shard.first_expert, shard.experts, shard.first_hidden, shard.hidden);
+}
+
 // Only packed weights have an encoding.
 ExpertWeights weights_of(const TensorView& view, const Dims& shape, const PackOptions& options, nb::handle encoding) {
   if (encoding.is_none()) return view;
@@ -121,6 +127,7 @@ void bind_moe(nb::module_& module) {
   bind<call_dequantize>(module, "dequantize_mxfp4");
   bind<call_pack_experts>(module, "pack_experts");
   bind<call_moe_route>(module, "moe_route");
+  bind<call_moe_shard>(module, "moe_shard");
   bind<call_moe>(module, "moe");
 }
 

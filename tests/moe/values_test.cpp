@@ -4,8 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include "support/known_values.h"
-#include "workloads/moe/spec.h"
+#include "moe/known_experts.h"
 
 namespace ridgeline {
 namespace {
@@ -24,18 +23,8 @@ constexpr double kClamped = 56;
 
 auto all_near(double value) { return Each(DoubleNear(value, 0.01 * std::abs(value))); }
 
-class MoeValues : public KnownValues {
+class MoeValues : public KnownExperts {
  protected:
-  // MXFP4 must be able to hold the values, which repeat.
-  ExpertWeights weights(const MoeFormat& format, const Dims& shape, const std::vector<double>& values) {
-    if (!format.mxfp4) return input(format.activations, shape, values);
-    const Dims scales{shape[0], shape[1], shape[2] / 32};
-    const Mxfp4View checkpoint{make(uint8, {scales[0], scales[1], scales[2], 16}).view(), make(uint8, scales).view()};
-    quantize_mxfp4({.device = GetParam()}, checkpoint, input(fp32, shape, values));
-    return pack_experts({.device = GetParam()}, make(uint8, {packed_expert_bytes(shape)}).view(), checkpoint,
-                        {format.activations});
-  }
-
   // For a token of ones, every output of every expert is kClamped.
   Experts saturated(const MoeFormat& format, std::int64_t count, std::int64_t width = 64) {
     return {weights(format, {count, 64, width}, {1.5}), weights(format, {count, width, 32}, {1.0 / 32})};

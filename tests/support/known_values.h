@@ -25,8 +25,8 @@ class KnownValues : public OnEachDevice {
     return tensor.view();
   }
 
-  workloads::GuardedTensor& make(DType dtype, const Dims& shape) {
-    tensors_.emplace_back(workloads::TensorSpec{"tensor", dtype, shape}).allocate(GetParam());
+  workloads::GuardedTensor& make(DType dtype, const Dims& shape, const workloads::Layout& layout = {}) {
+    tensors_.emplace_back(workloads::TensorSpec{"tensor", dtype, shape, layout}).allocate(GetParam());
     tensors_.back().poison();
     tensors_.back().download();
     return tensors_.back();

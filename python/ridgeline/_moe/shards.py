@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._mxfp4 import MXFP4
 from .weights import BLOCK, Product
 
@@ -19,17 +20,9 @@ class Shard(NamedTuple):
         return self.experts.stop - self.experts.start, (self.blocks.stop - self.blocks.start) * BLOCK
 
 
-def _part(count: int, parts: int, index: int) -> slice:
-    """The first parts are the longer ones, so the first is never empty."""
-    size, longer = divmod(count, parts)
-    return slice(index * size + min(index, longer), (index + 1) * size + min(index + 1, longer))
-
-
 def shard_of(rank: int, tp: int, ep: int, experts: int, hidden: int) -> Shard:
-    blocks = _part(hidden // BLOCK, tp, rank % tp)
-    if blocks.start == blocks.stop:  # the kernels take no experts, but not experts of no width
-        return Shard(slice(0, 0), slice(0, 1))
-    return Shard(_part(experts, ep, rank // tp), blocks)
+    first, count, start, width = _native.moe_shard(experts, hidden, tp, ep, rank)
+    return Shard(slice(first, first + count), slice(start // BLOCK, (start + width) // BLOCK))
 
 
 def _copied(part: Tensor, whole: Tensor) -> Tensor:

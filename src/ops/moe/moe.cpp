@@ -3,7 +3,7 @@
 #include "cuda/device.h"
 #include "ops/arguments.h"
 #include "ops/moe/kernels.h"
-#include "ops/moe/workspace.h"
+#include "ops/moe/layer.h"
 #include "ridgeline/matmul.h"
 
 namespace ridgeline {
@@ -43,41 +43,36 @@ void check_router(const TensorView& x, const TensorView& weight, const MoeOption
 
 }  // namespace
 
-void moe_experts(const Context& context, const TensorView& out, const TensorView& x, const TensorView& ids,
-                 const TensorView& weights, const Experts& experts, const MoeExpertsOptions& options) {
-  constexpr const char* kOp = "moe_experts";
-  ops::moe::Problem problem = ops::moe::lower(kOp, out, x, experts, options);
-  give_routing(kOp, problem, ids, weights);
-  check_experts_memory(kOp, context.device, out, x, experts);
-  ops::check_memory(kOp, context.device, {{"out", out}},
-                    {{"ids", ids}, {"weights", weights}, {"scale_x", options.scale_x}});
-  if (problem.tokens == 0) return;
-  const Call call{context, gpu::facts_of(context.device)};
-  const auto& kernel = choose_kernel(kOp, ops::moe::kernels(), problem, call);
-  const gpu::DeviceGuard guard(context.device);
-  run_kernel(kernel, problem, call);
+namespace ops::moe {
+
+Problem checked_experts(const char* op, Device device, const TensorView& out, const TensorView& x,
+                        const TensorView& ids, const TensorView& weights, const Experts& experts,
+                        const MoeExpertsOptions& options) {
+  Problem problem = lower(op, out, x, experts, options);
+  give_routing(op, problem, ids, weights);
+  check_experts_memory(op, device, out, x, experts);
+  check_memory(op, device, {{"out", out}}, {{"ids", ids}, {"weights", weights}, {"scale_x", options.scale_x}});
+  return problem;
 }
 
-void moe(const Context& context, const TensorView& out, const TensorView& x, const TensorView& router_weight,
-         const Experts& experts, const MoeOptions& options) {
-  constexpr const char* kOp = "moe";
-  ops::moe::Problem problem = ops::moe::lower(kOp, out, x, experts, {.first_expert = options.first_expert});
+Problem checked_layer(const char* op, Device device, const TensorView& out, const TensorView& x,
+                      const TensorView& router_weight, const Experts& experts, const MoeOptions& options) {
+  const Problem problem = lower(op, out, x, experts, {.first_expert = options.first_expert});
   check_router(x, router_weight, options);
-  check_experts_memory(kOp, context.device, out, x, experts);
-  ops::check_memory(kOp, context.device, {{"out", out}},
-                    {{"router_weight", router_weight}, {"router_bias", options.router_bias}});
+  check_experts_memory(op, device, out, x, experts);
+  check_memory(op, device, {{"out", out}}, {{"router_weight", router_weight}, {"router_bias", options.router_bias}});
   const std::int64_t known_experts = router_weight.shape()[0];
   if (options.first_expert > known_experts - problem.w1.experts) {
-    fail<InvalidArgument>("moe: there are ", problem.w1.experts, " experts from ", options.first_expert,
+    fail<InvalidArgument>(op, ": there are ", problem.w1.experts, " experts from ", options.first_expert,
                           " on, but the router knows only ", known_experts);
   }
-  if (problem.tokens == 0) return;
-  const Call call{context, gpu::facts_of(context.device)};
-  const auto& kernel = choose_kernel(kOp, ops::moe::kernels(), problem, call);
-  const gpu::DeviceGuard guard(context.device);
+  return problem;
+}
 
+void run_router(const Context& context, Problem& problem, Workspace& workspace, const TensorView& x,
+                const TensorView& router_weight, const MoeOptions& options) {
   const std::int64_t tokens = problem.tokens;
-  ops::moe::Workspace workspace;
+  const std::int64_t known_experts = router_weight.shape()[0];
   const std::int64_t logits_at = workspace.reserve(tokens * known_experts * size_of(DType::bf16));
   const std::int64_t ids_at = workspace.reserve(tokens * options.top_k * size_of(DType::int32));
   const std::int64_t weights_at = workspace.reserve(tokens * options.top_k * size_of(DType::fp32));
@@ -89,9 +84,34 @@ void moe(const Context& context, const TensorView& out, const TensorView& x, con
   Context routing = context;
   routing.kernel = {};  // a forced kernel is the experts'
   routing.trace = nullptr;
-  matmul(routing, logits, x, router_weight.transposed(), {.bias = options.router_bias});
+  ridgeline::matmul(routing, logits, x, router_weight.transposed(), {.bias = options.router_bias});
   moe_route(routing, ids, weights, logits);
-  give_routing(kOp, problem, ids, weights);
+  give_routing("moe", problem, ids, weights);
+}
+
+}  // namespace ops::moe
+
+void moe_experts(const Context& context, const TensorView& out, const TensorView& x, const TensorView& ids,
+                 const TensorView& weights, const Experts& experts, const MoeExpertsOptions& options) {
+  constexpr const char* kOp = "moe_experts";
+  const auto problem = ops::moe::checked_experts(kOp, context.device, out, x, ids, weights, experts, options);
+  if (problem.tokens == 0) return;
+  const Call call{context, gpu::facts_of(context.device)};
+  const auto& kernel = choose_kernel(kOp, ops::moe::kernels(), problem, call);
+  const gpu::DeviceGuard guard(context.device);
+  run_kernel(kernel, problem, call);
+}
+
+void moe(const Context& context, const TensorView& out, const TensorView& x, const TensorView& router_weight,
+         const Experts& experts, const MoeOptions& options) {
+  constexpr const char* kOp = "moe";
+  auto problem = ops::moe::checked_layer(kOp, context.device, out, x, router_weight, experts, options);
+  if (problem.tokens == 0) return;
+  const Call call{context, gpu::facts_of(context.device)};
+  const auto& kernel = choose_kernel(kOp, ops::moe::kernels(), problem, call);
+  const gpu::DeviceGuard guard(context.device);
+  ops::moe::Workspace routing;
+  run_router(context, problem, routing, x, router_weight, options);
   run_kernel(kernel, problem, call);
 }
 

@@ -3,7 +3,7 @@
 #include <bit>
 #include <limits>
 
-#include "core/portable.h"
+#include "ridgeline/moe_parallel.h"
 #include "workloads/choices.h"
 #include "workloads/moe/workload.h"
 
@@ -29,11 +29,12 @@ std::int64_t option_of(const Case& which, const std::string& name, std::int64_t 
 std::unique_ptr<Workload> make_shard(const Case& which, const Layer& layer, DType biases) {
   const std::int64_t tp = option_of(which, "tp", 1);
   const std::int64_t ep = option_of(which, "ep", 1);
+  const MoeShard shard = moe_shard({layer.experts, layer.hidden, tp, ep}, 0);
   return std::make_unique<MoeWorkload>(
       MoeSpec{.experts = {.format = choose("dtype", which.dtype, kMoeFormats, &MoeFormat::name),
-                          .count = ceil_div(layer.experts, ep),
+                          .count = shard.experts,
                           .width = layer.width,
-                          .hidden = ceil_div(layer.hidden / kBlock, tp) * kBlock,
+                          .hidden = shard.hidden,
                           .biases = biases},
               .tokens = layer.tokens,
               .top_k = kTopK,
