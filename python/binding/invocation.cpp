@@ -46,7 +46,7 @@ std::optional<std::string>& kernel_trace() {
 Invocation::Invocation(const char* op, nb::handle first, std::string_view backend)
     : op_(op),
       python_family_(Family::of(first)),
-      family_(nb::cast<const Family&>(python_family_)),
+      family_(*nb::inst_ptr<Family>(python_family_)),
       first_array_(first) {
   const std::optional<Backend> named = backend_named(backend);
   if (!named) fail<InvalidArgument>(op, ": there is no back end '", backend, "'");

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cuda/device.h"
 #include "family.h"
 #include "ridgeline/context.h"
 #include "ridgeline/tensor.h"
@@ -46,6 +47,7 @@ class Invocation final : private ScratchAllocator {
     prepare_context();
     {
       const nb::gil_scoped_release unlocked;
+      const gpu::KnownOwner owner(context_.device);
       op(context_);
     }
     if (context_.trace != nullptr) publish_trace();

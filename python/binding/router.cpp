@@ -6,22 +6,51 @@
 namespace ridgeline::python {
 namespace {
 
-nb::object interned(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
-bool is_true(const nb::object& value) { return PyObject_IsTrue(value.ptr()) != 0; }
+// Takes what a call of the C API returned.
+bool is_true(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  const nb::object value = nb::steal(result);
+  return result == Py_True || (result != Py_False && PyObject_IsTrue(result) != 0);
+}
+
+PyObject* call_way_for(PyObject* router, PyObject* const* arrays, Py_ssize_t count) {
+  try {
+    return PyLong_FromLong(nb::inst_ptr<Router>(router)->way_for({arrays, static_cast<std::size_t>(count)}));
+  } catch (nb::python_error& error) {
+    error.restore();
+    return nullptr;
+  }
+}
 
 }  // namespace
 
+Router::Property::Property(nb::handle type, const char* name)
+    : descriptor_(type.attr(name)),
+      get_(reinterpret_cast<descrgetfunc>(PyType_GetSlot(Py_TYPE(descriptor_.ptr()), Py_tp_descr_get))) {
+  if (get_ == nullptr) throw nb::type_error("a tensor's property is no descriptor");
+}
+
+bool Router::Property::holds_for(nb::handle tensor) const {
+  return is_true(get_(descriptor_.ptr(), tensor.ptr(), tensor.type().ptr()));
+}
+
 Router::Router(nb::type_object tensor, nb::type_object parameter, const nb::tuple& watchers, nb::object is_grad_enabled,
-               nb::object forward_ad)
+               nb::handle forward_ad)
     : tensor_(std::move(tensor)),
       parameter_(std::move(parameter)),
       is_grad_enabled_(std::move(is_grad_enabled)),
-      forward_ad_(std::move(forward_ad)),
-      level_(interned("_current_level")),
-      is_meta_(interned("is_meta")),
-      is_neg_(interned("is_neg")),
-      requires_grad_(interned("requires_grad")) {
+      forward_ad_(forward_ad.attr("__dict__")),
+      level_(nb::steal(PyUnicode_InternFromString("_current_level"))),
+      is_neg_(tensor_.attr("is_neg")),
+      is_meta_(tensor_, "is_meta"),
+      requires_grad_(tensor_, "requires_grad") {
   for (const nb::handle watcher : watchers) watchers_.push_back(nb::borrow(watcher));
+}
+
+nb::object Router::function_of(nb::handle_t<Router> router) {
+  static PyMethodDef method{"way_for", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_way_for)),
+                            METH_FASTCALL, nullptr};
+  return nb::steal(PyCFunction_New(&method, router.ptr()));
 }
 
 bool Router::is_tensor(nb::handle array) const {
@@ -29,11 +58,13 @@ bool Router::is_tensor(nb::handle array) const {
 }
 
 bool Router::is_watched() const {
-  return std::ranges::any_of(watchers_, [](const nb::object& watcher) { return is_true(watcher()); }) ||
-         nb::cast<int>(nb::getattr(forward_ad_, level_)) >= 0;
+  const auto is_on = [](const nb::object& watcher) { return is_true(PyObject_CallNoArgs(watcher.ptr())); };
+  if (std::ranges::any_of(watchers_, is_on)) return true;
+  PyObject* const level = PyDict_GetItemWithError(forward_ad_.ptr(), level_.ptr());
+  return level == nullptr || PyLong_AsLong(level) >= 0;
 }
 
-int Router::way_for(const nb::args& arrays) const {
+Router::Way Router::way_for(std::span<PyObject* const> arrays) const {
   if (arrays.empty() || !is_tensor(arrays[0])) return direct;
   if (is_watched()) return general;
   bool first = true;
@@ -42,11 +73,11 @@ int Router::way_for(const nb::args& arrays) const {
     if (array.is_none() || !is_tensor(array)) continue;
     // Each of these is more than its memory.
     if (!array.type().is(tensor_) && !array.type().is(parameter_)) return general;
-    if (std::exchange(first, false) && is_true(nb::getattr(array, is_meta_))) return general;
-    if (is_true(array.attr(is_neg_)())) return general;
-    requires_grad = requires_grad || is_true(nb::getattr(array, requires_grad_));
+    if (std::exchange(first, false) && is_meta_.holds_for(array)) return general;
+    if (is_true(is_neg_(array).release().ptr())) return general;
+    requires_grad = requires_grad || requires_grad_.holds_for(array);
   }
-  return requires_grad && is_true(is_grad_enabled_()) ? tracked : direct;
+  return requires_grad && is_true(PyObject_CallNoArgs(is_grad_enabled_.ptr())) ? tracked : direct;
 }
 
 }  // namespace ridgeline::python

@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace ridgeline::python {
@@ -17,12 +18,26 @@ class Router {
 
   // While any watcher returns something true, or forward_ad has a level, every tensor goes the general way.
   Router(nb::type_object tensor, nb::type_object parameter, const nb::tuple& watchers, nb::object is_grad_enabled,
-         nb::object forward_ad);
+         nb::handle forward_ad);
 
   // The first array decides whether torch takes part. The op refuses any other that is no tensor.
-  int way_for(const nb::args& arrays) const;
+  Way way_for(std::span<PyObject* const> arrays) const;
+
+  // That, as a built-in function of the Python object's. It takes any number of arrays without a tuple for them.
+  static nb::object function_of(nb::handle_t<Router> router);
 
  private:
+  // A property of tensors, looked up once.
+  class Property {
+   public:
+    Property(nb::handle type, const char* name);
+    bool holds_for(nb::handle tensor) const;
+
+   private:
+    nb::object descriptor_;
+    descrgetfunc get_;
+  };
+
   bool is_tensor(nb::handle array) const;
   bool is_watched() const;
 
@@ -30,8 +45,10 @@ class Router {
   nb::type_object parameter_;
   std::vector<nb::object> watchers_;
   nb::object is_grad_enabled_;
-  nb::object forward_ad_;
-  nb::object level_, is_meta_, is_neg_, requires_grad_;  // names
+  nb::object forward_ad_;  // the module's dictionary
+  nb::object level_;       // a key of it
+  nb::object is_neg_;
+  Property is_meta_, requires_grad_;
 };
 
 }  // namespace ridgeline::python

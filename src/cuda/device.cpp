@@ -83,6 +83,15 @@ PFN_cuPointerGetAttributes_v7000 pointer_query_if_loaded() {
   return reinterpret_cast<PFN_cuPointerGetAttributes_v7000>(function.load());
 }
 
+thread_local std::optional<Device> known_owner;
+
+CUcontext current_context() {
+  static const auto query = reinterpret_cast<PFN_cuCtxGetCurrent_v4000>(driver_function("cuCtxGetCurrent"));
+  CUcontext context = nullptr;
+  query(&context);
+  return context;
+}
+
 }  // namespace
 
 const DeviceFacts& facts_of(Device device) {
@@ -101,6 +110,7 @@ const DeviceFacts& facts_of(Device device) {
 const std::string& why_no_cuda_device() { return cards().why_none; }
 
 std::optional<Device> owner_of(const void* pointer) {
+  if (known_owner) return known_owner;
   const auto query = pointer_query_if_loaded();
   if (query == nullptr) return cpu_device();
 
@@ -118,13 +128,22 @@ std::optional<Device> owner_of(const void* pointer) {
   return type == CU_MEMORYTYPE_DEVICE ? cuda_device(index) : cpu_device();
 }
 
+KnownOwner::KnownOwner(Device device) : outer_(std::exchange(known_owner, device)) {}
+
+KnownOwner::~KnownOwner() { known_owner = outer_; }
+
 DeviceGuard::DeviceGuard(Device device) {
   if (device.kind == Device::Kind::cpu) return;
+  // The card that this thread last selected, and its context. Seeing that nothing has changed is much the quicker.
+  thread_local std::pair<int, CUcontext> selected{-1, nullptr};
+  if (selected.first == device.index && selected.second == current_context() && selected.second != nullptr) return;
+
   int current = 0;
   check(cudaGetDevice(&current), "reading the current device");
   // Also when it is current already: this binds the context on a new thread, which driver calls need.
   check(cudaSetDevice(device.index), "selecting the device");
   if (current != device.index) previous_ = current;
+  selected = {device.index, current_context()};
 }
 
 DeviceGuard::~DeviceGuard() {

@@ -18,6 +18,19 @@ const std::string& why_no_cuda_device();
 // Never starts CUDA, so a CPU-only program stays one.
 std::optional<Device> owner_of(const void* pointer);
 
+// While this lives, owner_of on its thread gives `device` without asking the driver. It is for a caller that has each
+// tensor's device from the library that allocated it, and has compared them.
+class KnownOwner {
+ public:
+  explicit KnownOwner(Device device);
+  ~KnownOwner();
+  KnownOwner(const KnownOwner&) = delete;
+  KnownOwner& operator=(const KnownOwner&) = delete;
+
+ private:
+  std::optional<Device> outer_;
+};
+
 // Makes a CUDA device current for a scope. Does nothing for the CPU.
 class DeviceGuard {
  public:

@@ -98,6 +98,8 @@ def define(
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward or refuse)}
     function: Any = type(f"Ridgeline{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+    # The engine calls this, whose usual form only looks the backward pass up.
+    function._backward_cls.apply = backward or refuse
     # Function.apply adds only support for functorch, which goes through the registered op, and costs microseconds.
     apply = super(torch.autograd.Function, function).apply
 

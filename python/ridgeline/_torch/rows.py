@@ -3,9 +3,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import _native
-from .routing import Ways, autocast_dtype, cast, define
+from .routing import GENERAL, Ways, autocast_dtype, cast, define, way_after_autocast
 
 
 def _fake_like(x: Tensor, *rest: Any) -> Tensor:
@@ -62,13 +63,14 @@ def _save_softmax(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 _softmax_backward = define(_native.softmax_backward, "(Tensor dy, Tensor y, str backend) -> Tensor", _fake_like)
-_softmax = define(
-    _native.softmax,
-    "(Tensor x, str backend) -> Tensor",
-    _fake_like,
-    _save_softmax,
-    lambda ctx, dy: (_softmax_backward.general(dy, *ctx.saved_tensors, ctx.backend), None),
-)
+
+
+def _softmax_gradient(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
+    (y,) = ctx.saved_tensors
+    return _softmax_backward[GENERAL if is_dynamo_compiling() else way_after_autocast(dy, y)](dy, y, ctx.backend), None
+
+
+_softmax = define(_native.softmax, "(Tensor x, str backend) -> Tensor", _fake_like, _save_softmax, _softmax_gradient)
 
 
 def _autocast_softmax(x: Any, backend: str) -> Any:
@@ -99,8 +101,10 @@ def _save_rms_norm(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 
 
 def _rms_norm_gradients(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> tuple[Tensor | None, ...]:
-    need_x, need_weight, need_residual = ctx.needs_input_grad[:3]
-    dx, dweight = _rms_norm_backward.general(dy, *ctx.saved_tensors, dsum, ctx.eps, not need_weight, ctx.backend)
+    need_x, need_weight, need_residual, _, _ = ctx.needs_input_grad
+    x, weight, residual = ctx.saved_tensors
+    run = _rms_norm_backward[GENERAL if is_dynamo_compiling() else way_after_autocast(dy, x, weight, residual, dsum)]
+    dx, dweight = run(dy, x, weight, residual, dsum, ctx.eps, not need_weight, ctx.backend)
     return dx if need_x else None, dweight if need_weight else None, dx if need_residual else None, None, None
 
 
