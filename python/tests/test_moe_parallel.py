@@ -14,6 +14,7 @@ ENVIRONMENT = {
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_NET": "Socket",
     "NCCL_IB_DISABLE": "1",
+    "NCCL_MAX_NCHANNELS": "1",
     "OMP_NUM_THREADS": "1",
 }
 

@@ -100,6 +100,7 @@ void in_process_ranks(int size, const std::function<void(const ProcessRank&)>& b
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   setenv("NCCL_NET", "Socket", 1);
   setenv("NCCL_IB_DISABLE", "1", 1);
+  setenv("NCCL_MAX_NCHANNELS", "1", 1);  // each takes time to connect
   UniqueId id{};
   ASSERT_EQ(call(nccl, "ncclGetUniqueId", &id), 0);
   std::set<pid_t> ranks;
