@@ -92,16 +92,14 @@ void call_matmul_into(Array out, Array a, Array b, Array bias, Array scale_a, Ar
   call.run([&](const Context& context) { matmul(context, out_view, a_view, b_view, options); });
 }
 
-// For two matrices, without the torch views that would cost more than small products do. A gradient that is not needed
-// is None, and that of a transposed b is transposed too.
+// Without the torch views that would cost more than small products do. Gives None unless a and b are matrices. A
+// gradient that is not needed is None, and that of a transposed b is transposed too.
 nb::object call_matmul_backward(Array dz, Array a, Array b, bool need_a, bool need_b, bool allow_tf32, Name backend) {
   Invocation call("matmul_backward", dz, backend);
   const TensorView dz_view = call.view("dz", dz);
   const TensorView a_view = call.view("a", a);
   const TensorView b_view = call.view("b", b);
-  if (a_view.rank() != 2 || b_view.rank() != 2) {
-    fail<InvalidArgument>("matmul_backward: a is ", a_view.shape(), " and b is ", b_view.shape(), "; use matrices");
-  }
+  if (a_view.rank() != 2 || b_view.rank() != 2) return nb::none();
   const bool transposed = b_view.strides()[-1] != 1;
   std::optional<Invocation::Output> da, db;
   if (need_a) da = call.output_like("da", a_view);

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import _native
-from .routing import DIRECT, GENERAL, Ways, autocast_dtype, cast, define, needs_gradient, way_after_autocast
+from .routing import DIRECT, GENERAL, Ways, autocast_dtype, cast, define, needs_gradient, tracked, way_after_autocast
 
 # Their derivatives need their input, which the fused kernel never stores.
 _SMOOTH: dict[str | None, Any] = {"gelu": torch.nn.functional.gelu, "silu": torch.nn.functional.silu}
@@ -46,6 +46,15 @@ def _gradient_of_b(ctx: Any, a: Tensor, b: Tensor, dz: Tensor) -> Any:
     return _product(ctx, a.mT, dz)
 
 
+def _gradients(ctx: Any, dz: Tensor, a: Tensor, b: Tensor, need_a: bool, need_b: bool) -> Any:
+    """Of a @ b, where all three have one dtype."""
+    if not is_dynamo_compiling() and way_after_autocast(dz, a, b) == DIRECT:
+        both = _native.matmul_backward(dz, a, b, need_a, need_b, ctx.allow_tf32, ctx.backend)
+        if both is not None:
+            return both
+    return _product(ctx, dz, b.mT) if need_a else None, _gradient_of_b(ctx, a, b, dz) if need_b else None
+
+
 def _backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
     """Itself differentiable when that is asked for, to any order. Autograd sums over broadcast batches."""
     a, b, bias, scale_a, scale_b, out = ctx.saved_tensors
@@ -68,11 +77,7 @@ def _backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
         dz = dz * scale_b
     if dz.dtype != a.dtype and (need_a or need_b):
         dz = dz.to(a.dtype)
-    if a.dim() == b.dim() == 2 and not is_dynamo_compiling() and way_after_autocast(dz, a, b) == DIRECT:
-        da, db = _native.matmul_backward(dz, a, b, need_a, need_b, ctx.allow_tf32, ctx.backend)
-    else:
-        da = _product(ctx, dz, b.mT) if need_a else None
-        db = _gradient_of_b(ctx, a, b, dz) if need_b else None
+    da, db = _gradients(ctx, dz, a, b, need_a, need_b)
     return da, db, dbias, None, None, None, None, None, None, None, None
 
 
@@ -86,7 +91,26 @@ _matmul = define(
 )
 
 
+def _plain_forward(ctx: Any, a: Tensor, b: Tensor, options: tuple[Any, ...]) -> Any:
+    ctx.save_for_backward(a, b)
+    ctx.allow_tf32, _, ctx.backend = options[-3:]
+    return _native.matmul(a, b, None, None, None, None, *options)
+
+
+def _plain_backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
+    a, b = ctx.saved_tensors
+    need_a, need_b, _ = ctx.needs_input_grad
+    da, db = _gradients(ctx, dz, a, b, need_a, need_b)
+    return da, db, None
+
+
+# Autograd's time on the host grows with each argument, even one that is None.
+_plain = tracked("matmul", _plain_forward, _plain_backward)
+
+
 def _tracked(a: Any, b: Any, bias: Any, scale_a: Any, scale_b: Any, activation: str | None, *options: Any) -> Any:
+    if bias is scale_a is scale_b is activation is options[-2] is None and a.itemsize > 1:  # that option is out_dtype
+        return _plain(a, b, options)
     if activation in _SMOOTH:
         return _general(a, b, bias, scale_a, scale_b, activation, *options)
     return _matmul.tracked(a, b, bias, scale_a, scale_b, activation, *options)

@@ -69,6 +69,15 @@ def _refuse_what_the_dispatcher_mishandles(op: str, tensors: Sequence[Any]) -> N
             raise NotImplementedError(f"{op}: forward-mode derivatives are not supported")
 
 
+def tracked(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
+    """The `apply` of an autograd.Function, without the Python that torch wraps round each pass."""
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"Ridgeline{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+    function._backward_cls.apply = backward  # the usual one only looks it up
+    # Function.apply adds only support for functorch, which goes through the registered op.
+    return super(torch.autograd.Function, function).apply
+
+
 def define(
     kernel: Callable[..., Any],
     schema: str,
@@ -96,12 +105,7 @@ def define(
     registered.register_fake(fake)
     registered.register_autograd(backward or refuse, setup_context=save)
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward or refuse)}
-    function: Any = type(f"Ridgeline{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
-    # The engine calls this, whose usual form only looks the backward pass up.
-    function._backward_cls.apply = backward or refuse
-    # Function.apply adds only support for functorch, which goes through the registered op, and costs microseconds.
-    apply = super(torch.autograd.Function, function).apply
+    apply = tracked(name, forward, backward or refuse)
 
     def general(*arguments: Any) -> Any:
         tensors = arguments[:tensor_count]
