@@ -1,4 +1,5 @@
-// The mixture-of-experts layer over the ranks of an NCCL communicator, by tensor parallelism, expert parallelism or both.
+// The mixture-of-experts layer over the ranks of an NCCL communicator, by tensor parallelism, expert parallelism or
+// both.
 #pragma once
 
 #include <cstdint>

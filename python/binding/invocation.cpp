@@ -44,10 +44,7 @@ std::optional<std::string>& kernel_trace() {
 }
 
 Invocation::Invocation(const char* op, nb::handle first, std::string_view backend)
-    : op_(op),
-      python_family_(Family::of(first)),
-      family_(*nb::inst_ptr<Family>(python_family_)),
-      first_array_(first) {
+    : op_(op), python_family_(Family::of(first)), family_(*nb::inst_ptr<Family>(python_family_)), first_array_(first) {
   const std::optional<Backend> named = backend_named(backend);
   if (!named) fail<InvalidArgument>(op, ": there is no back end '", backend, "'");
   context_.backend = *named;

@@ -74,7 +74,8 @@ nb::object call_moe_route(Array logits, nb::handle top_k, Name backend) {
   return nb::make_tuple(ids.array, weights.array);
 }
 
-nb::tuple call_moe_shard(std::int64_t experts, std::int64_t hidden, std::int64_t tp, std::int64_t ep, std::int64_t rank) {
+nb::tuple call_moe_shard(std::int64_t experts, std::int64_t hidden, std::int64_t tp, std::int64_t ep,
+                         std::int64_t rank) {
   const MoeShard shard = moe_shard({experts, hidden, tp, ep}, rank);
   return nb::make_tuple(shard.first_expert, shard.experts, shard.first_hidden, shard.hidden);
 }

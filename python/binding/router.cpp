@@ -48,7 +48,7 @@ Router::Router(nb::type_object tensor, nb::type_object parameter, const nb::tupl
 }
 
 nb::object Router::function_of(nb::handle_t<Router> router) {
-  static PyMethodDef method{"way_for", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_way_for)),
+  static PyMethodDef method{"way_for", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_way_for)),
                             METH_FASTCALL, nullptr};
   return nb::steal(PyCFunction_New(&method, router.ptr()));
 }

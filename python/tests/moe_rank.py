@@ -106,7 +106,7 @@ def main():
         {"experts": 1, "hidden": 32, "top_k": 1},
     ]
     cases = list(itertools.product((tp for tp in (1, 2, 4) if tp <= RANKS), FORMATS, layers))
-    # Ranks that share a card take turns on it, so each collective is slow. Every fifth case still has each of its parts.
+    # Ranks that share a card take turns on it, so each collective is slow. A fifth of the cases covers each option.
     for tp, formats, options in cases[:: 5 if DEVICE == "cuda" else 1]:
         check_sharding(formats, tp, RANKS // tp, **options)
     for scale in torch.tensor(0.1), torch.rand(6).add(1) / 12:

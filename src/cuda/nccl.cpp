@@ -15,7 +15,8 @@ Nccl find_nccl() {
   void* library = RTLD_DEFAULT;
   if (dlsym(library, "ncclCommCount") == nullptr) {
     library = dlopen("libnccl.so.2", RTLD_LAZY | RTLD_NOLOAD);
-    if (library == nullptr) fail<Unsupported>("this process has not loaded libnccl.so.2; link NCCL as a shared library");
+    if (library == nullptr)
+      fail<Unsupported>("this process has not loaded libnccl.so.2; link NCCL as a shared library");
   }
   const auto find = [&]<class Function>(Function& function, const char* name) {
     function = reinterpret_cast<Function>(dlsym(library, name));
@@ -83,8 +84,9 @@ void Communicator::sum_for_owners(void* own, const void* parts, std::int64_t cou
 }
 
 void Communicator::sum_for_all(void* values, std::int64_t count, DType dtype) const {
-  finish(nccl_.all_reduce(values, values, static_cast<std::size_t>(count), type_of(dtype), Nccl::kSum, handle_, stream_),
-         "an all-reduce");
+  finish(
+      nccl_.all_reduce(values, values, static_cast<std::size_t>(count), type_of(dtype), Nccl::kSum, handle_, stream_),
+      "an all-reduce");
 }
 
 }  // namespace ridgeline::gpu

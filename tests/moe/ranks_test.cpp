@@ -46,8 +46,12 @@ std::vector<Scenario> scenarios_for(int ranks) {
       for (const bool routed : {true, false}) {
         const std::size_t i = scenarios.size() + ranks;
         const bool tiny = i % 7 == 0;
-        scenarios.push_back({workloads::kMoeFormats[i / 2 % 4], {tiny ? 1 : 7, tiny ? 32 : 160, tp, ranks / tp}, tokens,
-                             routed, std::array{bf16, fp16, fp32}[(i + (i / 6)) % 3], layouts[i % 5]});
+        scenarios.push_back({workloads::kMoeFormats[i / 2 % 4],
+                             {tiny ? 1 : 7, tiny ? 32 : 160, tp, ranks / tp},
+                             tokens,
+                             routed,
+                             std::array{bf16, fp16, fp32}[(i + (i / 6)) % 3],
+                             layouts[i % 5]});
       }
     }
   }

@@ -36,15 +36,16 @@ Rank::Rank(const char* op, const gpu::Nccl& nccl, const Context& context, const 
 }
 
 std::int64_t Rank::first_expert_for(std::int64_t given) const {
-  if (given != 0) fail<InvalidArgument>(op_, ": first_expert is ", given, "; leave it at 0, since the split decides it");
+  if (given != 0)
+    fail<InvalidArgument>(op_, ": first_expert is ", given, "; leave it at 0, since the split decides it");
   return shard_.first_expert;
 }
 
 std::int64_t Rank::checked_capacity(const Problem& problem) const {
   if (problem.w1.experts != shard_.experts || problem.hidden() != shard_.hidden) {
     fail<InvalidArgument>(op_, ": there are ", problem.w1.experts, " experts of ", problem.hidden(),
-                          " hidden values, but the shard of rank ", communicator_.rank(), " is ", shard_.experts, " of ",
-                          shard_.hidden, "; cut the weights as moe_shard says");
+                          " hidden values, but the shard of rank ", communicator_.rank(), " is ", shard_.experts,
+                          " of ", shard_.hidden, "; cut the weights as moe_shard says");
   }
   const std::int64_t capacity = group_.max_tokens.value_or(problem.tokens);
   if (capacity < problem.tokens) {
@@ -88,7 +89,8 @@ void Rank::run_experts(const TensorView& out, const TensorView& x, const TensorV
   if (capacity == 0) return;
   const gpu::DeviceGuard guard(context_.device);
   if (!group_.replicated) return exchange(out, problem, capacity);
-  sum_replicas(out, [&](const TensorView& partial) { moe_experts(context_, partial, x, ids, weights, experts_, options); });
+  sum_replicas(out,
+               [&](const TensorView& partial) { moe_experts(context_, partial, x, ids, weights, experts_, options); });
 }
 
 void Rank::sum_replicas(const TensorView& out, const std::function<void(const TensorView& partial)>& compute) const {
@@ -132,7 +134,8 @@ void Rank::exchange(const TensorView& out, const Problem& own, std::int64_t capa
 namespace {
 
 const gpu::Nccl& nccl_for(const char* op, const Context& context) {
-  if (context.device.kind == Device::Kind::cpu) fail<Unsupported>(op, ": the context's device is cpu; NCCL needs a card");
+  if (context.device.kind == Device::Kind::cpu)
+    fail<Unsupported>(op, ": the context's device is cpu; NCCL needs a card");
   return gpu::loaded_nccl();
 }
 
