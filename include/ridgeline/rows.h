@@ -14,6 +14,21 @@ namespace ridgeline {
 // out = x + y. To broadcast an input, give it zero strides.
 void add(const Context& context, const TensorView& out, const TensorView& x, const TensorView& y);
 
+// out = silu(gate) * up, where silu(g) = g * sigmoid(g).
+void swiglu(const Context& context, const TensorView& out, const TensorView& gate, const TensorView& up);
+
+void swiglu_backward(const Context& context, const TensorView& dgate, const TensorView& dup, const TensorView& dy,
+                     const TensorView& gate, const TensorView& up);
+
+// The rotary position embedding. A row's halves (a, b) become (a * cos - b * sin, b * cos + a * sin).
+// cos and sin have x's shape, but half its columns. To share them between heads, give them zero strides.
+void rope(const Context& context, const TensorView& out, const TensorView& x, const TensorView& cos,
+          const TensorView& sin);
+
+// The same with the sign of sin changed, which turns the gradient of rope's output into that of x.
+void rope_backward(const Context& context, const TensorView& dx, const TensorView& dy, const TensorView& cos,
+                   const TensorView& sin);
+
 // out is fp32, and has x's shape without the last dimension.
 void row_sum(const Context& context, const TensorView& out, const TensorView& x);
 

@@ -133,6 +133,49 @@ nb::object call_add(Array x, Array y, Name backend) {
   return out.array;
 }
 
+nb::object call_swiglu(Array gate, Array up, Name backend) {
+  Invocation call("swiglu", gate, backend);
+  const TensorView gate_view = call.view("gate", gate);
+  const TensorView up_view = call.view("up", up);
+  const auto out = call.output_like("out", gate_view);
+  call.run([&](const Context& context) { swiglu(context, out.view, gate_view, up_view); });
+  return out.array;
+}
+
+nb::object call_swiglu_backward(Array dy, Array gate, Array up, Name backend) {
+  Invocation call("swiglu_backward", dy, backend);
+  const TensorView dy_view = call.view("dy", dy);
+  const TensorView gate_view = call.view("gate", gate);
+  const TensorView up_view = call.view("up", up);
+  const auto dgate = call.output_like("dgate", gate_view);
+  const auto dup = call.output_like("dup", gate_view);
+  call.run(
+      [&](const Context& context) { swiglu_backward(context, dgate.view, dup.view, dy_view, gate_view, up_view); });
+  return nb::make_tuple(dgate.array, dup.array);
+}
+
+nb::object call_rope(Array x, Array cos, Array sin, bool backward, Name backend) {
+  Invocation call("rope", x, backend);
+  const TensorView x_view = call.view("x", x);
+  Dims half = x_view.shape();
+  if (!half.empty()) half[-1] /= 2;
+  const auto angles = [&](const char* name, Array array) {
+    const TensorView view = call.view(name, array);
+    if (view.rank() > 0 && broadcast(view.shape(), half) == half && view.shape()[-1] == half[-1]) {
+      return stretched(view, half);
+    }
+    fail<InvalidArgument>("rope: x is ", x_view.shape(), " but ", name, " is ", view.shape(),
+                          "; it must have half of x's columns, and broadcast to its other dimensions");
+  };
+  const TensorView cos_view = angles("cos", cos);
+  const TensorView sin_view = angles("sin", sin);
+  const auto out = call.output_like("out", x_view);
+  call.run([&](const Context& context) {
+    (backward ? rope_backward : rope)(context, out.view, x_view, cos_view, sin_view);
+  });
+  return out.array;
+}
+
 nb::object call_row_sum(Array x, Name backend) {
   Invocation call("row_sum", x, backend);
   const TensorView x_view = call.view("x", x);
@@ -238,6 +281,9 @@ NB_MODULE(_native, module) {
   bind<call_matmul_into>(module, "matmul_into");
   bind<call_matmul_backward>(module, "matmul_backward");
   bind<call_add>(module, "add");
+  bind<call_swiglu>(module, "swiglu");
+  bind<call_swiglu_backward>(module, "swiglu_backward");
+  bind<call_rope>(module, "rope");
   bind<call_row_sum>(module, "row_sum");
   bind<call_softmax>(module, "softmax");
   bind<call_softmax_backward>(module, "softmax_backward");

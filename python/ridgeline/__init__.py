@@ -5,7 +5,7 @@ from ._attention import attention, attention_decode, attention_packed
 from ._backend import backend
 from ._benchmark import Benchmark, Result, benchmark
 from ._mxfp4 import MXFP4, dequantize_mxfp4, quantize_mxfp4
-from ._ops import add, matmul, moe_route, rms_norm, row_sum, softmax
+from ._ops import add, matmul, moe_route, rms_norm, rope, row_sum, softmax, swiglu
 
 __all__ = [
     "MXFP4",
@@ -22,8 +22,10 @@ __all__ = [
     "moe_route",
     "quantize_mxfp4",
     "rms_norm",
+    "rope",
     "row_sum",
     "softmax",
+    "swiglu",
 ]
 __version__: str = _native.version()
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING or HAVE_TORCH:
     from ._torch.matmul import MATMUL, matmul_into
     from ._torch.moe import MOE_ROUTE
     from ._torch.routing import GENERAL, way_for
-    from ._torch.rows import ADD, RMS_NORM, RMS_NORM_AND_SUM, ROW_SUM, SOFTMAX
+    from ._torch.rows import ADD, RMS_NORM, RMS_NORM_AND_SUM, ROPE, ROW_SUM, SOFTMAX, SWIGLU
 else:
     from ._without_torch import (
         ADD,
@@ -21,8 +21,10 @@ else:
         MOE_ROUTE,
         RMS_NORM,
         RMS_NORM_AND_SUM,
+        ROPE,
         ROW_SUM,
         SOFTMAX,
+        SWIGLU,
         is_dynamo_compiling,
         matmul_into,
         way_for,
@@ -69,6 +71,21 @@ def matmul(
 def add(x: Array, y: Array) -> Array:
     """x + y, whose shapes broadcast and whose dtypes are the same."""
     result: Array = ADD[GENERAL if is_dynamo_compiling() else way_for(x, y)](x, y, chosen.name)
+    return result
+
+
+def swiglu(gate: Array, up: Array) -> Array:
+    """silu(gate) * up, whose shapes and dtypes are the same."""
+    result: Array = SWIGLU[GENERAL if is_dynamo_compiling() else way_for(gate, up)](gate, up, chosen.name)
+    return result
+
+
+def rope(x: Array, cos: Array, sin: Array) -> Array:
+    """The rotary position embedding: the halves (a, b) of x [..., dim] become (a * cos - b * sin, b * cos + a * sin).
+
+    cos and sin are [..., dim / 2], have x's dtype, and broadcast to its other dimensions. Only x has a gradient.
+    """
+    result: Array = ROPE[GENERAL if is_dynamo_compiling() else way_for(x, cos, sin)](x, cos, sin, False, chosen.name)
     return result
 
 

@@ -8,6 +8,8 @@ DIRECT = GENERAL = 0
 
 MATMUL = (_native.matmul,)
 ADD = (_native.add,)
+SWIGLU = (_native.swiglu,)
+ROPE = (_native.rope,)
 ROW_SUM = (_native.row_sum,)
 SOFTMAX = (_native.softmax,)
 RMS_NORM = (_native.rms_norm,)

@@ -34,6 +34,11 @@ def rms_norm(x, weight, residual=0, eps=1e-5):
     return F.rms_norm(x + residual, weight.shape, weight, eps)
 
 
+def rope(x, cos, sin):
+    turned = torch.complex(*x.chunk(2, -1)) * torch.complex(cos, sin)
+    return torch.cat([turned.real, turned.imag], -1)
+
+
 def attention(q, k, v, causal=False, scale=None, window=None, sinks=None):
     """out and lse, for [..., heads, length, dim]."""
     k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
@@ -91,6 +96,7 @@ def _linear(activation):
 OPS = {
     "add": Op(rl.add, torch.add, lambda r, c: [(r, c), (r, c)]),
     "add_broadcast": Op(rl.add, torch.add, lambda r, c: [(r, 1, c), (3, c)]),
+    "swiglu": Op(rl.swiglu, lambda gate, up: F.silu(gate) * up, lambda r, c: [(2, r, c), (2, r, c)]),
     "row_sum": Op(rl.row_sum, functools.partial(torch.sum, dim=-1), lambda r, c: [(2, r, c)]),
     "softmax": Op(rl.softmax, functools.partial(torch.softmax, dim=-1), lambda r, c: [(r, c)]),
     "rms_norm": Op(rl.rms_norm, rms_norm, lambda r, c: [(2, r, c), (c,)]),

@@ -24,6 +24,10 @@ std::span<const OpInfo> all_ops() {
   static const std::vector<OpInfo> ops{
       {"matmul", "fp16, bf16, e4m3, e5m2, fp32, int8", ids_of(matmul::kernels())},
       row_op(rows::Op::add),
+      row_op(rows::Op::swiglu),
+      row_op(rows::Op::swiglu_backward),
+      row_op(rows::Op::rope),
+      row_op(rows::Op::rope_backward),
       row_op(rows::Op::row_sum),
       row_op(rows::Op::softmax),
       row_op(rows::Op::softmax_backward),

@@ -50,6 +50,15 @@ TEST_F(RowArguments, RowSumGivesOneFp32ValueARow) {
   expect_refusal([&] { row_sum(cpu_, tensor({2}), tensor({2, 8})); }, "out is fp16; it must be fp32");
 }
 
+TEST_F(RowArguments, RopeNeedsAnAngleForEachPairOfColumns) {
+  const TensorView x = tensor({2, 8});
+  const TensorView half = tensor({2, 4});
+  expect_refusal([&] { rope(cpu_, tensor({2, 9}), tensor({2, 9}), half, half); }, "its last dimension must be even");
+  expect_refusal([&] { rope(cpu_, tensor({2, 8}), x, x, x); }, "cos must be fp16 [2, 4]");
+  expect_refusal([&] { rope_backward(cpu_, tensor({2, 8}), x, half, tensor({4})); }, "cos is [2, 4] but sin is [4]");
+  expect_refusal([&] { rope(cpu_, x, x, half, half); }, "out overlaps x");
+}
+
 TEST_F(RowArguments, WeightsAndEpsAreChecked) {
   const TensorView x = tensor({2, 8});
   const TensorView out = tensor({2, 8});

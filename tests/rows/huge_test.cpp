@@ -26,6 +26,13 @@ struct Views {
 void run(Op op, const Context& context, const Views& views) {
   const auto& [out, dweight, x, dy, weight] = views;
   if (op == Op::add) add(context, out, x, dy);
+  if (op == Op::swiglu) swiglu(context, out, x, dy);
+  if (op == Op::rope) {
+    const auto half = [](const TensorView& view) {
+      return TensorView{view.data(), view.dtype(), {view.shape()[0], view.shape()[1] / 2}, view.strides()};
+    };
+    rope(context, out, x, half(dy), half(x));
+  }
   if (op == Op::row_sum) row_sum(context, {out.data(), DType::fp32, {x.shape()[0]}}, x);
   if (op == Op::softmax) softmax(context, out, x);
   if (op == Op::softmax_backward) softmax_backward(context, out, dy, x);
@@ -140,11 +147,17 @@ class GpuHugeRows : public GpuTest {
   }
 };
 
-TEST_F(GpuHugeRows, AlignedRowsPast2To32Elements) { check(DType::bf16, (1 << 20) + 9, 4096, ops::rows::kOps, true); }
+// The backward passes of swiglu and rope find their elements as the forward passes do.
+constexpr std::array kOpsOfAnyLength{Op::add,      Op::swiglu,           Op::row_sum, Op::softmax, Op::softmax_backward,
+                                     Op::rms_norm, Op::rms_norm_backward};
 
-TEST_F(GpuHugeRows, NarrowRowsPast2To31Elements) { check(DType::bf16, (1 << 23) + 16, 256, ops::rows::kOps, true); }
+TEST_F(GpuHugeRows, RopePast2To32Elements) { check(DType::bf16, (1 << 25) + 9, 128, std::array{Op::rope}, true); }
 
-TEST_F(GpuHugeRows, OddRowsPast2To32Elements) { check(DType::fp32, 669 * 128, 50259, ops::rows::kOps, true); }
+TEST_F(GpuHugeRows, AlignedRowsPast2To32Elements) { check(DType::bf16, (1 << 20) + 9, 4096, kOpsOfAnyLength, true); }
+
+TEST_F(GpuHugeRows, NarrowRowsPast2To31Elements) { check(DType::bf16, (1 << 23) + 16, 256, kOpsOfAnyLength, true); }
+
+TEST_F(GpuHugeRows, OddRowsPast2To32Elements) { check(DType::fp32, 669 * 128, 50259, kOpsOfAnyLength, true); }
 
 TEST_F(GpuHugeRows, MoreRowsThanAGridHasBlocks) {
   check(DType::fp16, 2200000000, 1, std::array{Op::softmax, Op::softmax_backward, Op::rms_norm}, false);

@@ -22,7 +22,7 @@ using enum DType;
 std::vector<Plan> plans_for(const Problem& problem, const DeviceFacts& device) {
   std::vector<Plan> plans;
   for (const Strategy strategy : {Strategy::warp, Strategy::block, Strategy::cluster, Strategy::stream}) {
-    if (problem.op == Op::add && strategy != Strategy::stream) continue;
+    if (!reduces(problem.op) && strategy != Strategy::stream) continue;
     if (strategy == Strategy::cluster && !device.runs(Backend::sm90)) continue;
     const Objection objection = why_not(strategy, problem, device);
     if (!objection || objection.only_slower) plans.push_back(make_plan(strategy, problem, device));

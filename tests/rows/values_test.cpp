@@ -110,6 +110,34 @@ TEST_P(RowValues, AddStopsAtALengthOffTheVectorWidth) {
       [](const Values& out) { EXPECT_THAT(out, ElementsAre(2, 4, 6, 8, 10, 12, 14, 16, 18)); });
 }
 
+TEST_P(RowValues, SwigluSurvivesAnExponentialThatOverflows) {
+  const TensorView gate = input({-1000, 0, 1000}, DType::fp32);
+  const TensorView up = input({2, 2, 2}, DType::fp32);
+  const TensorView dup = input({0, 0, 0}, DType::fp32);
+  check(
+      Op::swiglu, DType::fp32, {3},
+      [&](const Context& context, const TensorView& out) { swiglu(context, out, gate, up); },
+      [](const Values& out) { EXPECT_THAT(out, ElementsAre(0, 0, 2000)); });
+  check(
+      Op::swiglu_backward, DType::fp32, {3},
+      [&](const Context& context, const TensorView& dgate) { swiglu_backward(context, dgate, dup, up, gate, up); },
+      [](const Values& dgate) { EXPECT_THAT(dgate, ElementsAre(0, 2, 4)); });
+}
+
+TEST_P(RowValues, RopePairsAColumnWithThatOfTheOtherHalf) {
+  const TensorView x = input({1, 2, 3, 4}, DType::bf16);
+  const TensorView cos = input({1, 0}, DType::bf16);
+  const TensorView sin = input({0, 1}, DType::bf16);
+  check(
+      Op::rope, DType::bf16, {4},
+      [&](const Context& context, const TensorView& out) { rope(context, out, x, cos, sin); },
+      [](const Values& out) { EXPECT_THAT(out, ElementsAre(1, -4, 3, 2)); });
+  check(
+      Op::rope_backward, DType::bf16, {4},
+      [&](const Context& context, const TensorView& dx) { rope_backward(context, dx, x, cos, sin); },
+      [](const Values& dx) { EXPECT_THAT(dx, ElementsAre(1, 4, 3, -2)); });
+}
+
 TEST_P(RowValues, SoftmaxGivesMaskedEntriesZero) {
   for_each_row_kind([&](std::size_t length, DType dtype) {
     for (const double mask : {-kInf, dtype == DType::fp16 ? -65504 : -3e38}) {

@@ -32,16 +32,66 @@ def _save_add(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.shapes = inputs[0].shape, inputs[1].shape
 
 
-_add = define(_native.add, "(Tensor x, Tensor y, str backend) -> Tensor", _fake_add, _save_add, _add_backward)
+def _widening(ways: Ways) -> Ways:
+    def with_autocast(x: Any, y: Any, backend: str) -> Any:
+        if _differ(x, y):
+            x, y = cast(x, torch.float32), cast(y, torch.float32)
+        return ways.general(x, y, backend)
+
+    return ways._replace(general=with_autocast)
 
 
-def _autocast_add(x: Any, y: Any, backend: str) -> Any:
-    if _differ(x, y):
-        x, y = cast(x, torch.float32), cast(y, torch.float32)
-    return _add.general(x, y, backend)
+ADD = _widening(define(_native.add, "(Tensor x, Tensor y, str backend) -> Tensor", _fake_add, _save_add, _add_backward))
 
 
-ADD = _add._replace(general=_autocast_add)
+def _save_swiglu(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    gate, up, ctx.backend = inputs
+    ctx.save_for_backward(gate, up)
+
+
+_swiglu_backward = define(
+    _native.swiglu_backward,
+    "(Tensor dy, Tensor gate, Tensor up, str backend) -> (Tensor, Tensor)",
+    lambda dy, *rest: (_fake_like(dy), _fake_like(dy)),
+)
+SWIGLU = _widening(
+    define(
+        _native.swiglu,
+        "(Tensor gate, Tensor up, str backend) -> Tensor",
+        _fake_like,
+        _save_swiglu,
+        lambda ctx, dy: (*_swiglu_backward.general(dy, *ctx.saved_tensors, ctx.backend), None),
+    )
+)
+
+
+def _save_rope(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    _, cos, sin, ctx.is_backward, ctx.backend = inputs
+    ctx.save_for_backward(cos, sin)
+
+
+def _rope_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    if any(ctx.needs_input_grad[1:3]):
+        raise NotImplementedError("rope: cos and sin have no gradient; detach them")
+    return _rope.general(dy, *ctx.saved_tensors, not ctx.is_backward, ctx.backend), None, None, None, None
+
+
+_rope = define(
+    _native.rope,
+    "(Tensor x, Tensor cos, Tensor sin, bool backward, str backend) -> Tensor",
+    _fake_like,
+    _save_rope,
+    _rope_backward,
+)
+
+
+def _autocast_rope(x: Any, cos: Any, sin: Any, *options: Any) -> Any:
+    if _differ(x, cos) or _differ(x, sin):
+        cos, sin = cast(cos, x.dtype), cast(sin, x.dtype)
+    return _rope.general(x, cos, sin, *options)
+
+
+ROPE = _rope._replace(general=_autocast_rope)
 
 
 def _save_row_sum(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -28,6 +28,12 @@ def _softmax_decomposed(x: Tensor) -> Tensor:
     return (powers / powers.sum(-1, keepdim=True)).to(x.dtype)
 
 
+def _rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """torch has no such op. In 16 bits this would round three times, and miss the bound."""
+    a, b = x.float().chunk(2, -1)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(x.dtype)
+
+
 def _rms_norm_fused(x: Tensor, weight: Tensor, residual: Tensor | None = None) -> Tensor:
     return torch.rms_norm(x if residual is None else x + residual, weight.shape, weight, _EPS)
 
@@ -68,6 +74,8 @@ _FORMS = {
     "add": Forms(
         lambda x, y: _ops.add(x, y), lambda x, y: torch.add(x, y), lambda x, y: (x.float() + y.float()).to(x.dtype)
     ),
+    "swiglu": Forms(lambda gate, up: _ops.swiglu(gate, up), lambda gate, up: torch.nn.functional.silu(gate) * up),
+    "rope": Forms(lambda x, cos, sin: _ops.rope(x, cos, sin), _rope),
     "row_sum": Forms(lambda x: _ops.row_sum(x), lambda x: x.sum(-1, dtype=torch.float32), lambda x: x.float().sum(-1)),
     "softmax": Forms(lambda x: _ops.softmax(x), lambda x: torch.softmax(x, -1), _softmax_decomposed),
     "rms_norm": Forms(

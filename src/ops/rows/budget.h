@@ -13,7 +13,7 @@ enum class Strategy : std::uint8_t {
   warp,  // or a part of one; it runs the block's kernels
   block,
   cluster,
-  stream,  // nothing: the row is read twice, or by add once
+  stream,  // nothing: the row is read twice, or once by an op that does not reduce it
 };
 
 // A slot is one access of a thread to each tensor's row. A kernel computes on all of its slots, used or not, so there
@@ -31,9 +31,11 @@ constexpr int kMostSlotsAhead = 2;
 constexpr Budget budget_of(Op op, Strategy strategy, Layout layout, int element_bytes, bool plain_weight) {
   const int width = width_of(layout, element_bytes);
   Budget budget{1, 4, 4};
+  if (is_rope(op)) return layout == Layout::strided ? Budget{4, 4, 4} : Budget{1, 1, 1};
   if (layout == Layout::strided) {
+    if (op == Op::swiglu || op == Op::swiglu_backward) return {4, 4, 4};
     budget = op == Op::rms_norm || op == Op::rms_norm_backward ? Budget{4, 8, 8} : Budget{8, 16, 16};
-  } else if (op == Op::add) {
+  } else if (is_elementwise(op)) {
     return {1, 2, 2};
   } else if (op == Op::row_sum) {
     budget = {2, 8, 8};

@@ -6,6 +6,7 @@
 #include "core/elements.h"
 #include "core/parallel.h"
 #include "ops/rows/kernels.h"
+#include "ops/rows/silu.h"
 
 namespace ridgeline::ops::rows {
 namespace {
@@ -34,10 +35,10 @@ class Row {
   }
 
   template <class Value>
-  void write(Role role, Value value) const {
+  void write(Role role, Value value, std::int64_t shift = 0) const {
     if (problem_.data[role] == nullptr) return;
     for (std::int64_t column = 0; column < problem_.columns; ++column) {
-      store_float(problem_.data[role], problem_.dtype, index(role, column), value(column));
+      store_float(problem_.data[role], problem_.dtype, index(role, shift + column), value(column));
     }
   }
 
@@ -64,6 +65,21 @@ class Row {
   const Problem& problem_;
   ByRole<std::int64_t> offsets_;
 };
+
+void swiglu_backward(const Row& row) {
+  row.write(kOut, [&](std::int64_t c) { return row.at(kDy, c) * row.at(kUp, c) * Silu(row.at(kX, c)).slope(); });
+  row.write(kDup, [&](std::int64_t c) { return row.at(kDy, c) * Silu(row.at(kX, c)).value(); });
+}
+
+void rope(const Row& row, std::int64_t half, float sign) {
+  const auto turned = [&](std::int64_t own, std::int64_t other, float sign_of_sin) {
+    return [=, &row](std::int64_t c) {
+      return (row.at(kX, own + c) * row.at(kCos, c)) + (sign_of_sin * row.at(kX, other + c) * row.at(kSin, c));
+    };
+  };
+  row.write(kOut, turned(0, half, -sign));
+  row.write(kOut, turned(half, 0, sign), half);
+}
 
 void softmax(const Row& row) {
   const auto power = [&, peak = row.peak()](std::int64_t c) { return std::exp(row.at(kX, c) - peak); };
@@ -119,6 +135,16 @@ void run_cpu(const Problem& problem, const Call& /*call*/) {
       switch (problem.op) {
         case Op::add:
           row.write(kOut, [&](std::int64_t c) { return row.z(c); });
+          break;
+        case Op::swiglu:
+          row.write(kOut, [&](std::int64_t c) { return Silu(row.at(kX, c)).value() * row.at(kUp, c); });
+          break;
+        case Op::swiglu_backward:
+          swiglu_backward(row);
+          break;
+        case Op::rope:
+        case Op::rope_backward:
+          rope(row, problem.columns, problem.op == Op::rope ? 1 : -1);
           break;
         case Op::row_sum:
           row.write_total(row.sum([&](std::int64_t c) { return row.at(kX, c); }));

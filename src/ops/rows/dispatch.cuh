@@ -11,7 +11,7 @@ namespace ridgeline::ops::rows {
 template <class Kernels, Strategy kStrategy, Layout... kLayouts>
 class Dispatch {
  public:
-  // For every op but add.
+  // For the ops that reduce.
   static EntryPoint by_op(const Problem& problem, int slots) {
     switch (problem.op) {
       case Op::row_sum:

@@ -30,6 +30,6 @@ EntryPoint batch_kernel(const Problem& problem);
 EntryPoint cluster_kernel(const Problem& problem, int slots);
 EntryPoint first_pass_kernel(const Problem& problem, int slots);
 EntryPoint second_pass_kernel(const Problem& problem, int slots);
-EntryPoint add_kernel(const Problem& problem, int slots);
+EntryPoint one_pass_kernel(const Problem& problem, int slots);
 
 }  // namespace ridgeline::ops::rows

@@ -11,6 +11,7 @@
 #include "ops/rows/budget.h"
 #include "ops/rows/column_sums.cuh"
 #include "ops/rows/share.cuh"
+#include "ops/rows/silu.h"
 
 namespace ridgeline::ops::rows {
 
@@ -30,7 +31,8 @@ struct FormulaTraits {
   static constexpr bool kLight = [] {
     const bool unshifted = kLayout == Layout::aligned || (kLayout == Layout::peeled && sizeof(T) == 4);
     if (kOp == Op::rms_norm) return std::is_same_v<T, Weight> && (unshifted || kSlots <= 2);
-    if (kOp == Op::add || kOp == Op::softmax_backward) return kLayout != Layout::strided;
+    if (kOp == Op::swiglu_backward) return kLayout == Layout::aligned;
+    if (!reduces(kOp) || kOp == Op::softmax_backward) return kLayout != Layout::strided;
     return kOp != Op::rms_norm_backward;
   }();
 };
@@ -38,18 +40,24 @@ struct FormulaTraits {
 template <class Traits, Op = Traits::kOp>
 class Formula;
 
+struct WithoutStatistic {
+  struct Statistic {};
+
+  template <class Share>
+  __device__ __forceinline__ static Statistic summarize(const Share& /*share*/) {
+    return {};
+  }
+};
+
 template <class Traits>
-class Formula<Traits, Op::add> {
+class Formula<Traits, Op::add> : public WithoutStatistic {
  public:
   using Share = typename Traits::Share;
-  struct Statistic {};
 
   __device__ __forceinline__ void load(const Share& share) {
     share.load(x_, kX);
     share.load(y_, kAddend);
   }
-
-  __device__ __forceinline__ Statistic summarize(const Share& /*share*/) const { return {}; }
 
   __device__ __forceinline__ void write(const Share& share, Statistic /*total*/) const {
     share.store(kOut, [&](int i) { return x_[i] + y_[i]; });
@@ -57,6 +65,73 @@ class Formula<Traits, Op::add> {
 
  private:
   typename Traits::Values x_, y_;
+};
+
+template <class Traits>
+class Formula<Traits, Op::swiglu> : public WithoutStatistic {
+ public:
+  using Share = typename Traits::Share;
+
+  __device__ __forceinline__ void load(const Share& share) {
+    share.load(gate_, kX);
+    share.load(up_, kUp);
+  }
+
+  __device__ __forceinline__ void write(const Share& share, Statistic /*total*/) const {
+    share.store(kOut, [&](int i) { return Silu(gate_[i]).value() * up_[i]; });
+  }
+
+ private:
+  typename Traits::Values gate_, up_;
+};
+
+template <class Traits>
+class Formula<Traits, Op::swiglu_backward> : public WithoutStatistic {
+ public:
+  using Share = typename Traits::Share;
+
+  __device__ __forceinline__ void load(const Share& share) {
+    share.load(gate_, kX);
+    share.load(up_, kUp);
+    share.load(dy_, kDy);
+  }
+
+  __device__ __forceinline__ void write(const Share& share, Statistic /*total*/) const {
+    typename Share::Floats dgate, dup;
+    Share::for_each([&](int i) {
+      const Silu silu(gate_[i]);
+      dgate[i] = dy_[i] * up_[i] * silu.slope();
+      dup[i] = dy_[i] * silu.value();
+    });
+    share.store(kOut, [&](int i) { return dgate[i]; });
+    share.store(kDup, [&](int i) { return dup[i]; });
+  }
+
+ private:
+  typename Traits::Values gate_, up_, dy_;
+};
+
+// It serves rope_backward too.
+template <class Traits>
+class Formula<Traits, Op::rope> : public WithoutStatistic {
+ public:
+  using Share = typename Traits::Share;
+
+  __device__ __forceinline__ void load(const Share& share) {
+    share.load(first_, kX);
+    share.second_half().load(second_, kX);
+    share.load(cos_, kCos);
+    share.load(sin_, kSin);
+  }
+
+  __device__ __forceinline__ void write(const Share& share, Statistic /*total*/) const {
+    const auto sin = [&, sign = share.problem().op == Op::rope ? 1.0F : -1.0F](int i) { return sign * sin_[i]; };
+    share.store(kOut, [&](int i) { return (first_[i] * cos_[i]) - (second_[i] * sin(i)); });
+    share.second_half().store(kOut, [&](int i) { return (second_[i] * cos_[i]) + (first_[i] * sin(i)); });
+  }
+
+ private:
+  typename Traits::Values first_, second_, cos_, sin_;
 };
 
 template <class Traits>

@@ -22,7 +22,7 @@ EntryPoint main_kernel(const Problem& problem, const Plan& plan) {
     case Strategy::cluster:
       return cluster_kernel(problem, slots);
     case Strategy::stream:
-      return problem.op == Op::add ? add_kernel(problem, slots) : second_pass_kernel(problem, slots);
+      return reduces(problem.op) ? second_pass_kernel(problem, slots) : one_pass_kernel(problem, slots);
     default:
       return plan.batched ? batch_kernel(problem) : block_kernel(problem, slots);
   }
@@ -68,7 +68,7 @@ Kernel<Problem> row_of(const char* name, Backend backend) {
 const KernelTable<Problem>& kernels(Op op) {
   static const Kernel<Problem> cpu{
       {"cpu", Backend::cpu}, [](const Problem&, const DeviceFacts&) { return Objection{}; }, run_cpu};
-  static const KernelTable<Problem> elementwise{row_of<Strategy::stream>("sm80_stream", Backend::sm80), cpu};
+  static const KernelTable<Problem> one_pass{row_of<Strategy::stream>("sm80_stream", Backend::sm80), cpu};
   static const KernelTable<Problem> reducing{
       row_of<Strategy::warp>("sm80_warp", Backend::sm80),
       row_of<Strategy::block>("sm80_block", Backend::sm80),
@@ -76,7 +76,7 @@ const KernelTable<Problem>& kernels(Op op) {
       row_of<Strategy::stream>("sm80_stream", Backend::sm80),
       cpu,
   };
-  return op == Op::add ? elementwise : reducing;
+  return reduces(op) ? reducing : one_pass;
 }
 
 }  // namespace ridgeline::ops::rows

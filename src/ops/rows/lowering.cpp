@@ -51,12 +51,12 @@ std::span<Dimension> merge_dimensions(std::span<Dimension> storage, const Operan
 
 void set_dimensions(Problem& problem, const Operands& operands) {
   const Dims& shape = operands.by_role[kX]->shape();
-  const int leading_rank = problem.op == Op::add ? shape.size() : shape.size() - 1;
+  const int leading_rank = is_elementwise(problem.op) ? shape.size() : shape.size() - 1;
   std::array<Dimension, Dims::kMaxRank> storage{};
   std::span<Dimension> leading = merge_dimensions(storage, operands, leading_rank);
 
-  Dimension last{operands.by_role[kX]->element_count(), {}};  // add of one element or none
-  if (problem.op != Op::add) {
+  Dimension last{operands.by_role[kX]->element_count(), {}};  // of an elementwise op: one element or none
+  if (!is_elementwise(problem.op)) {
     last = dimension_at(operands, leading_rank);
   } else if (!leading.empty()) {
     last = leading.front();
@@ -104,6 +104,7 @@ Layout best_layout(const Problem& problem, int width) {
     return Layout::strided;
   }
   if (problem.first_head == 0 && problem.head_step == 0 && problem.columns % width == 0) return Layout::aligned;
+  if (is_rope(problem.op)) return Layout::strided;  // the halves of a row would have different heads
   const bool peels = problem.columns / width >= kFewestPeeledVectors && problem.columns <= kMaxPeeledColumns;
   return peels ? Layout::peeled : Layout::strided;
 }

@@ -13,7 +13,7 @@ struct Operands {
   float eps = 0;
 };
 
-// The operands must be valid. Rows come in the order of the output's memory, and add's may run along any dimension.
+// The operands must be valid. Rows come in the order of the output's memory.
 Problem lower(Op op, const Operands& operands);
 
 }  // namespace ridgeline::ops::rows

@@ -29,7 +29,7 @@ class Planner {
   Planner(Strategy strategy, const Problem& problem, const DeviceFacts& device)
       : problem_(problem),
         strategy_(strategy),
-        has_first_pass_(strategy == Strategy::stream && problem.op != Op::add),
+        has_first_pass_(strategy == Strategy::stream && reduces(problem.op)),
         keeps_sums_(problem.op == Op::rms_norm_backward),
         // Two passes are not compiled for aligned rows, which are peeled rows without loose columns.
         layout_(has_first_pass_ ? std::max(problem.layout, Layout::peeled) : problem.layout),
@@ -169,7 +169,7 @@ class Planner {
 
   // The pass that writes.
   Tiling streamed() const {
-    const int slots = problem_.op == Op::add ? spreading_slots() : budget_.usual_slots;
+    const int slots = has_first_pass_ ? budget_.usual_slots : spreading_slots();
     if (problem_.op == Op::row_sum)
       return with_groups({.team = kWarp, .teams = kSmallBlock / kWarp, .slots = slots}, 0);
 

@@ -17,26 +17,51 @@
 
 namespace ridgeline::ops::rows {
 
-enum class Op : std::uint8_t { add, row_sum, softmax, softmax_backward, rms_norm, rms_norm_backward };
+enum class Op : std::uint8_t {
+  add,
+  swiglu,
+  swiglu_backward,
+  rope,
+  rope_backward,
+  row_sum,
+  softmax,
+  softmax_backward,
+  rms_norm,
+  rms_norm_backward
+};
 
-inline constexpr std::array<Op, 6> kOps{Op::add,      Op::row_sum,          Op::softmax, Op::softmax_backward,
-                                        Op::rms_norm, Op::rms_norm_backward};
+inline constexpr std::array kOps{Op::add,     Op::swiglu,  Op::swiglu_backward,  Op::rope,     Op::rope_backward,
+                                 Op::row_sum, Op::softmax, Op::softmax_backward, Op::rms_norm, Op::rms_norm_backward};
 
 constexpr std::string_view op_name(Op op) {
-  constexpr std::array<std::string_view, 6> kNames{"add",      "row_sum",          "softmax", "softmax_backward",
-                                                   "rms_norm", "rms_norm_backward"};
+  constexpr std::array<std::string_view, kOps.size()> kNames{
+      "add",     "swiglu",  "swiglu_backward",  "rope",     "rope_backward",
+      "row_sum", "softmax", "softmax_backward", "rms_norm", "rms_norm_backward"};
   return kNames[static_cast<std::size_t>(op)];
 }
 
+// Each element stands alone, so rows may run along any dimension.
+constexpr bool is_elementwise(Op op) { return op <= Op::swiglu_backward; }
+// The problem's columns are the first half of a row of x or out, and the second half follows them.
+constexpr bool is_rope(Op op) { return op == Op::rope || op == Op::rope_backward; }
+// Whether its results depend on a statistic of the whole row.
+constexpr bool reduces(Op op) { return op >= Op::row_sum; }
+
 // The part that a tensor with rows plays in an op.
 enum Role : std::uint8_t {
-  kX,       // softmax_backward's y too
-  kOut,     // out or dx; row_sum's has a zero column stride
+  kX,       // softmax_backward's y, swiglu's gate and rope_backward's dy too
+  kOut,     // out, dx or dgate; row_sum's has a zero column stride
   kAddend,  // add's y, or the residual
   kSum,     // an output of rms_norm; its gradient is an input of rms_norm_backward
   kDy,
   kRoleCount
 };
+
+// swiglu and rope use the places of tensors that they lack.
+constexpr Role kUp = kAddend;
+constexpr Role kDup = kSum;
+constexpr Role kCos = kAddend;
+constexpr Role kSin = kDy;
 
 template <class T>
 using ByRole = std::array<T, kRoleCount>;

@@ -27,7 +27,7 @@ const TensorView* pointer_to(const std::optional<TensorView>& view) { return vie
 void check_alike(Op op, const Argument& model, std::initializer_list<Argument> others) {
   const TensorView& view = *model.view;
   if (!is_half_or_fp32(view.dtype())) refuse(op, model.name, " is ", view.dtype(), "; it must be fp16, bf16 or fp32");
-  if (view.rank() == 0 && op != Op::add) refuse(op, model.name, " has no dimensions; it needs at least one");
+  if (view.rank() == 0 && !is_elementwise(op)) refuse(op, model.name, " has no dimensions; it needs at least one");
   for (const Argument& other : others) {
     if (other.view == nullptr) continue;
     if (other.view->shape() != view.shape()) {
@@ -64,11 +64,51 @@ void run(Op op, const Context& context, std::initializer_list<Argument> outputs,
   run_kernel(kernel, problem, call);
 }
 
+void run_rope(Op op, const Context& context, const Argument& out, const Argument& in, const TensorView& cos,
+              const TensorView& sin) {
+  check_alike(op, in, {out});
+  const TensorView& x = *in.view;
+  if (x.shape()[-1] % 2 != 0) refuse(op, in.name, " is ", x.shape(), "; its last dimension must be even");
+  Dims shape = x.shape();
+  shape[-1] /= 2;
+  if (cos.shape() != shape || cos.dtype() != x.dtype()) {
+    refuse(op, in.name, " is ", x.dtype(), ' ', x.shape(), " but cos is ", cos.dtype(), ' ', cos.shape(),
+           "; cos must be ", x.dtype(), ' ', shape);
+  }
+  check_alike(op, {"cos", cos}, {{"sin", sin}});
+  const TensorView x_half{x.data(), x.dtype(), shape, x.strides()};
+  const TensorView out_half{out.view->data(), x.dtype(), shape, out.view->strides()};
+  run(op, context, {out}, {in, {"cos", cos}, {"sin", sin}}, {.by_role = {&x_half, &out_half, &cos, nullptr, &sin}});
+}
+
 }  // namespace
 
 void add(const Context& context, const TensorView& out, const TensorView& x, const TensorView& y) {
   check_alike(Op::add, {"x", x}, {{"y", y}, {"out", out}});
   run(Op::add, context, {{"out", out}}, {{"x", x}, {"y", y}}, {.by_role = {&x, &out, &y}});
+}
+
+void swiglu(const Context& context, const TensorView& out, const TensorView& gate, const TensorView& up) {
+  check_alike(Op::swiglu, {"gate", gate}, {{"up", up}, {"out", out}});
+  run(Op::swiglu, context, {{"out", out}}, {{"gate", gate}, {"up", up}}, {.by_role = {&gate, &out, &up}});
+}
+
+void swiglu_backward(const Context& context, const TensorView& dgate, const TensorView& dup, const TensorView& dy,
+                     const TensorView& gate, const TensorView& up) {
+  constexpr Op kOp = Op::swiglu_backward;
+  check_alike(kOp, {"gate", gate}, {{"up", up}, {"dy", dy}, {"dgate", dgate}, {"dup", dup}});
+  run(kOp, context, {{"dgate", dgate}, {"dup", dup}}, {{"dy", dy}, {"gate", gate}, {"up", up}},
+      {.by_role = {&gate, &dgate, &up, &dup, &dy}});
+}
+
+void rope(const Context& context, const TensorView& out, const TensorView& x, const TensorView& cos,
+          const TensorView& sin) {
+  run_rope(Op::rope, context, {"out", out}, {"x", x}, cos, sin);
+}
+
+void rope_backward(const Context& context, const TensorView& dx, const TensorView& dy, const TensorView& cos,
+                   const TensorView& sin) {
+  run_rope(Op::rope_backward, context, {"dx", dx}, {"dy", dy}, cos, sin);
 }
 
 void row_sum(const Context& context, const TensorView& out, const TensorView& x) {

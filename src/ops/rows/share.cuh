@@ -92,6 +92,14 @@ class Share {
     return other;
   }
 
+  // For rope: the same columns of the row's second half.
+  __device__ __forceinline__ Share second_half() const {
+    Share other = *this;
+    other.firsts_[kX] += problem_->columns * column_stride(kX);
+    other.firsts_[kOut] += problem_->columns * column_stride(kOut);
+    return other;
+  }
+
   __device__ __forceinline__ const Problem& problem() const { return *problem_; }
   __device__ __forceinline__ const Span& span() const { return span_; }
   __device__ __forceinline__ std::int64_t row() const { return row_; }

@@ -1,21 +1,9 @@
-// Rows that a part of a warp, a warp or a block holds, and add, whose threads have nothing to tell each other.
+// Rows that a part of a warp, a warp or a block holds.
 #include "ops/rows/dispatch.cuh"
 #include "ops/rows/skeleton.cuh"
 
 namespace ridgeline::ops::rows {
 namespace {
-
-template <class Statistic>
-struct NoExchange {
-  static constexpr bool kSplitsRows = true;
-
-  __device__ __forceinline__ explicit NoExchange(const Parameters& /*parameters*/) {}
-
-  template <class Summarize>
-  __device__ __forceinline__ Statistic total(std::int64_t /*row*/, Summarize summarize) const {
-    return summarize();
-  }
-};
 
 struct TeamKernels {
   template <class Traits>
@@ -25,17 +13,11 @@ struct TeamKernels {
   }
 };
 
-template <class Kernels, Strategy kStrategy>
-using AnyLayout = Dispatch<Kernels, kStrategy, Layout::aligned, Layout::peeled, Layout::strided>;
-
 }  // namespace
 
 EntryPoint block_kernel(const Problem& problem, int slots) {
-  return AnyLayout<TeamKernels, Strategy::block>::by_op(problem, slots);
-}
-
-EntryPoint add_kernel(const Problem& problem, int slots) {
-  return AnyLayout<RowKernels<NoExchange>, Strategy::stream>::by_dtype<Op::add>(problem, slots);
+  return Dispatch<TeamKernels, Strategy::block, Layout::aligned, Layout::peeled, Layout::strided>::by_op(problem,
+                                                                                                         slots);
 }
 
 }  // namespace ridgeline::ops::rows

@@ -17,6 +17,7 @@ class Specs {
   RowsSpec& add(const Dims& shape, DType dtype) {
     // Values with a mean make every sum count in the result, however long the row.
     RowsSpec spec{.op = op_, .shape = shape, .dtype = dtype, .values = {.mean = 1, .deviation = 3}};
+    if (is_rope(op_)) spec.shape[-1] += shape[-1] % 2;
     if (op_ == RowOp::rms_norm || op_ == RowOp::rms_norm_backward) {
       const std::size_t turn = all_.size();
       spec.residual = turn % 2 == 0;
@@ -121,10 +122,14 @@ std::vector<RowsSpec> rows_edge_specs(RowOp op, bool quick) {
   Specs specs(op);
   add_quick(specs);
   if (op == RowOp::rms_norm_backward) specs.add({600, 4096}, DType::fp16);  // teams take several rows each
+  if (is_rope(op)) {
+    for (const DType dtype : kDTypes) specs.add({37, 5, 64}, dtype).shared_angles = true;
+    specs.add({7, 3, 128}).x_layout = {.padding = 8, .batch_padding = 16};
+  }
   if (!quick) {
     add_shapes(specs);
     add_layouts(specs);
-    if (op == RowOp::add) specs.add({});
+    if (is_elementwise(op)) specs.add({});
   }
   if (op == RowOp::rms_norm_backward) add_batches(specs, quick);
   return specs.all();

@@ -9,10 +9,16 @@ void add_benchmark(Catalog& catalog, const std::string& name, RowOp op, bool tra
                                                    .shape = Dims(which.shape),
                                                    .dtype = dtype_named(which.dtype).value(),
                                                    .train = train,
-                                                   .residual = which.has_option("residual")});
+                                                   .residual = which.has_option("residual"),
+                                                   .shared_angles = is_rope(op)});
   };
-  catalog.benchmarks.push_back(
-      {name, std::string(op_name(op)), op == RowOp::add ? "N" : "ROWSxCOLUMNS", {"fp16", "bf16", "fp32"}, make});
+  Benchmark benchmark{
+      name, std::string(op_name(op)), op == RowOp::add ? "N" : "ROWSxCOLUMNS", {"fp16", "bf16", "fp32"}, make};
+  if (is_rope(op)) {
+    benchmark.shape_form = "TOKENSxHEADSxDIM";
+    benchmark.why_not = [](const Shape& shape) { return shape[2] % 2 == 0 ? nullptr : "DIM must be even"; };
+  }
+  catalog.benchmarks.push_back(benchmark);
 }
 
 Series series_of(const std::string& op) {
@@ -44,6 +50,7 @@ void add_rows(Catalog& catalog) {
     add_benchmark(catalog, name, op, false);
     catalog.edge_cases.push_back({name, std::bind_front(edge_cases, op)});
   }
+  add_benchmark(catalog, "swiglu_train", RowOp::swiglu_backward, true);
   add_benchmark(catalog, "softmax_train", RowOp::softmax_backward, true);
   add_benchmark(catalog, "rms_norm_train", RowOp::rms_norm_backward, true);
 
@@ -55,6 +62,13 @@ void add_rows(Catalog& catalog) {
   catalog.suites.push_back({"rows-train",
                             "softmax and rms_norm, forward and backward",
                             {series_of("softmax_train"), series_of("rms_norm_train")}});
+
+  const std::vector<Shape> gates{{32, 14336}, {1024, 4097}, {8192, 14336}};
+  catalog.suites.push_back({"rows-fused",
+                            "swiglu and rope in bf16, at the sizes of Llama 3 8B and gpt-oss",
+                            {{"swiglu", gates, {{32, 1024}}, {"bf16"}},
+                             {"swiglu_train", gates, {{32, 1024}}, {"bf16"}},
+                             {"rope", {{32, 64, 64}, {4096, 64, 64}, {8192, 32, 128}}, {{32, 8, 64}}, {"bf16"}}}});
 }
 
 }  // namespace ridgeline::workloads

@@ -47,7 +47,55 @@ double apply_softmax_gradient(const Row& dy, std::span<double> values) {
   return std::sqrt(squares);
 }
 
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+double times_silu(const GuardedTensor* factor, const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  const Row gate = row_of(inputs.x, row, inputs);
+  factor->read_row(row, values);
+  for (std::size_t c = 0; c < values.size(); ++c) values[c] *= gate[c] * sigmoid(gate[c]);
+  return 0;
+}
+
+double rotated(double sign, const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  const Row x = row_of(inputs.x, row, inputs);
+  const std::size_t half = x.size() / 2;
+  Row cos(half), sin(half);
+  inputs.cos->read_row(row, cos);
+  inputs.sin->read_row(row, sin);
+  for (std::size_t c = 0; c < half; ++c) {
+    values[c] = (x[c] * cos[c]) - (sign * x[half + c] * sin[c]);
+    values[half + c] = (x[half + c] * cos[c]) + (sign * x[c] * sin[c]);
+  }
+  return 0;
+}
+
 }  // namespace
+
+double reference_swiglu(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  return times_silu(inputs.addend, inputs, row, values);
+}
+
+double reference_swiglu_dup(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  return times_silu(inputs.dy, inputs, row, values);
+}
+
+double reference_swiglu_dgate(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  const Row gate = row_of(inputs.x, row, inputs);
+  const Row up = row_of(inputs.addend, row, inputs);
+  inputs.dy->read_row(row, values);
+  for (std::size_t c = 0; c < values.size(); ++c) values[c] *= up[c] * sigmoid(gate[c]);
+  const double first_terms = std::sqrt(dot(values, values));
+  for (std::size_t c = 0; c < values.size(); ++c) values[c] *= 1 + (gate[c] * sigmoid(-gate[c]));
+  return first_terms;
+}
+
+double reference_rope(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  return rotated(1, inputs, row, values);
+}
+
+double reference_rope_dx(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  return rotated(-1, inputs, row, values);
+}
 
 double reference_add(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
   std::ranges::copy(z_of(inputs, row), values.begin());

@@ -11,10 +11,12 @@ namespace ridgeline::workloads {
 // Null where absent.
 struct RowInputs {
   const GuardedTensor* x = nullptr;
-  const GuardedTensor* addend = nullptr;  // add's y, or the residual
+  const GuardedTensor* addend = nullptr;  // add's y, swiglu's up, or the residual
   const GuardedTensor* weight = nullptr;
   const GuardedTensor* dy = nullptr;
   const GuardedTensor* dsum = nullptr;
+  const GuardedTensor* cos = nullptr;
+  const GuardedTensor* sin = nullptr;
   double eps = 0;
 };
 
@@ -22,6 +24,12 @@ struct RowInputs {
 using RowReference = double (*)(const RowInputs& inputs, std::int64_t row, std::span<double> values);
 
 double reference_add(const RowInputs& inputs, std::int64_t row, std::span<double> values);
+double reference_swiglu(const RowInputs& inputs, std::int64_t row, std::span<double> values);
+double reference_swiglu_dgate(const RowInputs& inputs, std::int64_t row, std::span<double> values);
+double reference_swiglu_dup(const RowInputs& inputs, std::int64_t row, std::span<double> values);
+double reference_rope(const RowInputs& inputs, std::int64_t row, std::span<double> values);
+// x is the gradient of rope's output.
+double reference_rope_dx(const RowInputs& inputs, std::int64_t row, std::span<double> values);
 double reference_softmax(const RowInputs& inputs, std::int64_t row, std::span<double> values);
 double reference_rms_norm(const RowInputs& inputs, std::int64_t row, std::span<double> values);
 double reference_rms_norm_dx(const RowInputs& inputs, std::int64_t row, std::span<double> values);

@@ -26,6 +26,7 @@ std::string text_of(const RowsSpec& spec) {
   mention(spec.sum, "sum");
   mention(spec.fp32_weight, "fp32 weight");
   mention(spec.frozen_weight, "frozen weight");
+  mention(spec.shared_angles, "shared angles");
   mention(spec.eps != RowsSpec{}.eps, "eps ", spec.eps);
   mention(spec.x_layout != Layout{}, "x ", spec.x_layout);
   mention(spec.input_layout != Layout{}, "other inputs ", spec.input_layout);
@@ -51,6 +52,8 @@ void RowsWorkload::add_inputs() {
     inputs_.x = rows("x", spec_.x_layout);
   }
   if (spec_.op == RowOp::add) inputs_.addend = rows("y", spec_.input_layout);
+  if (gates()) inputs_.addend = rows("up", spec_.input_layout);
+  if (is_rope(spec_.op)) add_angles();
   if (goes_backward()) inputs_.dy = rows("dy", spec_.input_layout);
   if (!normalises()) return;
 
@@ -60,12 +63,27 @@ void RowsWorkload::add_inputs() {
   if (spec_.sum && goes_backward()) inputs_.dsum = rows("dsum", spec_.input_layout);
 }
 
+// Any values will do, since the op does not rely on cos^2 + sin^2.
+void RowsWorkload::add_angles() {
+  Dims shape = spec_.shape;
+  shape[-1] /= 2;
+  const Layout layout = spec_.shared_angles ? Layout{.strides = {shape[-1], 0, 1}} : spec_.input_layout;
+  inputs_.cos = &add_input({"cos", spec_.dtype, shape, layout});
+  inputs_.sin = &add_input({"sin", spec_.dtype, shape, layout});
+}
+
 void RowsWorkload::add_outputs() {
   const auto rows = [&](const char* name, RowReference reference, double slack = 1) {
     return &add_output({name, spec_.dtype, spec_.shape, spec_.output_layout},
                        {row_by_row(std::bind_front(reference, inputs_)), slack * tolerance_of(spec_.dtype)});
   };
   if (spec_.op == RowOp::add) out_ = rows("out", reference_add);
+  if (runs(RowOp::swiglu, RowOp::swiglu_backward)) out_ = rows("out", reference_swiglu);
+  if (spec_.op == RowOp::swiglu_backward) {
+    dx_ = rows("dgate", reference_swiglu_dgate);
+    dup_ = rows("dup", reference_swiglu_dup);
+  }
+  if (is_rope(spec_.op)) out_ = rows("out", spec_.op == RowOp::rope ? reference_rope : reference_rope_dx);
   if (spec_.op == RowOp::row_sum) {
     const Dims leading(std::span(spec_.shape.begin(), spec_.shape.end() - 1));
     out_ = &add_output({"out", DType::fp32, leading, spec_.output_layout},
@@ -91,6 +109,14 @@ void RowsWorkload::add_outputs() {
 void RowsWorkload::run(const Context& context) const {
   const TensorView x = inputs_.x->view();
   if (spec_.op == RowOp::add) add(context, out_->view(), x, inputs_.addend->view());
+  if (runs(RowOp::swiglu, RowOp::swiglu_backward)) swiglu(context, out_->view(), x, inputs_.addend->view());
+  if (spec_.op == RowOp::swiglu_backward) {
+    swiglu_backward(context, dx_->view(), dup_->view(), inputs_.dy->view(), x, inputs_.addend->view());
+  }
+  if (is_rope(spec_.op)) {
+    (spec_.op == RowOp::rope ? rope : rope_backward)(context, out_->view(), x, inputs_.cos->view(),
+                                                     inputs_.sin->view());
+  }
   if (spec_.op == RowOp::row_sum) row_sum(context, out_->view(), x);
   if (runs(RowOp::softmax, RowOp::softmax_backward)) softmax(context, out_->view(), x);
   if (runs(RowOp::rms_norm, RowOp::rms_norm_backward)) {
@@ -110,7 +136,11 @@ std::vector<RowsWorkload::Pass> RowsWorkload::passes() const {
   std::vector<Pass> all;
   if (out_ != nullptr) all.push_back({{inputs_.x, inputs_.addend}, out_});
   const GuardedTensor* saved = spec_.op == RowOp::softmax_backward && spec_.train ? out_ : inputs_.x;
-  if (dx_ != nullptr) all.push_back({{saved, inputs_.addend, inputs_.dy, inputs_.dsum}, dx_});
+  if (dup_ != nullptr) {  // a copy has one target
+    all.insert(all.end(), {{{saved, inputs_.addend}, dx_}, {{inputs_.dy}, dup_}});
+  } else if (dx_ != nullptr) {
+    all.push_back({{saved, inputs_.addend, inputs_.dy, inputs_.dsum}, dx_});
+  }
   for (Pass& pass : all) std::erase(pass.reads, nullptr);
   return all;
 }
@@ -118,6 +148,7 @@ std::vector<RowsWorkload::Pass> RowsWorkload::passes() const {
 double RowsWorkload::bytes() const {
   const auto size = [](const GuardedTensor* tensor) { return tensor == nullptr ? 0 : tensor->element_bytes(); };
   std::int64_t total = size(sum_) + size(dweight_);
+  total += 2 * size(inputs_.cos) / (spec_.shared_angles ? spec_.shape[1] : 1);
   for (const Pass& pass : passes()) {
     total += (std::ssize(pass.reads) * size(inputs_.x)) + size(inputs_.weight) + size(pass.writes);
   }

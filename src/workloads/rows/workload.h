@@ -13,7 +13,7 @@ using RowOp = ops::rows::Op;
 
 struct RowsSpec {
   RowOp op = RowOp::add;
-  Dims shape = {};
+  Dims shape = {};  // of x, whose last extent rope needs to be even
   DType dtype = DType::fp16;
   bool train = false;  // a backward op follows its forward pass
 
@@ -22,6 +22,7 @@ struct RowsSpec {
   bool fp32_weight = false;
   bool frozen_weight = false;
   float eps = 1e-5F;
+  bool shared_angles = false;  // rope's x is [tokens, heads, dim], and cos and sin are the same for every head
 
   Normal values = {};
   Layout x_layout = {};
@@ -47,9 +48,14 @@ class RowsWorkload : public Workload {
     return spec_.op == forward || (spec_.op == backward && spec_.train);
   }
   bool normalises() const { return spec_.op == RowOp::rms_norm || spec_.op == RowOp::rms_norm_backward; }
-  bool goes_backward() const { return spec_.op == RowOp::softmax_backward || spec_.op == RowOp::rms_norm_backward; }
+  bool gates() const { return spec_.op == RowOp::swiglu || spec_.op == RowOp::swiglu_backward; }
+  bool goes_backward() const {
+    return spec_.op == RowOp::swiglu_backward || spec_.op == RowOp::softmax_backward ||
+           spec_.op == RowOp::rms_norm_backward;
+  }
 
   void add_inputs();
+  void add_angles();
   void add_outputs();
 
   // The row tensors that each op reads and writes.
@@ -64,6 +70,7 @@ class RowsWorkload : public Workload {
   const GuardedTensor* out_ = nullptr;
   const GuardedTensor* sum_ = nullptr;
   const GuardedTensor* dx_ = nullptr;
+  const GuardedTensor* dup_ = nullptr;
   const GuardedTensor* dweight_ = nullptr;
 };
 

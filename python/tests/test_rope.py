@@ -1,0 +1,46 @@
+"""rope stands apart from the other ops, since only one of its inputs has a gradient."""
+
+import numpy as np
+import pytest
+import torch
+from oracle import FLOATS, assert_close, check, rope
+
+import ridgeline as rl
+
+
+def inputs(device, dtype, dim=64):
+    x = torch.randn(2, 7, 3, dim, device=device).to(dtype).requires_grad_()
+    angles = 10 * torch.randn(7, 1, dim // 2, device=device)
+    return [x, angles.cos().to(dtype), angles.sin().to(dtype)]
+
+
+@pytest.mark.parametrize("dim", [2, 22, 64, 128])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_matches_fp64_with_angles_that_broadcast(device, dtype, dim):
+    check(rl.rope, rope, inputs(device, dtype, dim))
+
+
+def test_compiles_whole(device):
+    check(torch.compile(rl.rope, fullgraph=True, backend="aot_eager"), rope, inputs(device, torch.float32))
+
+
+def test_autocast_keeps_the_dtype_of_x(device):
+    x, cos, sin = inputs(device, torch.float32)
+    with torch.autocast(device, torch.bfloat16):
+        out = rl.rope(x.bfloat16(), cos, sin)
+    assert out.dtype == torch.bfloat16
+    assert_close(out, rope(x.double(), cos.double(), sin.double()))
+
+
+def test_takes_numpy():
+    x, cos, sin = (np.array(values, np.float32) for values in ([1, 2, 3, 4], [1, 0], [0, 1]))
+    assert rl.rope(x, cos, sin).tolist() == [1, -4, 3, 2]
+
+
+def test_refusals(device):
+    x, cos, sin = inputs(device, torch.float32)
+    for wrong in (cos.repeat(1, 1, 2), cos[..., :1], cos[:5], cos[0, 0, 0]):
+        with pytest.raises(ValueError, match="half of x's columns"):
+            rl.rope(x, wrong, sin)
+    with pytest.raises(NotImplementedError, match="cos and sin have no gradient"):
+        rl.rope(x, cos.requires_grad_(), sin).sum().backward()
