@@ -74,6 +74,18 @@ CLI::App* add_verify(CLI::App& app, VerifyArguments& verify) {
   return command;
 }
 
+CLI::App* add_soak(CLI::App& app, SoakArguments& soak) {
+  CLI::App* command = app.add_subcommand("soak", "Check random problems on several streams; watch for hangs and leaks");
+  command->add_option("ops", soak.ops, "The ops to draw from (default all)")->type_name("OP");
+  command->add_option("--for", soak.duration, "How long to go on (default 1m)")->type_name("DURATION");
+  command->add_option("--seed", soak.seed, "Of the first round; each later one adds 1 (default 1)")->type_name("N");
+  command->add_option("--streams", soak.streams, "Problems at once (default 4)")->check(CLI::Range(1, 64));
+  command->add_option("--patience", soak.patience, "A round that takes longer has hung (default 1m)")
+      ->type_name("DURATION");
+  add_target(*command, soak.target);
+  return command;
+}
+
 void add_probe_options(CLI::App& command, ProbeOptions& options) {
   add_optional(command, "--seconds", "S", options.seconds, "How long each test runs at each size (default 2)");
   add_optional(command, "--soak", "DURATION", options.soak, "Then watch for decay and wrong results, as for 10m");
@@ -137,6 +149,8 @@ Exit parse_and_run(std::vector<std::string> arguments, const workloads::Catalog&
   const CLI::App* info_command = app.add_subcommand("info", "Show the devices, and each op's kernels");
   const CLI::App* bench_command = add_bench(app, bench);
   const CLI::App* verify_command = add_verify(app, verify);
+  SoakArguments soak;
+  const CLI::App* soak_command = add_soak(app, soak);
   ProbeArguments probe;
   FleetArguments fleet;
   const CLI::App* probe_command = add_probe(app, probe);
@@ -164,6 +178,7 @@ Exit parse_and_run(std::vector<std::string> arguments, const workloads::Catalog&
   if (info_command->parsed()) return run_info(catalog, console);
   if (bench_command->parsed()) return run_bench(bench, catalog, console);
   if (verify_command->parsed()) return run_verify(verify, catalog, console);
+  if (soak_command->parsed()) return run_soak(soak, catalog, console);
   if (report_command->parsed()) return run_report(report, console);
   if (compare_command->parsed()) return run_compare(compare, console);
   fail<InvalidArgument>("give a command\n\n", app.help());

@@ -34,6 +34,15 @@ struct VerifyArguments {
   bool quick = false;
 };
 
+struct SoakArguments {
+  std::vector<std::string> ops;
+  TargetArguments target;
+  std::string duration = "1m";
+  std::string patience = "1m";
+  std::uint64_t seed = 1;
+  int streams = 4;
+};
+
 // What `probe` and `fleet` share.
 struct ProbeOptions {
   std::optional<std::string> seconds = {};
@@ -82,6 +91,7 @@ Exit run_compare(const CompareArguments& arguments, Console& console);
 Exit run_info(const workloads::Catalog& catalog, Console& console);
 Exit run_bench(const BenchArguments& arguments, const workloads::Catalog& catalog, Console& console);
 Exit run_verify(const VerifyArguments& arguments, const workloads::Catalog& catalog, Console& console);
+Exit run_soak(const SoakArguments& arguments, const workloads::Catalog& catalog, Console& console);
 
 // The arguments come without the program's name. A lineup replaces the variants that `bench` times.
 Exit run_command_line(std::vector<std::string> arguments, const workloads::Catalog& catalog, Console& console,

@@ -3,6 +3,7 @@
 #include "workloads/attention/decode_entries.h"
 #include "workloads/attention/entries.h"
 #include "workloads/choices.h"
+#include "workloads/drawn.h"
 #include "workloads/matmul/entries.h"
 #include "workloads/moe/entries.h"
 #include "workloads/rows/entries.h"
@@ -21,6 +22,7 @@ const Catalog& standard_catalog() {
     add_attention(catalog);
     add_attention_decode(catalog);
     add_moe(catalog);
+    add_drawn_cases(catalog);
     return catalog;
   }();
   return standard;

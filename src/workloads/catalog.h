@@ -9,6 +9,7 @@
 
 #include "ops/registry.h"
 #include "workloads/case.h"
+#include "workloads/dice.h"
 #include "workloads/workload.h"
 
 namespace ridgeline::workloads {
@@ -56,11 +57,18 @@ struct EdgeCases {
   std::function<std::vector<EdgeCase>(bool quick)> list;
 };
 
+// What `soak` draws one op's problems with. `large` ones suit a card.
+struct DrawnCases {
+  std::string op;
+  std::function<EdgeCase(const Dice& dice, bool large)> draw;
+};
+
 struct Catalog {
   std::span<const ops::OpInfo> tables;
   std::vector<Benchmark> benchmarks = {};
   std::vector<Suite> suites = {};
   std::vector<EdgeCases> edge_cases = {};
+  std::vector<DrawnCases> drawn_cases = {};
 
   // These throw InvalidArgument, naming the choices.
   const ops::OpInfo& table(std::string_view op) const;

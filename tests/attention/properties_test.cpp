@@ -5,49 +5,17 @@
 #include "measure/rig.h"
 #include "support/draw.h"
 #include "support/gpu.h"
-#include "workloads/attention/workload.h"
+#include "workloads/drawn.h"
 
 namespace ridgeline::workloads {
 namespace {
 
 using enum DType;
 
-// Returns the number of rows, of which the last may belong to no sequence.
-std::int64_t draw_offsets(std::int64_t sequences, std::int64_t longest, std::vector<int>& offsets) {
-  offsets = {0};
-  while (std::ssize(offsets) <= sequences)
-    offsets.push_back(offsets.back() + static_cast<int>(one_in(5) ? 0 : draw(1, longest)));
-  return offsets.back() + draw(0, 1);
-}
-
-AttentionSpec draw_spec(std::int64_t longest) {
-  const bool backward = one_in(2);
-  AttentionSpec spec{.kv_heads = draw(1, 2),
-                     .queries = draw(1, longest),
-                     .keys = draw(1, longest),
-                     .dim = 8 * draw(1, 32 >> draw(0, 2)),
-                     .dtype = backward ? *rc::gen::element(fp16, bf16) : *rc::gen::element(fp16, bf16, e4m3, e5m2),
-                     .causal = !one_in(3),
-                     .pass = backward ? AttentionPass::backward : AttentionPass::forward,
-                     .deterministic = backward && one_in(2)};
-  spec.heads = spec.kv_heads * draw(1, 3);
-  if (spec.causal && one_in(2)) spec.window = draw(1, longest);
-  if (one_in(3)) spec.sinks = *rc::gen::element(bf16, fp32);
-  if (one_in(3)) {
-    const std::int64_t sequences = draw(1, 3);
-    spec.queries = draw_offsets(sequences, longest, spec.q_offsets);
-    spec.keys = draw_offsets(sequences, longest, spec.k_offsets);
-  } else {
-    spec.batch = draw(1, 2);
-    spec.heads_inside = one_in(2);
-  }
-  return spec;
-}
-
 void check_drawn_problems(Device device, std::int64_t longest) {
   measure::Rig rig(device);
   EXPECT_TRUE(rc::check([&] {
-    const AttentionSpec spec = draw_spec(longest);
+    const AttentionSpec spec = draw_attention(kShrinkingDice, longest);
     RC_LOG() << text_of(spec);
     AttentionWorkload workload(spec);
     workload.allocate(device);

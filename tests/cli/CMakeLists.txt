@@ -1,2 +1,2 @@
-target_sources(ridgeline_tests PRIVATE commands_test.cpp)
+target_sources(ridgeline_tests PRIVATE commands_test.cpp soak_test.cpp)
 target_link_libraries(ridgeline_tests PRIVATE ridgeline_cli)

@@ -5,7 +5,7 @@
 #include "ops/rows/copy.h"
 #include "support/draw.h"
 #include "support/every_kernel.h"
-#include "workloads/rows/entries.h"
+#include "workloads/drawn.h"
 
 namespace ridgeline::workloads {
 namespace {
@@ -19,43 +19,14 @@ void expect_right(measure::Rig& rig, const RowsSpec& spec) {
   });
 }
 
-Dims any_shape() {
-  const std::int64_t columns = draw(1, std::int64_t{1} << draw(0, 14)) * (one_in(2) ? 8 : 1);
-  const std::int64_t rows = draw(1, 1 + ((std::int64_t{1} << draw(10, 17)) / columns));
-  return one_in(3) ? Dims{draw(1, 3), rows, columns} : Dims{rows, columns};
-}
-
-Layout any_layout() {
-  return {.column_major = one_in(10),
-          .step = one_in(10) ? -2 : 1,
-          .padding = one_in(2) ? 0 : draw(0, 16),
-          .batch_padding = 4 * draw(0, 2),
-          .reversed = one_in(6),
-          .misalignment = one_in(3) ? draw(0, 7) : 0};
-}
-
-RowsSpec any_spec(RowOp op) {
-  RowsSpec spec{.op = op,
-                .shape = any_shape(),
-                .dtype = *rc::gen::element(DType::fp16, DType::bf16, DType::fp32),
-                .residual = one_in(2),
-                .sum = one_in(2),
-                .fp32_weight = one_in(3),
-                .values = {.mean = 1, .deviation = 3}};
-  spec.x_layout = spec.input_layout = spec.output_layout = any_layout();
-  if (one_in(4)) spec.x_layout = any_layout();
-  if (one_in(8)) spec.output_layout = any_layout();
-  if (one_in(8)) spec.weight_layout = any_layout();
-  return spec;
-}
-
 using RowProperties = OnEachDevice;
 
 TEST_P(RowProperties, EveryKernelIsRightOnAnyShapeAndStrides) {
   measure::Rig rig(GetParam());
   for (const RowOp op : ops::rows::kOps) {
     EXPECT_TRUE(rc::check(std::string(op_name(op)), [&] {
-      if (!HasFailure()) expect_right(rig, any_spec(op));  // the first failure's trace names its problem
+      if (!HasFailure())
+        expect_right(rig, draw_rows(kShrinkingDice, op, 17));  // the first failure's trace names its problem
     }));
   }
 }
@@ -97,6 +68,8 @@ TEST(RowWorkloads, CountEachPassesBytes) {
     return RowsWorkload({.op = op, .shape = {10, 100}, .train = train, .residual = residual}).bytes();
   };
   EXPECT_EQ(bytes(RowOp::add, false, false), 3 * 2000);
+  EXPECT_EQ(bytes(RowOp::swiglu_backward, true, false), 8 * 2000);
+  EXPECT_EQ(bytes(RowOp::rope, false, false), 3 * 2000);
   EXPECT_EQ(bytes(RowOp::row_sum, false, false), 2000 + 40);
   EXPECT_EQ(bytes(RowOp::rms_norm, false, true), (3 * 2000) + 200);
   EXPECT_EQ(bytes(RowOp::softmax_backward, true, false), 5 * 2000);

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "workloads/dice.h"
+
 namespace ridgeline {
 
 // From low to high inclusive, whatever the size of RapidCheck's trial.
@@ -12,5 +14,7 @@ inline std::int64_t draw(std::int64_t low, std::int64_t high) {
 }
 
 inline bool one_in(std::int64_t count) { return draw(1, count) == count; }
+
+inline const workloads::Dice kShrinkingDice(draw);
 
 }  // namespace ridgeline
