@@ -31,6 +31,8 @@ __version__: str = _native.version()
 
 if _arrays.HAVE_TORCH:
     from . import nn as nn
+    from ._moe.gpt_oss import load_gpt_oss_moe
     from ._moe.layer import MoE
+    from ._patch import Patch, patch
 
-    __all__ += ["MoE"]
+    __all__ += ["MoE", "Patch", "load_gpt_oss_moe", "patch"]

@@ -1,0 +1,118 @@
+"""A checkpoint in gpt-oss's published layout: loaded by Ridgeline, and by Transformers and then patched."""
+
+import json
+
+import pytest
+import torch
+from oracle import assert_close
+from tiny_models import assert_near, in_fp32, ops_in, tiny, tokens, transformers
+
+import ridgeline as rl
+
+save_file = pytest.importorskip("safetensors.torch").save_file
+
+
+def random_mxfp4(experts, rows, columns):
+    """Drawn as bytes, so that nothing of Ridgeline has a part in the layout."""
+    shape = experts, rows, columns // 32
+    return torch.randint(256, (*shape, 16), dtype=torch.uint8), torch.randint(120, 124, shape, dtype=torch.uint8)
+
+
+def write_checkpoint(folder, top_k):
+    model = tiny("gpt_oss", num_experts_per_tok=top_k)
+    tensors = {}
+    for name, tensor in model.state_dict().items():
+        if name.endswith(("gate_up_proj", "down_proj")):
+            tensors[f"{name}_blocks"], tensors[f"{name}_scales"] = random_mxfp4(*tensor.mT.shape)
+        else:
+            tensors[name] = tensor
+    names = sorted(tensors)
+    files = {f"model-0000{i}-of-00002.safetensors": names[i::2] for i in range(2)}  # each layer is in both
+    for file, own in files.items():
+        save_file({name: tensors[name] for name in own}, folder / file)
+    index = {"metadata": {}, "weight_map": {name: file for file, own in files.items() for name in own}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    model.config.quantization_config = {"quant_method": "mxfp4", "modules_to_not_convert": ["lm_head"]}
+    model.config.save_pretrained(folder)
+    return tensors
+
+
+def load_model(folder, device):
+    widened = transformers.Mxfp4Config(dequantize=True)
+    return transformers.GptOssForCausalLM.from_pretrained(folder, quantization_config=widened).to(device)
+
+
+@pytest.mark.parametrize(("activations", "bound"), [(torch.bfloat16, 2.4e-2), (torch.float8_e4m3fn, 6e-2)], ids=str)
+@torch.no_grad()
+def test_a_loaded_layer_matches_that_of_transformers(tmp_path, device, activations, bound):
+    write_checkpoint(tmp_path, top_k=2)
+    theirs = in_fp32(load_model(tmp_path, device)).model.layers[1].mlp
+    x = torch.randn(1, 60, 64, device=device).bfloat16()
+    best = theirs.router(x[0].float())[0].topk(3).values
+    x = x[:, best[:, 1] - best[:, 2] > 0.05]  # where rounding the logits cannot change the choice
+    assert x.shape[1] > 40
+    ours = rl.load_gpt_oss_moe(tmp_path, 1, device=device, activation_dtype=activations)
+    assert_close(ours(x), theirs(x.float())[0].double(), bound)
+
+
+def test_one_file_with_the_original_names(tmp_path):
+    renames = [
+        ("model.layers", "block"),
+        ("router", "gate"),
+        ("experts.gate_up_proj", "mlp1"),
+        ("experts.down_proj", "mlp2"),
+    ]
+    renames += [("_blocks", "_weight.blocks"), ("_scales", "_weight.scales")]
+    tensors = write_checkpoint(tmp_path, top_k=2)
+    for old, new in renames:
+        tensors = {name.replace(old, new): tensor for name, tensor in tensors.items()}
+    file = tmp_path / "original" / "model.safetensors"
+    file.parent.mkdir()
+    save_file(tensors, file)
+    x = torch.randn(5, 64).bfloat16()
+    assert torch.equal(rl.load_gpt_oss_moe(file, 0, top_k=2)(x), rl.load_gpt_oss_moe(tmp_path, 0)(x))
+
+
+def test_refusals_name_the_cause(tmp_path):
+    with pytest.raises(FileNotFoundError, match="no safetensors file"):
+        rl.load_gpt_oss_moe(tmp_path, 0)
+    write_checkpoint(tmp_path, top_k=2)
+    with pytest.raises(ValueError, match="has no layer 2"):
+        rl.load_gpt_oss_moe(tmp_path, 2)
+    with pytest.raises(ValueError, match=r"lacks model\.layers\.0\.mlp"):
+        rl.load_gpt_oss_moe(tmp_path / "model-00000-of-00002.safetensors", 0)
+    (tmp_path / "short.safetensors").write_bytes(b"cut")
+    with pytest.raises(ValueError, match=r"cannot read .*short\.safetensors"):
+        rl.load_gpt_oss_moe(tmp_path, 0)
+
+
+@torch.no_grad()
+def test_patch_finds_the_mxfp4_in_widened_weights(tmp_path, device):
+    write_checkpoint(tmp_path, top_k=4)
+    model, ids = load_model(tmp_path, device), tokens(device)
+    exact = in_fp32(model)
+    assert "exact MXFP4" in rl.patch(model).replaced["model.layers.0.mlp.experts"]
+    got, right = (m(ids, output_router_logits=True) for m in (model, exact))
+    assert_near(got.logits, right.logits)
+    assert_near(got.router_logits[1], right.router_logits[1])
+
+
+@pytest.mark.parametrize("change", ["load", "write", "train"])
+def test_the_mxfp4_copy_follows_the_weights(tmp_path, device, change):
+    write_checkpoint(tmp_path, top_k=4)
+    model, ids = load_model(tmp_path, device), tokens(device)
+    rl.patch(model)
+    if change == "load":
+        model.load_state_dict(tiny("gpt_oss").state_dict())
+    elif change == "write":
+        model.model.layers[0].mlp.experts.down_proj.detach().neg_()
+    else:
+        model.train()(ids, labels=ids).loss.backward()
+        model.model.layers[0].mlp.experts.down_proj.data.neg_()  # which no version counter sees
+    exact = in_fp32(tiny("gpt_oss", device))
+    exact.load_state_dict(model.eval().state_dict())
+    with torch.inference_mode():
+        assert_near(model(ids).logits, exact(ids).logits)
+    with torch.no_grad():
+        assert "moe" in ops_in(lambda: model(ids))
+    model(ids, labels=ids).loss.backward()  # a rebuilding in inference mode has not spoilt the parameters

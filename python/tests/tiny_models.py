@@ -1,0 +1,77 @@
+"""Small random models of each architecture that `patch` knows."""
+
+import copy
+
+import pytest
+import torch
+from oracle import assert_close
+
+import ridgeline as rl
+
+transformers = pytest.importorskip("transformers")
+
+VOCABULARY = 96
+_WINDOWED = {"use_sliding_window": True, "sliding_window": 5}
+# Every token goes to every expert, since rounding would send a few to other experts than in the reference.
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 32}
+SETTINGS = {
+    "llama": {},
+    "qwen2": {**_WINDOWED, "max_window_layers": 1},
+    "qwen3": {},
+    "qwen2_moe": {**_EXPERTS, **_WINDOWED, "max_window_layers": 2, "shared_expert_intermediate_size": 64},
+    "qwen3_moe": {**_EXPERTS, **_WINDOWED},
+    "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 4, "sliding_window": 5},
+}
+BOUND = 4e-2  # two layers in bf16, against fp32
+
+
+def tiny(kind, device="cpu", dtype=torch.bfloat16, **settings):
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
+    common = {"num_hidden_layers": 2, "head_dim": 16, "vocab_size": VOCABULARY, "initializer_range": 0.1}
+    no_special_tokens = {"bos_token_id": None, "eos_token_id": None}
+    config = transformers.AutoConfig.for_model(kind, **sizes | common | no_special_tokens | SETTINGS[kind] | settings)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():  # biases start as zeros, and the norms' weights as ones
+            if parameter.dim() == 1 or name.endswith("bias"):
+                parameter.add_(torch.randn_like(parameter), alpha=2 if name.endswith("sinks") else 0.2)
+    return model.to(device).eval()
+
+
+def in_fp32(model):
+    exact = copy.deepcopy(model)
+    for parameter in exact.parameters():
+        parameter.data = parameter.data.float()
+    exact.set_attn_implementation("eager")
+    exact.set_experts_implementation("eager")
+    return exact
+
+
+def patched_and_exact(kind, device, **settings):
+    model = tiny(kind, device, **settings)
+    exact = in_fp32(model)
+    rl.patch(model)
+    return model, exact
+
+
+def tokens(device, batch=3, length=13):
+    return torch.randint(VOCABULARY, (batch, length), device=device)
+
+
+def assert_near(got, right):
+    assert_close(got, right.double(), BOUND)
+
+
+def ops_in(call):
+    """The names of Ridgeline's ops that the call reaches."""
+    names = set()
+
+    class Watcher(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, arguments=(), options=None):
+            if op.namespace == "ridgeline":
+                names.add(op._opname)
+            return op(*arguments, **(options or {}))
+
+    with Watcher():
+        call()
+    return names - {"matmul"}  # which is used only on some cards
