@@ -14,17 +14,26 @@
 #include "core/text.h"
 #include "cuda/check.h"
 #include "ridgeline/error.h"
+#include "workloads/models/workload.h"
 
 namespace ridgeline::python {
 namespace {
 
 using workloads::GuardedTensor;
+using workloads::ModelWorkload;
 
 std::optional<int> card_of(Device device) {
   return device.kind == Device::Kind::cuda ? std::optional(device.index) : std::nullopt;
 }
 
 std::vector<std::int64_t> list_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
+
+std::map<std::string, std::int64_t> sizes_of(const ModelWorkload& model) {
+  const auto& [layers, width, hidden, heads, kv_heads, dim, vocabulary, experts, top_k, window] = model.sizes();
+  return {{"layers", layers},     {"width", width},  {"hidden", hidden},         {"heads", heads},
+          {"kv_heads", kv_heads}, {"dim", dim},      {"vocabulary", vocabulary}, {"experts", experts},
+          {"top_k", top_k},       {"window", window}};
+}
 
 nb::dict description_of(const workloads::Case& which, const workloads::Workload& workload) {
   nb::dict inputs;
@@ -34,7 +43,9 @@ nb::dict description_of(const workloads::Case& which, const workloads::Workload&
   }
   nb::dict description;
   description["op"] = which.op;
+  description["shape"] = which.shape;
   description["options"] = which.options;
+  if (const auto* model = dynamic_cast<const ModelWorkload*>(&workload)) description["model"] = sizes_of(*model);
   description["inputs"] = inputs;
   return description;
 }
@@ -78,7 +89,8 @@ measure::Variant variant_of(nb::handle contestant) {
     call();
     if (std::exchange(first, false) && context.stream != nullptr) require_work_if_capturing(name, context.stream);
   };
-  return {.name = name, .run = run, .timed = timed};
+  const auto peak_bytes = [held = nb::borrow(contestant)] { return nb::cast<double>(held.attr("peak_bytes")); };
+  return {.name = name, .run = run, .timed = timed, .peak_bytes = peak_bytes};
 }
 
 }  // namespace
@@ -94,8 +106,10 @@ std::vector<measure::Variant> PythonLineup::variants_for(const workloads::Case& 
                                                          const workloads::Workload& workload, const Context& context) {
   lineup_.attr("enter")(card_of(context.device), reinterpret_cast<std::uintptr_t>(context.stream),
                         name_of(context.backend));
+  std::vector<const GuardedTensor*> inputs = workload.input_tensors();
+  if (const auto* model = dynamic_cast<const ModelWorkload*>(&workload)) inputs.push_back(&model->right_result());
   const nb::object contestants =
-      lineup_.attr("contestants")(description_of(which, workload), arrays_of(workload.input_tensors(), context.device),
+      lineup_.attr("contestants")(description_of(which, workload), arrays_of(inputs, context.device),
                                   arrays_of(workload.output_tensors(), context.device));
   std::vector<measure::Variant> variants;
   for (const nb::handle contestant : contestants) variants.push_back(variant_of(contestant));

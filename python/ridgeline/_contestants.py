@@ -4,16 +4,21 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import _native
 from ._arrays import Family
 
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
+
 
 class Case(TypedDict):
     op: str
+    shape: list[int]
     options: dict[str, bool | int | str]
     inputs: dict[str, tuple[str, list[int], list[int]]]  # dtype, shape and strides
+    model: "NotRequired[dict[str, int]]"  # the sizes of a whole model
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
@@ -27,6 +32,7 @@ class Contestant:
     family: Family
     destinations: Sequence[Any]  # the harness's outputs
     excuses: tuple[type[Exception], ...] = ()  # errors that only mean that the variant is skipped
+    peak_bytes: float = 0  # of the card's memory, if deliver() measures that
 
     def deliver(self) -> tuple[bool, str]:
         """Copies one call's results to the harness. Returns (True, the kernels that ran) or (False, why not)."""

@@ -50,8 +50,8 @@ void require_room(const Catalog& catalog, const Case& which, Device device) {
   }
 }
 
-measure::BenchSettings settings_of(const BenchArguments& arguments, const Target& target) {
-  const bool graph = arguments.timing == "graph" && target.device.kind == Device::Kind::cuda;
+measure::BenchSettings settings_of(const BenchArguments& arguments, const Target& target, bool in_graphs) {
+  const bool graph = arguments.timing == "graph" && in_graphs && target.device.kind == Device::Kind::cuda;
   measure::BenchSettings settings{
       .device = target.device,
       .backend = target.backend,
@@ -115,7 +115,9 @@ Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console&
   std::optional<report::OutputFile> file;
   if (arguments.out) file.emplace(*arguments.out);
 
-  const measure::BenchSettings settings = settings_of(arguments, target);
+  const bool in_graphs =
+      std::ranges::all_of(cases, [&](const Case& one) { return catalog.benchmark(one.op).in_graphs; });
+  const measure::BenchSettings settings = settings_of(arguments, target, in_graphs);
   report::Record record{meta_of(target)};
   std::optional<measure::Telemetry> telemetry;
   if (!selection.on_cpu)

@@ -43,6 +43,7 @@ void Bench::check(Workload& workload, const Variant& variant, Result& result) {
     result.reason = verdict.fault;
     result.error = verdict.error;
     result.max_abs_error = verdict.max_abs_error;
+    if (variant.peak_bytes) result.peak_bytes = variant.peak_bytes();
   } catch (const Unsupported& refusal) {
     result.status = Status::skipped;
     result.reason = refusal.what();

@@ -16,6 +16,7 @@ struct Variant {
   Implementation run = {};
   std::string why_skipped = {};  // if it cannot run
   Implementation timed = {};     // if not `run` itself, which must then also copy its results to the workload
+  std::function<double()> peak_bytes = {};  // asked after `run`
 };
 
 // What Ridgeline is measured against. A peer's library is loaded when a workload first needs it.

@@ -58,6 +58,7 @@ Json json_of(const workloads::Result& row) {
   }
   json["flops"] = std::llround(row.flops);
   json["bytes"] = std::llround(row.bytes);
+  if (row.peak_bytes > 0) json["peak_bytes"] = std::llround(row.peak_bytes);
   if (row.was_checked()) {
     json["error"] = rounded(row.error);
     json["max_abs_error"] = rounded(row.max_abs_error);

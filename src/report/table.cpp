@@ -27,7 +27,10 @@ std::string line_of(const Cells& cells, std::span<const std::size_t> widths, std
 }
 
 std::string note_of(const Result& row, bool lost) {
-  if (row.status == Status::ok) return joined({lost ? "LOST" : "", row.timing.noisy ? "NOISY" : "", row.kernel}, " ");
+  if (row.status == Status::ok) {
+    const std::string peak = row.peak_bytes > 0 ? fmt::format("(peak {:.2f} GB)", row.peak_bytes / 1e9) : "";
+    return joined({lost ? "LOST" : "", row.timing.noisy ? "NOISY" : "", row.kernel, peak}, " ");
+  }
   return joined({row.status == Status::wrong ? "WRONG" : "skipped", printable(row.reason)}, ": ");
 }
 

@@ -1,6 +1,6 @@
 ridgeline_add_layer(ridgeline_workloads STATIC
   buffer.cpp case.cpp catalog.cpp check.cpp drawn.cpp guarded_tensor.cpp layout.cpp selection.cpp
-  values.cpp workload.cpp
+  values.cpp workload.cpp models/workload.cpp
   attention/edge_specs.cpp attention/entries.cpp attention/query_reference.cpp attention/reference.cpp attention/workload.cpp
   attention/decode_entries.cpp attention/decode_workload.cpp
   matmul/edge_specs.cpp matmul/entries.cpp matmul/reference.cpp matmul/workload.cpp

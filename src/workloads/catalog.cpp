@@ -5,6 +5,7 @@
 #include "workloads/choices.h"
 #include "workloads/drawn.h"
 #include "workloads/matmul/entries.h"
+#include "workloads/models/workload.h"
 #include "workloads/moe/entries.h"
 #include "workloads/rows/entries.h"
 
@@ -22,6 +23,7 @@ const Catalog& standard_catalog() {
     add_attention(catalog);
     add_attention_decode(catalog);
     add_moe(catalog);
+    add_models(catalog);
     add_drawn_cases(catalog);
     return catalog;
   }();

@@ -22,6 +22,7 @@ struct Benchmark {
   std::vector<std::string> dtypes;
   std::function<std::unique_ptr<Workload>(const Case&)> make;  // given only cases of that form and those dtypes
   const char* (*why_not)(const Shape&) = nullptr;              // for an op that refuses some shapes of that form
+  bool in_graphs = true;                                       // else a run that has it is timed by events
 };
 
 // One op's cases in a suite: each dtype with each of its options, in each shape.

@@ -37,6 +37,7 @@ struct Result {
   double bytes = 0;
   double error = 0;
   double max_abs_error = 0;
+  double peak_bytes = 0;  // of the card's memory; zero where it was not measured
 
   bool is_ours() const { return variant.starts_with(kOwnVariant); }
   bool was_checked() const { return status != Status::skipped && variant != kCopyVariant; }

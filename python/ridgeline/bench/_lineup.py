@@ -6,7 +6,7 @@ import torch
 from .._arrays import FAMILIES
 from .._backend import backend as held_to
 from .._contestants import Case, Contestant, Lineup
-from . import _attention
+from . import _attention, _models
 from ._forms import VARIANTS, bind, compiled, forms_of
 from ._precompile import precompile, use_own_cache
 
@@ -47,6 +47,9 @@ class TorchLineup(Lineup):
     def contestants(self, case: Case, inputs: dict[str, Any], outputs: dict[str, Any]) -> list[Contestant]:
         tensors = {name: torch.from_dlpack(array) for name, array in inputs.items()}  # type: ignore[attr-defined]
         destinations = [torch.from_dlpack(array) for array in outputs.values()]  # type: ignore[attr-defined]
+        if "model" in case:
+            self._peers.add(_models.PEER)
+            return _models.contestants(case, tensors["right"], destinations[0])
         calls = _calls(case, tensors)
         self._peers.update(calls.keys() - {VARIANTS[0]})
         return [Contestant(name, call, self.family, destinations, (Exception,)) for name, call in calls.items()]
@@ -55,4 +58,6 @@ class TorchLineup(Lineup):
         versions = dict.fromkeys(self._peers, str(torch.__version__))
         if "cudnn" in versions:
             versions["cudnn"] = f"{torch.backends.cudnn.version()} through torch {torch.__version__}"  # type: ignore[no-untyped-call]
+        if _models.PEER in versions:
+            versions[_models.PEER] = _models.version()
         return versions

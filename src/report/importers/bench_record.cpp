@@ -100,6 +100,7 @@ workloads::Result bench_row_from(const JsonValue& json) {
   }
   row.flops = json.amount_at("flops");
   row.bytes = json.amount_at("bytes");
+  row.peak_bytes = json.amount_at("peak_bytes");
   row.error = error_at(json, "error");
   row.max_abs_error = error_at(json, "max_abs_error");
   return row;

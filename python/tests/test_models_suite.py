@@ -1,0 +1,50 @@
+"""The models suite and the examples, on the CPU's toy models."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from ridgeline._patch import layers
+from ridgeline.bench import main
+
+pytest.importorskip("transformers")
+
+
+def run_suite(tmp_path, *names):
+    code = main([*names, "--backend", "cpu", "--quick", "--out", str(tmp_path / "models.json")])
+    record = json.loads((tmp_path / "models.json").read_text())
+    return code, record, {(row["op"], row["variant"]): row for row in record["rows"]}
+
+
+def test_every_case_is_checked_and_timed_beside_transformers(tmp_path):
+    code, record, rows = run_suite(tmp_path, "models")
+    assert code == 0
+    ops = ["llama_train", "gpt_oss_prefill", "gpt_oss_decode"]
+    assert list(rows) == [(op, variant) for op in ops for variant in ("ridgeline", "transformers")]
+    assert all(row["suite"] == "models" and row["median_us"] > 0 and row["flops"] > 0 for row in rows.values())
+    assert "exact MXFP4" in rows["gpt_oss_decode", "ridgeline"]["kernel"]
+    assert "grouped_mm" in rows["gpt_oss_decode", "transformers"]["kernel"]
+    assert "on torch" in record["meta"]["peers"]["transformers"]
+
+
+@pytest.mark.parametrize("op", ["llama_train", "gpt_oss_decode"])
+def test_a_wrong_patch_is_not_timed(tmp_path, monkeypatch, op):
+    rms_norm = layers.rms_norm
+    monkeypatch.setattr(layers, "rms_norm", lambda *arguments, eps: 2 * rms_norm(*arguments, eps=eps))
+    code, _, rows = run_suite(tmp_path, op)
+    assert (code, rows[op, "ridgeline"]["status"], rows[op, "transformers"]["status"]) == (1, "wrong", "ok")
+
+
+@pytest.mark.parametrize("name", ["fine_tune.py", "gpt_oss_generate.py"])
+def test_examples(name, monkeypatch, capsys):
+    path = Path(__file__).parents[2] / "examples" / name
+    if not path.exists():
+        pytest.skip("the tests are not in a checkout")
+    monkeypatch.setattr(sys, "argv", [name])
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    runpy.run_path(str(path))
+    printed = capsys.readouterr().out
+    assert all(word in printed for word in ("Before:", "rms_norm", "After:", "Speed-up:"))
