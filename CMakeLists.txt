@@ -34,6 +34,8 @@ if(RIDGELINE_BUILD_COMMAND OR RIDGELINE_BUILD_TESTS)
   add_subdirectory(src/measure)
   add_subdirectory(src/report)
   add_subdirectory(src/cli)
+  ridgeline_add_program(fit_matmul EXCLUDE_FROM_ALL scripts/fit_matmul.cpp)
+  target_link_libraries(fit_matmul PRIVATE ridgeline_measure)
 endif()
 
 if(SKBUILD)  # pip is building the wheel

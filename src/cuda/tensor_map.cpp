@@ -17,6 +17,11 @@ std::int64_t stride_bytes(const MappedTensor& tensor, std::size_t outer) {
   return tensor.extents[outer + 1] > 1 ? tensor.outer_strides[outer] * tensor.element_bytes : kAlignment;
 }
 
+CUtensorMapDataType type_of(const MappedTensor& tensor) {
+  if (tensor.element_bytes == 4) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  return tensor.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+}
+
 }  // namespace
 
 bool is_mappable(const MappedTensor& tensor) {
@@ -47,11 +52,10 @@ CUtensorMap swizzled_map(const MappedTensor& tensor, const std::array<int, 3>& l
   const std::array<cuuint32_t, 4> every_element{1, 1, 1, 1};
 
   CUtensorMap map;
-  const CUresult status = encode(
-      &map, tensor.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, extents.size(),
-      const_cast<void*>(tensor.data), extents.data(), strides.data(), box.data(), every_element.data(),
-      CU_TENSOR_MAP_INTERLEAVE_NONE, line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
-      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status = encode(&map, type_of(tensor), extents.size(), const_cast<void*>(tensor.data), extents.data(),
+                                 strides.data(), box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                 line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
+                                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) fail<DeviceError>("encoding a tensor map failed with driver error ", status);
   return map;
 }

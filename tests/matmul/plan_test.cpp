@@ -24,7 +24,8 @@ Shape draw_shape() {
           .batch = {draw_extent(1), draw_extent(2)},
           .a_k_major = promotes || one_in(2),
           .promotes = promotes,
-          .fp32_out = one_in(4)};
+          .extra_precision = !promotes && one_in(4),
+          .four_byte_out = one_in(4)};
 }
 
 const DeviceFacts& draw_hopper() { return cards()[static_cast<std::size_t>(draw(0, 2))]; }
@@ -104,7 +105,7 @@ RC_GTEST_PROP(MatmulPlan, FitsTheCardAndCannotDeadlock, ()) {
       RC_ASSERT(plan.lead < plan.stages && plan.last_lead < plan.stages);
       RC_ASSERT(plan.a_bytes % 1024 == 0 && plan.stage_bytes % 1024 == 0 && plan.staging_offset % 1024 == 0);
       RC_ASSERT(plan.staging_offset >= plan.stages * plan.stage_bytes);
-      if (shape.fp32_out || plan.splits > 1) continue;
+      if (shape.four_byte_out || plan.splits > 1) continue;
       RC_ASSERT(plan.staging_offset / plan.stage_bytes * tile.panels() * kBoxBytes >= tile.patches() * kPatchBytes);
       RC_ASSERT(single_wave ||
                 plan.bookkeeping_offset - plan.staging_offset >= tile.consumers * tile.staged_patches() * kPatchBytes);

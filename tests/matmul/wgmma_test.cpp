@@ -1,6 +1,9 @@
 // Every way to run each wgmma tile, and not only the one that the planner likes; and scratch from each allocator.
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <array>
+
 #include "measure/rig.h"
 #include "ops/matmul/lowering.h"
 #include "ops/matmul/sm90/launch.h"
@@ -40,7 +43,7 @@ class GpuWgmma : public testing::Test {
         ++ran;
       }
     }
-    EXPECT_GT(ran, std::ssize(kTiles));
+    EXPECT_GT(ran, std::ranges::count_if(kTiles, &Tile::has_extra_precisions));
   }
 };
 
@@ -78,8 +81,23 @@ TEST_F(GpuWgmma, SplitK) {
                               .activation = Activation::silu});
 }
 
+TEST_F(GpuWgmma, ExtraPrecisions) {
+  for (const auto [m, n, k] : {std::array{2296, 2168, 400}, {264, 328, 4112}, {9, 44, 20}}) {
+    MatmulSpec spec{.m = m, .n = n, .k = k, .a = fp32, .out = fp32, .allow_tf32 = true};
+    expect_every_plan_is_right(spec);
+    spec.out = bf16;
+    spec.a_layout = spec.b_layout = kColumnMajor;
+    expect_every_plan_is_right(spec);
+    spec.a = spec.b = int8;
+    spec.scale_b = Scaling::per_line;
+    expect_every_plan_is_right(spec);
+    expect_every_plan_is_right({.m = m, .n = n, .k = k, .a = int8, .out = int32});
+  }
+  expect_every_plan_is_right({.m = 2296, .n = 2168, .k = 400, .accumulation = Accumulation::fast});
+}
+
 // This needs scratch both to repack and to split.
-constexpr auto kNeedsScratch = [] { return MatmulSpec{.m = 65, .n = 67, .k = 20001}; };
+constexpr auto kNeedsScratch = [] { return MatmulSpec{.m = 265, .n = 267, .k = 20001}; };
 
 TEST_F(GpuWgmma, TheDefaultAllocatorWorksUnderCapture) {
   measure::Rig rig(kCard);

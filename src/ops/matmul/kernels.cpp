@@ -2,11 +2,12 @@
 #include "ops/matmul/kernels.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "core/elements.h"
+#include "ops/matmul/operands.h"
 #include "ops/matmul/repack.h"
+#include "ops/matmul/skinny/kernel.h"
 #include "ops/matmul/sm90/launch.h"
 
 namespace ridgeline::ops::matmul {
@@ -20,13 +21,6 @@ Objection why_not_scalar(const Problem& problem, const DeviceFacts& /*device*/) 
   return is_half(problem.a.dtype) || is_fp8(problem.a.dtype) ? cannot("it takes fp32, fp64 and int8") : Objection{};
 }
 
-// The wgmma kernel stores along rows, so a column-major output is computed as its transpose.
-Problem with_row_major_output(const Problem& problem) {
-  const bool column_major =
-      problem.m > 1 && problem.n > 1 && std::abs(problem.out.row_stride) < std::abs(problem.out.column_stride);
-  return column_major ? problem.transposed() : problem;
-}
-
 // Whether reading the operands element by element takes less than the launch that would repack them.
 bool is_too_small_to_repack(const Problem& problem) {
   constexpr std::int64_t kMaxDepth = 1024;
@@ -35,25 +29,71 @@ bool is_too_small_to_repack(const Problem& problem) {
   return problem.k <= kMaxDepth && outputs <= kMaxProducts / round_up(problem.k, 128);
 }
 
+std::optional<skinny::Plan> skinny_plan(const Problem& problem, const DeviceFacts& device) {
+  const auto shape = skinny::shape_of(skinny::oriented(problem));
+  return shape ? skinny::best_plan(*shape, device) : std::nullopt;
+}
+
+struct WgmmaChoice {
+  Problem problem;
+  sm90::Plan plan;
+};
+
+// Tiles are at least 64 columns wide, so a product with fewer may do better as its transpose.
+std::optional<WgmmaChoice> choose_wgmma(const Problem& given, const DeviceFacts& device,
+                                        std::optional<std::size_t> tile) {
+  const Problem problem = with_row_major_output(given);
+  const auto plan = sm90::best_plan(sm90::shape_of(problem), device, tile);
+  if (!plan) return std::nullopt;
+  if (problem.n < sm90::kPanelColumns && problem.m > problem.n) {
+    const auto other = sm90::best_plan(sm90::shape_of(problem.transposed()), device, tile);
+    if (other && other->clocks < plan->clocks) return WgmmaChoice{problem.transposed(), *other};
+  }
+  return WgmmaChoice{problem, *plan};
+}
+
 Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device, std::optional<std::size_t> tile) {
   constexpr std::int64_t kMaxExtent = std::int64_t{1} << 30;
-  if (const Objection objection = why_not_tensor_cores(problem, device)) return objection;
+  if (problem.a.dtype == DType::fp64 || (problem.a.dtype == DType::fp32 && !problem.allow_tf32)) {
+    return cannot("it takes fp16, bf16, fp8, int8 and tf32");
+  }
   if (problem.k == 0) return cannot("it needs k > 0");
   if (std::max({problem.m, problem.n, problem.k}) > kMaxExtent) return cannot("it takes extents up to 2^30");
-  if (!sm90::best_plan(sm90::shape_of(with_row_major_output(problem)), device, tile)) {
-    return cannot("its tile lacks the registers or shared memory for this problem, or there are over 2^30 tiles");
+  const auto choice = choose_wgmma(problem, device, tile);
+  if (!choice) return cannot("its tile does not serve this precision, or there are over 2^30 tiles");
+  if (const auto rival = skinny_plan(problem, device)) {
+    return rival->clocks < choice->plan.clocks ? slower("sm80_skinny should be quicker") : Objection{};
   }
-  if (is_too_small_to_repack(problem) && repacked_bytes(problem, Backend::sm90) > 0) {
+  if (is_too_small_to_repack(problem) && !why_not_tensor_cores(problem, device)) {
     return slower("the problem is too small to pay for repacking an operand");
   }
   return {};
 }
 
-void run_wgmma(const Problem& given, const Call& call, std::optional<std::size_t> tile) {
-  const Problem problem = with_row_major_output(given);
-  const sm90::Plan plan = sm90::best_plan(sm90::shape_of(problem), call.device, tile).value();
+void run_wgmma(const Problem& problem, const Call& call, std::optional<std::size_t> tile) {
+  const WgmmaChoice choice = choose_wgmma(problem, call.device, tile).value();
+  call.note('(', choice.plan, ')');
+  sm90::run_plan(choice.problem, choice.plan, call.context);
+}
+
+// Against the wgmma kernel the cost models decide. Against the others, which have none, the shape does.
+Objection why_not_skinny(const Problem& problem, const DeviceFacts& device) {
+  if (!skinny_plan(problem, device)) {
+    return cannot("it needs row-major or column-major operands, and takes up to 2^30 tiles and extents up to 2^30");
+  }
+  const bool tensor_cores = is_half(problem.a.dtype);
+  const double products =
+      static_cast<double>(problem.batch.count() * problem.m * problem.n) * static_cast<double>(problem.k);
+  if (std::min(problem.m, problem.n) <= (tensor_cores ? 32 : 16) || products <= (tensor_cores ? 0x1p26 : 0x1p24))
+    return {};
+  if (device.runs(Backend::sm90) && why_not_wgmma(problem, device, {}).only_slower) return {};
+  return slower("the problem is neither thin nor small");
+}
+
+void run_skinny(const Problem& problem, const Call& call) {
+  const skinny::Plan plan = skinny_plan(problem, call.device).value();
   call.note('(', plan, ')');
-  sm90::run_plan(problem, plan, call.context);
+  skinny::run_plan(skinny::oriented(problem), plan, call.context);
 }
 
 // A row that holds the planner to one tile, so that each instance can be verified and timed.
@@ -74,6 +114,7 @@ KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
       {{"sm90_wgmma", Backend::sm90},
        [](const Problem& problem, const DeviceFacts& device) { return why_not_wgmma(problem, device, {}); },
        [](const Problem& problem, const Call& call) { run_wgmma(problem, call, {}); }},
+      {{"sm80_skinny", Backend::sm80}, why_not_skinny, run_skinny},
       {{"sm80_direct", Backend::sm80}, why_not_tensor_cores, run_sm80_direct},
       {{"sm80_scalar", Backend::sm80}, why_not_scalar, run_sm80_scalar},
       {{"cpu", Backend::cpu}, [](const Problem&, const DeviceFacts&) { return Objection{}; }, run_cpu},

@@ -1,16 +1,19 @@
 #include "ops/matmul/operands.h"
 
+#include <cstdlib>
+
 #include "core/elements.h"
 
 namespace ridgeline::ops::matmul {
 namespace {
 
-Operand operand_of(const Matrix& matrix, std::int64_t extent, const Problem& problem) {
+Operand operand_of(const Matrix& matrix, std::int64_t extent, const Problem& problem, bool is_b) {
   return {matrix,
           extent,
           problem.k,
           {matrix.batch_stride.outer == 0 ? 1 : problem.batch.outer,
-           matrix.batch_stride.inner == 0 ? 1 : problem.batch.inner}};
+           matrix.batch_stride.inner == 0 ? 1 : problem.batch.inner},
+          is_b};
 }
 
 std::optional<gpu::MappedTensor> map_rows(const Matrix& matrix, std::int64_t rows, std::int64_t columns, Batch batch) {
@@ -25,16 +28,22 @@ std::optional<gpu::MappedTensor> map_rows(const Matrix& matrix, std::int64_t row
 
 }  // namespace
 
-Operand operand_a(const Problem& problem) { return operand_of(problem.a, problem.m, problem); }
-Operand operand_b(const Problem& problem) { return operand_of(problem.b.transposed(), problem.n, problem); }
+Problem with_row_major_output(const Problem& problem) {
+  const bool column_major =
+      problem.m > 1 && problem.n > 1 && std::abs(problem.out.row_stride) < std::abs(problem.out.column_stride);
+  return column_major ? problem.transposed() : problem;
+}
+
+Operand operand_a(const Problem& problem) { return operand_of(problem.a, problem.m, problem, false); }
+Operand operand_b(const Problem& problem) { return operand_of(problem.b.transposed(), problem.n, problem, true); }
 
 std::optional<MappedOperand> map_operand(const Operand& operand, Backend backend) {
   if (const auto tensor = map_rows(operand.matrix, operand.extent, operand.k, operand.batch)) {
     return MappedOperand{*tensor, /*k_major=*/true};
   }
-  // wgmma and ldmatrix transpose only 16-bit operands, but mma.sync can be fed wider ones by plain loads.
+  // wgmma and ldmatrix transpose only 16-bit operands, but plain loads can feed wider ones to mma.sync, and b to wgmma.
   const int bytes = size_of(operand.matrix.dtype);
-  if (bytes == 1 || (bytes > 2 && backend == Backend::sm90)) return std::nullopt;
+  if (bytes == 1 || (bytes > 2 && backend == Backend::sm90 && !operand.is_b)) return std::nullopt;
   if (const auto tensor = map_rows(operand.matrix.transposed(), operand.k, operand.extent, operand.batch)) {
     return MappedOperand{*tensor, /*k_major=*/false};
   }

@@ -8,12 +8,16 @@
 
 namespace ridgeline::ops::matmul {
 
+// Kernels store along rows, so a column-major output is computed as its transpose.
+Problem with_row_major_output(const Problem& problem);
+
 // a, or b transposed: `extent` rows of k values.
 struct Operand {
   Matrix matrix;
   std::int64_t extent;
   std::int64_t k;
   Batch batch;  // 1 where it is broadcast
+  bool is_b;
 };
 
 Operand operand_a(const Problem& problem);

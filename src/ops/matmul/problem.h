@@ -46,6 +46,9 @@ struct Epilogue {
   Matrix bias = {};
   float negative_slope = 0;
   Activation activation = Activation::none;
+
+  bool has_vectors() const { return row_scale.data != nullptr || column_scale.data != nullptr || bias.data != nullptr; }
+  bool is_empty() const { return !has_vectors() && activation == Activation::none; }
 };
 
 // Kernels are never given an empty output, but k may be zero.

@@ -56,7 +56,7 @@ double l2_clocks(const Shape& shape, const Plan& plan) {
 
 }  // namespace
 
-double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts& device) {
+double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts& device, const Constants& clocks) {
   const Tile& tile = kTiles[plan.tile];
   const double area = tile.rows * tile.columns;
   const double blocks_per_sm = 1.0 * cluster_size(plan.sharing) / device.sm_count;
@@ -64,18 +64,29 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const double waves = ceil_div(plan.jobs, plan.clusters);
   const auto steps = static_cast<double>(ceil_div(shape.steps, plan.splits));
 
-  double step = slower_of(multiply_clocks(shape, tile), load_clocks(shape, plan));
+  double step =
+      slower_of(multiply_clocks(shape, tile), load_clocks(shape, plan) + (shape.unfilled_lines * clocks.unfilled_line));
+  if (shape.short_k) step += (tile.rows + tile.columns) * clocks.short_line;
   if (waves * steps > 32) step += busy * l2_clocks(shape, plan);
   if (plan.stages < 4 && steps > 3) step *= 1.04;
 
   // A last wave that is not full runs a little faster.
   const double full_waves = std::lerp(waves, std::max(plan.jobs * blocks_per_sm, 1.0), 0.22);
   double loop = (full_waves * steps * step) + ((waves - 1) * (580 + (0.083 * area)) * (plan.lead > 0 ? 0.6 : 1));
+  if (shape.stored_by_threads && plan.splits == 1) {
+    const auto lines = static_cast<double>(std::min<std::int64_t>(shape.m, tile.rows));
+    const double line = shape.stored_across ? clocks.across_stored_line : clocks.thread_stored_line;
+    loop += waves * ((lines * tile.columns / kPanelColumns * line) +
+                     (std::min(lines, 16.0) * ceil_div(tile.patches(), 4) * clocks.thread_stored_latency));
+  }
   if (!fits_l2(shape.operand_bytes(), device)) loop = slower_of(loop, shape.operand_bytes() / kDramBytesPerClock);
 
   const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing == Sharing::none ? 0 : 200);
-  const double parts = static_cast<double>(shape.m * shape.n * shape.batch.count()) * plan.splits;
-  return loop + start_and_end + (plan.splits > 1 ? 7000 + (0.004 * parts) : 0);
+  const double outputs = static_cast<double>(shape.m * shape.n) * static_cast<double>(shape.batch.count());
+  const double splits = clocks.split + (clocks.split_sum * outputs * plan.splits) + (clocks.split_tile * area);
+  const double copies = clocks.repack + (clocks.repacked_byte * static_cast<double>(shape.copied_bytes));
+  if (!fits_l2(2 * outputs, device)) loop = slower_of(loop, 2 * outputs * clocks.dram_output_byte);
+  return loop + start_and_end + (plan.splits > 1 ? splits : 0) + (shape.copied_bytes > 0 ? copies : 0);
 }
 
 }  // namespace ridgeline::ops::matmul::sm90

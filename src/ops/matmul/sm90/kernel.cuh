@@ -10,10 +10,10 @@
 
 namespace ridgeline::ops::matmul::sm90 {
 
-template <Tile kTile>
+template <Tile kTile, Precisions kPrecisions>
 __device__ __forceinline__ void consume(const Parameters& parameters, Place<kTile> place) {
   constexpr int kConsumerThreads = kTile.consumers * gpu::kWarpgroupThreads;
-  Multiplier<kTile> multiplier(parameters, place.consumer);
+  Multiplier<kTile> multiplier(parameters, place);
   StagedWriter<kTile> writer(parameters, place);
   gpu::RingReader vectors(&bookkeeping<kTile>(parameters).vectors, 1, 1);
 
@@ -40,7 +40,11 @@ __device__ __forceinline__ void consume(const Parameters& parameters, Place<kTil
       }
       if (!is_last) writer.claim_buffer();
     };
-    multiplier.multiply(sums, tile.steps, after_issuing, before_the_end);
+    if constexpr (kPrecisions == Precisions::usual) {
+      multiplier.multiply(sums, tile.steps, after_issuing, before_the_end);
+    } else {
+      multiplier.multiply_extra(sums, tile.steps, after_issuing, before_the_end);
+    }
 
     apply_epilogue(parameters, place, columns, sums);
 
@@ -49,7 +53,7 @@ __device__ __forceinline__ void consume(const Parameters& parameters, Place<kTil
     } else if (parameters.out.dtype == DType::bf16) {
       writer.template write<DType::bf16>(tile, sums, is_last);
     } else {
-      store_fp32(parameters, place, tile, sums);
+      store_words(parameters, place, tile, sums);
     }
     if (parameters.has_vectors) {
       __syncwarp();
@@ -90,7 +94,8 @@ __device__ __forceinline__ void wait_for_barriers(const Parameters& parameters, 
 
 // A block that fills its SM starts only when the previous kernel's has left. So the way to the first load is on the
 // critical path, and the consumers do all that they can of it.
-template <std::size_t kIndex, int kThreads = kTiles[kIndex].threads(), int kBlocks = kTiles[kIndex].blocks_per_sm()>
+template <std::size_t kIndex, Precisions kPrecisions, int kThreads = kTiles[kIndex].threads(),
+          int kBlocks = kTiles[kIndex].blocks_per_sm()>
 __global__ void __launch_bounds__(kThreads, kBlocks) matmul_wgmma(const __grid_constant__ Parameters parameters) {
   constexpr Tile kTile = kTiles[kIndex];
   const int warp = gpu::warp_index();
@@ -103,20 +108,20 @@ __global__ void __launch_bounds__(kThreads, kBlocks) matmul_wgmma(const __grid_c
       tile = first_tile_of_block(parameters);
       asm volatile("" : "+r"(tile.row), "+r"(tile.column));  // or the compiler would put it off until after the wait
     });
-    produce<kTile>(parameters, tile, warp);
+    produce<kTile, kPrecisions>(parameters, tile, warp);
   } else {
     init_barriers<kTile>(parameters, warp - gpu::kWarpgroupWarps);
     wait_for_barriers<kTile>(parameters, [] {});
     gpu::grow_registers<kTile.consumer_registers()>();
     gpu::preload_parameters</*kFrom=*/offsetof(Parameters, operands)>(parameters);
-    consume<kTile>(parameters, {(warp / gpu::kWarpgroupWarps) - 1, warp % gpu::kWarpgroupWarps});
+    consume<kTile, kPrecisions>(parameters, {(warp / gpu::kWarpgroupWarps) - 1, warp % gpu::kWarpgroupWarps});
   }
 }
 
 template <std::size_t kSource>
 KernelFunction instance_in_source(std::size_t tile) {
   return [&]<std::size_t... kNth>(std::index_sequence<kNth...>) {
-    const KernelFunction instances[] = {matmul_wgmma<kSource + (kNth * kInstanceSources)>...};
+    const KernelFunction instances[] = {matmul_wgmma<kSource + (kNth * kInstanceSources), Precisions::usual>...};
     return instances[tile / kInstanceSources];
   }(std::make_index_sequence<ceil_div(kTiles.size() - kSource, kInstanceSources)>{});
 }

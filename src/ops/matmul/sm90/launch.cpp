@@ -13,16 +13,26 @@
 namespace ridgeline::ops::matmul::sm90 {
 namespace {
 
-KernelFunction instance_of(std::size_t tile) {
+KernelFunction instance_of(std::size_t tile, Mainloop mainloop) {
+  if (mainloop >= Mainloop::tf32) return extra_instance(tile);
   return [&]<std::size_t... kSource>(std::index_sequence<kSource...>) {
     return std::array{instance_in_source<kSource>...}[tile % kInstanceSources](tile);
   }(std::make_index_sequence<kInstanceSources>{});
 }
 
-Mainloop mainloop_of(const Problem& problem) {
-  if (problem.a.dtype == DType::fp16) return Mainloop::fp16;
-  if (problem.a.dtype == DType::bf16) return Mainloop::bf16;
-  return problem.accumulation == Accumulation::fast ? Mainloop::fp8_fast : Mainloop::fp8_exact;
+Mainloop mainloop_of(const Problem& problem, const Tile& tile) {
+  switch (problem.a.dtype) {
+    case DType::fp16:
+      return problem.may_sum_in_fp16() && tile.can_sum_in_fp16() ? Mainloop::fp16_sums : Mainloop::fp16;
+    case DType::bf16:
+      return Mainloop::bf16;
+    case DType::fp32:
+      return Mainloop::tf32;
+    case DType::int8:
+      return Mainloop::int8;
+    default:
+      return problem.accumulation == Accumulation::fast ? Mainloop::fp8_fast : Mainloop::fp8_exact;
+  }
 }
 
 struct StageSlice {
@@ -37,8 +47,8 @@ void describe_loads(Parameters& parameters, std::size_t index, const Operand& op
   const MappedOperand mapped = map_operand(operand, Backend::sm90).value();
   // Rows that the operand lacks are left unloaded, which is quicker than zeros. Their sums are never stored.
   const bool trimmed = mapped.k_major && slice.halves == 1 && operand.extent < slice.extent;
-  const int lines =
-      trimmed ? static_cast<int>(operand.extent) : (mapped.k_major ? slice.extent : kBoxSide) / slice.halves;
+  const int depth = kLineBytes / size_of(operand.matrix.dtype);
+  const int lines = trimmed ? static_cast<int>(operand.extent) : (mapped.k_major ? slice.extent : depth) / slice.halves;
   parameters.maps[index] = gpu::swizzled_map(mapped.tensor, lines);
   parameters.operands[index] = {.stage_offset = static_cast<unsigned>(slice.offset),
                                 .stage_bytes = trimmed ? lines * kLineBytes : slice.bytes,
@@ -46,7 +56,7 @@ void describe_loads(Parameters& parameters, std::size_t index, const Operand& op
                                 .half_bytes = lines * kLineBytes,
                                 .half_extent = mapped.k_major ? lines : 0,
                                 .half_depth = mapped.k_major ? 0 : lines,
-                                .step_depth = kLineBytes / size_of(operand.matrix.dtype),
+                                .step_depth = depth,
                                 .outer_batch_mask = operand.batch.outer > 1 ? -1 : 0,
                                 .inner_batch_mask = operand.batch.inner > 1 ? -1 : 0,
                                 .k_major = mapped.k_major,
@@ -68,10 +78,9 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
                         .bookkeeping_offset = plan.bookkeeping_offset,
                         .lead = plan.lead,
                         .last_lead = plan.last_lead,
-                        .mainloop = mainloop_of(problem),
+                        .mainloop = mainloop_of(problem, tile),
                         .out_mapped = out.has_value(),
-                        .has_vectors = epilogue.row_scale.data != nullptr || epilogue.column_scale.data != nullptr ||
-                                       epilogue.bias.data != nullptr,
+                        .has_vectors = epilogue.has_vectors(),
                         .plain_epilogue = epilogue.activation == Activation::none &&
                                           epilogue.row_scale.row_stride == 0 && epilogue.bias.row_stride == 0,
                         .out = problem.out,
@@ -82,7 +91,7 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
   describe_loads(parameters, 0, operand_a(problem), {tile.rows, plan.sharing == Sharing::a ? 2 : 1, 0, plan.a_bytes});
   describe_loads(parameters, 1, operand_b(problem),
                  {tile.columns, plan.sharing == Sharing::b ? 2 : 1, plan.a_bytes, plan.stage_bytes - plan.a_bytes});
-  gpu::launch(instance_of(plan.tile),
+  gpu::launch(instance_of(plan.tile, parameters.mainloop),
               {.grid = static_cast<unsigned>(plan.clusters * parameters.cluster_size),
                .block = static_cast<unsigned>(tile.threads()),
                .shared_bytes = plan.shared_bytes,
@@ -94,6 +103,10 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
 
 Shape shape_of(const Problem& problem) {
   const auto a = map_operand(operand_a(problem), Backend::sm90);
+  const auto b = map_operand(operand_b(problem), Backend::sm90);
+  const auto unfilled = [](const std::optional<MappedOperand>& operand) {
+    return operand && !operand->k_major && operand->tensor.extents[0] < kBoxSide ? kBoxSide : 0;
+  };
   const auto ragged = [](const std::optional<MappedOperand>& operand) {
     if (!operand || operand->tensor.extents[1] == 1) return false;
     const gpu::MappedTensor& tensor = operand->tensor;
@@ -105,9 +118,15 @@ Shape shape_of(const Problem& problem) {
           .batch = problem.batch,
           .a_k_major = !a || a->k_major,
           .a_ragged = ragged(a),
-          .b_ragged = ragged(map_operand(operand_b(problem), Backend::sm90)),
-          .promotes = mainloop_of(problem) == Mainloop::fp8_exact,
-          .fp32_out = problem.out.dtype == DType::fp32};
+          .b_ragged = ragged(b),
+          .promotes = is_fp8(problem.a.dtype) && problem.accumulation == Accumulation::exact,
+          .extra_precision = !is_half(problem.a.dtype) && !is_fp8(problem.a.dtype),
+          .four_byte_out = !is_half(problem.out.dtype),
+          .stored_by_threads = is_half(problem.out.dtype) && !map_output(problem),
+          .stored_across = problem.n > 1 && problem.out.column_stride != 1,
+          .unfilled_lines = unfilled(a) + unfilled(b),
+          .short_k = problem.k * size_of(problem.a.dtype) < kLineBytes,
+          .copied_bytes = repacked_bytes(problem, Backend::sm90)};
 }
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {

@@ -1,20 +1,23 @@
 // A consumer warpgroup's sums over k.
 #pragma once
 
-#include "cuda/sm90/wgmma.cuh"
+#include "cuda/sm90/wgmma_precisions.cuh"
+#include "ops/matmul/epilogue.h"
 #include "ops/matmul/sm90/block.cuh"
 #include "ops/matmul/sm90/sums.cuh"
+#include "ops/matmul/sm90/tf32_panel.cuh"
 
 namespace ridgeline::ops::matmul::sm90 {
 
 template <Tile kTile>
 class Multiplier {
  public:
-  __device__ __forceinline__ Multiplier(const Parameters& parameters, int consumer)
+  __device__ __forceinline__ Multiplier(const Parameters& parameters, Place<kTile> place)
       : parameters_(parameters),
+        place_(place),
         ring_(bookkeeping<kTile>(parameters).stages, parameters.stages, parameters.cluster_size),
         a_(gpu::descriptor_address(gpu::shared_address(gpu::dynamic_shared_memory()))),
-        b_(a_ + (parameters.operands[1].stage_offset / 16) + (consumer * kTile.panels() * kPanelStride)) {}
+        b_(a_ + (parameters.operands[1].stage_offset / 16) + (place.consumer * kTile.panels() * kPanelStride)) {}
 
   // Calls after_issuing(step) during each step but those of exact fp8, and before_the_end() during the last.
   template <class AfterIssuing, class BeforeTheEnd>
@@ -31,7 +34,7 @@ class Multiplier {
     }
 
     int last_stage = 0;
-    const auto loop = [&]<class A, class B>(A, B) { last_stage = accumulate<A, B>(sums, steps, after_issuing); };
+    const auto loop = [&]<class A, class B>(A, B) { last_stage = accumulate<A, B>(sums.panels, steps, after_issuing); };
     if (parameters_.mainloop == Mainloop::fp16) {
       with_formats<gpu::OperandFormat<DType::fp16>, gpu::OperandFormat<DType::fp16, gpu::Major::mn>>(loop);
     } else if (parameters_.mainloop == Mainloop::bf16) {
@@ -40,9 +43,50 @@ class Multiplier {
       with_formats<E4m3, E5m2>(loop);
     }
     before_the_end();
-    gpu::wgmma_wait<0>();
-    sums.pin();
-    ring_.release(last_stage);
+    finish(sums, last_stage);
+  }
+
+  // The same for the extra precisions. Sums that go to an int32 output are left as a float's bits.
+  // Each kind of sum starts at zero only so that ptxas does not keep the other kinds' registers alive beside it.
+  template <class AfterIssuing, class BeforeTheEnd>
+  __device__ __forceinline__ void multiply_extra(Sums<kTile>& sums, int steps, AfterIssuing after_issuing,
+                                                 BeforeTheEnd before_the_end) {
+    static_assert(kTile.panels() == 1);
+    constexpr int kValues = Sums<kTile>::Panel::kValues;
+    float (&values)[kValues] = sums.panels[0].values;
+    const auto sum_into = [&]<class A, class B>(auto& panels, A, B) {
+      const int last_stage = accumulate<A, B>(panels, steps, after_issuing);
+      before_the_end();
+      finish(panels[0], last_stage);
+    };
+
+    if (parameters_.mainloop == Mainloop::int8) {
+      gpu::WordAccumulator<DType::int32, kTile.rows> integers[1] = {};
+      sum_into(integers, gpu::OperandFormat<DType::int8>{}, gpu::OperandFormat<DType::int8>{});
+#pragma unroll
+      for (int i = 0; i < kValues; ++i) values[i] = __uint_as_float(integers[0].words[i]);
+      if (parameters_.out.dtype != DType::int32) {
+        sums.transform([](float bits, int, int) { return float_of_sum(__float_as_uint(bits)); });
+      }
+      return;
+    }
+    if constexpr (kTile.can_sum_in_fp16()) {
+      if (parameters_.mainloop == Mainloop::fp16_sums) {
+        gpu::WordAccumulator<DType::fp16, kTile.rows> pairs[1] = {};
+        with_formats<gpu::OperandFormat<DType::fp16>, gpu::OperandFormat<DType::fp16, gpu::Major::mn>>(
+            [&](auto a, auto b) { sum_into(pairs, a, b); });
+#pragma unroll
+        for (int i = 0; i < kValues; ++i) values[i] = gpu::unpack<__half>(pairs[0].words[i / 2], i % 2);
+        return;
+      }
+    }
+    sums.transform([](float, int, int) { return 0.0F; });
+    if (parameters_.operands[1].k_major) {
+      sum_into(sums.panels, gpu::Tf32{}, gpu::Tf32{});
+    } else {
+      accumulate_through_registers(sums.panels[0], steps, after_issuing);
+      before_the_end();
+    }
   }
 
  private:
@@ -58,16 +102,16 @@ class Multiplier {
     }
   }
 
-  template <class A, class B>
-  __device__ __forceinline__ void multiply_panel(typename Sums<kTile>::Panel& target, int panel, bool accumulate) {
+  template <class A, class B, class Panel>
+  __device__ __forceinline__ void multiply_panel(Panel& target, int panel, bool accumulate) {
     const std::uint32_t stage = ring_.slot() * (parameters_.stage_bytes / 16);
     target.template multiply_async<B, A>(b_ + stage + (panel * kPanelStride), a_ + stage, accumulate);
   }
 
   // Keeps one step in flight, and returns the last one's stage. A stage is released only once the wgmmas that read it
   // have retired.
-  template <class A, class B, class AfterIssuing>
-  __device__ __forceinline__ int accumulate(Sums<kTile>& sums, int steps, AfterIssuing after_issuing) {
+  template <class A, class B, class Panel, class AfterIssuing>
+  __device__ __forceinline__ int accumulate(Panel (&panels)[kTile.panels()], int steps, AfterIssuing after_issuing) {
     int running = 0;
     int step = 0;
 #pragma unroll 1
@@ -75,7 +119,7 @@ class Multiplier {
       ring_.wait_full();
       gpu::wgmma_begin();
 #pragma unroll
-      for (int p = 0; p < kTile.panels(); ++p) multiply_panel<A, B>(sums.panels[p], p, /*accumulate=*/step > 0);
+      for (int p = 0; p < kTile.panels(); ++p) multiply_panel<A, B>(panels[p], p, /*accumulate=*/step > 0);
       gpu::wgmma_commit();
       gpu::wgmma_wait<1>();
       if (step > 0) ring_.release(running);
@@ -84,6 +128,41 @@ class Multiplier {
       after_issuing(step);
     } while (++step < steps);
     return running;
+  }
+
+  template <class Target>
+  __device__ __forceinline__ void finish(Target& target, int last_stage) {
+    gpu::wgmma_wait<0>();
+    target.pin();
+    ring_.release(last_stage);
+  }
+
+  // Each step's share of b is loaded while the step before it runs.
+  template <class AfterIssuing>
+  __device__ __forceinline__ void accumulate_through_registers(typename Sums<kTile>::Panel& sums, int steps,
+                                                               AfterIssuing after_issuing) {
+    const std::byte* const first_panel =
+        gpu::dynamic_shared_memory() + parameters_.operands[1].stage_offset + (place_.consumer * kBoxBytes);
+    Tf32Panel next(place_.warp);
+    const auto load_next = [&] {
+      ring_.wait_full();
+      next.load(first_panel + (ring_.slot() * parameters_.stage_bytes));
+    };
+    load_next();
+    int step = 0;
+#pragma unroll 1
+    do {
+      Tf32Panel::Operand b;
+      next.move_into(b);
+      const int running = ring_.slot();
+      gpu::wgmma_begin();
+      gpu::multiply_from_registers<gpu::Tf32>(sums, b, a_ + (running * (parameters_.stage_bytes / 16)), step > 0);
+      gpu::wgmma_commit();
+      ring_.advance();
+      if (step + 1 < steps) load_next();
+      finish(sums, running);
+      after_issuing(step);
+    } while (++step < steps);
   }
 
   // Adds each step's product into true fp32 sums. The other consumer has the tensor cores in the meantime.
@@ -111,6 +190,7 @@ class Multiplier {
   }
 
   const Parameters& parameters_;
+  Place<kTile> place_;
   gpu::RingReader ring_;
   std::uint32_t a_;  // descriptor addresses in the first stage
   std::uint32_t b_;

@@ -1,4 +1,4 @@
-// What a consumer does to its finished sums in registers: scales, bias, activation, and stores of fp32.
+// What a consumer does to its finished sums in registers: scales, bias, activation, and stores of fp32 or int32.
 #pragma once
 
 #include "ops/matmul/epilogue.h"
@@ -62,10 +62,10 @@ __device__ __forceinline__ void store_if(bool wanted, float* target, float value
                : "memory");
 }
 
-// Eight lanes fill a 32-byte sector, so fp32 needs no staging.
+// Eight lanes fill a 32-byte sector, so four-byte results need no staging. Those of int32 come as a float's bits.
 template <Tile kTile>
-__device__ __forceinline__ void store_fp32(const Parameters& parameters, Place<kTile> place, const Task& tile,
-                                           Sums<kTile>& sums) {
+__device__ __forceinline__ void store_words(const Parameters& parameters, Place<kTile> place, const Task& tile,
+                                            Sums<kTile>& sums) {
   const Matrix& out = parameters.out;
   const int first_row = tile.row + place.row();
   const int first_column = tile.column + place.column();

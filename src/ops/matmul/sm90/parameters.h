@@ -23,10 +23,13 @@ struct OperandLoads {
   int outer_batch_mask;  // 0 where it is broadcast, else all ones
   int inner_batch_mask;
   bool k_major;
-  bool optional_format;  // not k-major for 16 bits, e5m2 for fp8
+  bool optional_format;  // e5m2 for fp8, else not k-major
 };
 
-enum class Mainloop : std::uint8_t { fp16, bf16, fp8_fast, fp8_exact };
+enum class Mainloop : std::uint8_t { fp16, bf16, fp8_fast, fp8_exact, tf32, int8, fp16_sums };
+
+// The main loops that an instance has: the first four, or the rest.
+enum class Precisions : std::uint8_t { usual, extra };
 
 struct Parameters {
   CUtensorMap maps[3];  // a, b and, if `out_mapped`, out
@@ -56,5 +59,8 @@ using KernelFunction = void (*)(Parameters);
 // The kernels for kTiles[kSource], kTiles[kSource + kInstanceSources], and so on.
 template <std::size_t kSource>
 KernelFunction instance_in_source(std::size_t tile);
+
+// Null unless the tile has extra precisions.
+KernelFunction extra_instance(std::size_t tile);
 
 }  // namespace ridgeline::ops::matmul::sm90

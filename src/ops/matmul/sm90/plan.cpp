@@ -1,9 +1,9 @@
 #include "ops/matmul/sm90/plan.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
+#include "ops/matmul/remembered.h"
 #include "ops/matmul/sm90/cost.h"
 
 namespace ridgeline::ops::matmul::sm90 {
@@ -28,7 +28,7 @@ bool place_in_shared_memory(Plan& plan, const Shape& shape, const DeviceFacts& d
 
   // A block's last tile leaves through the ring's memory. The others need a buffer, since the next is loading by then.
   const bool single_wave = plan.jobs == plan.clusters;
-  const bool staged = !shape.fp32_out && plan.splits == 1;
+  const bool staged = !shape.four_byte_out && plan.splits == 1;
   const int staging_bytes = staged && !single_wave ? tile.consumers * tile.staged_patches() * kPatchBytes : 0;
   const int stages_for_last_tile = staged ? ceil_div(tile.rows, kPanelColumns) : 0;
 
@@ -73,24 +73,12 @@ std::optional<Plan> search(const Shape& shape, const DeviceFacts& device, std::o
       if (clocks < least) {
         least = clocks;
         best = plan;
+        best->clocks = clocks;
       }
     }
   }
   return best;
 }
-
-struct Question {
-  Shape shape;
-  std::optional<std::size_t> tile;
-  std::array<std::int64_t, 4> device;
-
-  bool operator==(const Question&) const = default;
-};
-
-struct Answer {
-  Question question;
-  std::optional<Plan> plan;
-};
 
 }  // namespace
 
@@ -104,6 +92,7 @@ std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
 
 std::optional<Plan> lay_out(const Shape& shape, const Choice& choice, const DeviceFacts& device) {
   const Tile& tile = kTiles[choice.tile];
+  if (shape.extra_precision && !tile.has_extra_precisions()) return std::nullopt;
   if ((shape.promotes && !tile.can_promote()) || choice.splits > shape.steps) return std::nullopt;
 
   const std::int64_t rows = ceil_div(shape.m, tile.rows);
@@ -150,17 +139,8 @@ std::vector<Plan> plans_for_tile(const Shape& shape, std::size_t tile, const Dev
   return plans;
 }
 
-// A search takes several times as long as a launch, and a model repeats a few shapes.
 std::optional<Plan> best_plan(const Shape& shape, const DeviceFacts& device, std::optional<std::size_t> tile) {
-  constexpr std::size_t kRemembered = 64;
-  thread_local std::vector<Answer> recent;  // oldest first
-
-  const Question question{
-      shape, tile, {device.sm_count, device.shared_bytes_per_block, device.shared_bytes_per_sm, device.l2_bytes}};
-  const auto found = std::ranges::find(recent.rbegin(), recent.rend(), question, &Answer::question);
-  if (found != recent.rend()) return found->plan;
-  if (recent.size() == kRemembered) recent.erase(recent.begin());
-  return recent.emplace_back(Answer{question, search(shape, device, tile)}).plan;
+  return remembered(std::pair{shape, tile}, device, [&] { return search(shape, device, tile); });
 }
 
 }  // namespace ridgeline::ops::matmul::sm90

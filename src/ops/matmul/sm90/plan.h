@@ -22,8 +22,14 @@ struct Shape {
   bool a_k_major = true;
   bool a_ragged = false;  // its lines start in the middle of 32-byte sectors
   bool b_ragged = false;
-  bool promotes = false;  // exact fp8
-  bool fp32_out = false;
+  bool promotes = false;         // exact fp8
+  bool extra_precision = false;  // tf32 or int8
+  bool four_byte_out = false;
+  bool stored_by_threads = false;  // a 16-bit output that TMA cannot address
+  bool stored_across = false;      // along its longer stride
+  int unfilled_lines = 0;          // TMA must fill this many with zeros in every step, since they are too short
+  bool short_k = false;            // less than a line
+  std::int64_t copied_bytes = 0;   // by repacking
 
   bool operator==(const Shape&) const = default;
 
@@ -52,6 +58,7 @@ struct Plan : Choice {
   int staging_offset = 0;
   int bookkeeping_offset = 0;
   int shared_bytes = 0;
+  double clocks = 0;  // estimated
 };
 
 std::ostream& operator<<(std::ostream& stream, const Plan& plan);

@@ -9,7 +9,7 @@ namespace ridgeline::ops::matmul::sm90 {
 
 // One warp streams operand 0 (a) or 1 (b) into the ring. A step of a small tile lasts as long as a few branches, so
 // every choice is made outside the loop over k.
-template <Tile kTile, int kOperand>
+template <Tile kTile, Precisions kPrecisions, int kOperand>
 class OperandLoader {
  public:
   __device__ __forceinline__ explicit OperandLoader(const Parameters& parameters)
@@ -21,6 +21,8 @@ class OperandLoader {
     for_each_tile(parameters_, first_tile, [&](const Task& tile, bool /*is_last*/) {
       if (loads_.k_major) {
         load_tile</*kKMajor=*/true>(tile);
+      } else if (kMayBeWide && parameters_.mainloop == Mainloop::tf32) {
+        load_tile</*kKMajor=*/false, kMayBeWide ? kBoxSide / 2 : kBoxSide>(tile);
       } else {
         load_tile</*kKMajor=*/false>(tile);
       }
@@ -29,7 +31,9 @@ class OperandLoader {
   }
 
  private:
-  template <bool kKMajor>
+  static constexpr bool kMayBeWide = kPrecisions == Precisions::extra && kOperand == 1;
+
+  template <bool kKMajor, int kSide = kBoxSide>
   __device__ __forceinline__ void load_tile(const Task& tile) {
     const CUtensorMap& map = parameters_.maps[kOperand];
     const auto to_self = [&](std::byte* target, const int (&at)[4], gpu::Barrier& full) {
@@ -39,17 +43,17 @@ class OperandLoader {
       gpu::multicast_box(target, map, at, full, 0b11);
     };
     if (loads_.halves == 1) {
-      load_steps<kKMajor, 1>(tile, 0, to_self);
+      load_steps<kKMajor, kSide, 1>(tile, 0, to_self);
     } else if (tile.shares) {
-      load_steps<kKMajor, 1>(tile, gpu::rank_in_cluster(), to_both);
+      load_steps<kKMajor, kSide, 1>(tile, gpu::rank_in_cluster(), to_both);
     } else {
-      load_steps<kKMajor, 2>(tile, 0, to_self);
+      load_steps<kKMajor, kSide, 2>(tile, 0, to_self);
     }
   }
 
-  template <bool kKMajor, int kHalves, class Load>
+  template <bool kKMajor, int kSide, int kHalves, class Load>
   __device__ __forceinline__ void load_steps(const Task& tile, int first_half, Load load) {
-    constexpr int kBoxes = kKMajor ? 1 : ceil_div(kOperand == 0 ? kTile.rows : kTile.columns, kBoxSide);
+    constexpr int kBoxes = kKMajor ? 1 : ceil_div(kOperand == 0 ? kTile.rows : kTile.columns, kSide);
     const int start = (kOperand == 0 ? tile.row : tile.column) + (first_half * loads_.half_extent);
     const int inner_batch = tile.inner_batch & loads_.inner_batch_mask;
     const int outer_batch = tile.outer_batch & loads_.outer_batch_mask;
@@ -67,8 +71,8 @@ class OperandLoader {
           const int half = i / kBoxes;
           const int box = i % kBoxes;
           const int line = kKMajor ? start + (half * loads_.half_extent) : k + (half * loads_.half_depth);
-          load(stage + (half * loads_.half_bytes) + (box * kBoxBytes),
-               {kKMajor ? k : start + (box * kBoxSide), line, inner_batch, outer_batch}, full);
+          load(stage + (half * loads_.half_bytes) + (box * kSide * kLineBytes),
+               {kKMajor ? k : start + (box * kSide), line, inner_batch, outer_batch}, full);
         }
         full.arrive_expecting(loads_.stage_bytes);
       }
@@ -170,12 +174,12 @@ __device__ __forceinline__ void load_vectors(const Parameters& parameters, const
   });
 }
 
-template <Tile kTile>
+template <Tile kTile, Precisions kPrecisions>
 __device__ __forceinline__ void produce(const Parameters& parameters, const Task& first_tile, int warp) {
   if (warp == 0) {
-    OperandLoader<kTile, 0>(parameters).run(first_tile);
+    OperandLoader<kTile, kPrecisions, 0>(parameters).run(first_tile);
   } else if (warp == 1) {
-    OperandLoader<kTile, 1>(parameters).run(first_tile);
+    OperandLoader<kTile, kPrecisions, 1>(parameters).run(first_tile);
   } else if (parameters.has_vectors) {
     load_vectors<kTile>(parameters, first_tile, /*scales=*/warp == 2);
   }

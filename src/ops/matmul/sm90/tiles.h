@@ -15,7 +15,7 @@ constexpr int kLineBytes = 128;    // of k, in one stage
 constexpr int kPanelColumns = 64;  // one wgmma covers a panel of the tile
 constexpr int kPatchRows = 16;     // one store covers a patch of a panel
 constexpr int kPatchBytes = kPatchRows * kLineBytes;
-constexpr int kBoxSide = 64;  // an operand that is not k-major comes in square boxes
+constexpr int kBoxSide = 64;  // a 16-bit operand that is not k-major comes in square boxes
 constexpr int kBoxBytes = kBoxSide * kLineBytes;
 constexpr int kMaxStages = 16;
 
@@ -50,6 +50,12 @@ struct Tile {
     constexpr int kOtherRegisters = 32;
     return !holds_half && ((panels() + 1) * rows / 2) + kOtherRegisters <= consumer_registers();
   }
+
+  // A few tiles have a second instance, for tf32, int8 and (if they are tall) fp16 sums.
+  RIDGELINE_HOST_DEVICE constexpr bool has_extra_precisions() const {
+    return columns == 64 ? rows == 16 || rows == 64 || rows == 128 : columns == 128 && rows % 128 == 0;
+  }
+  RIDGELINE_HOST_DEVICE constexpr bool can_sum_in_fp16() const { return has_extra_precisions() && columns > 64; }
 
   // The barriers, and the scales and bias of one tile.
   RIDGELINE_HOST_DEVICE constexpr int bookkeeping_bytes() const {

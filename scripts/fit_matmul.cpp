@@ -1,0 +1,192 @@
+// Fits the constants of matmul's cost models to an H100. CONTRIBUTING.md says how to use it.
+//
+//   fit_matmul time SEED... >times.txt   times the likeliest plans for each shape of matmul-random, on the card
+//   fit_matmul fit <times.txt            prints the constants that best predict those times; needs no card
+//
+// The file has a line `# m n k a_is_column_major b_is_column_major dtype` for each shape, and then one for each plan:
+// its microseconds and its name.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <iostream>
+#include <map>
+#include <sstream>
+
+#include "../tests/support/cards.h"
+#include "measure/rig.h"
+#include "measure/stopwatch.h"
+#include "ops/matmul/lowering.h"
+#include "ops/matmul/skinny/cost.h"
+#include "ops/matmul/skinny/kernel.h"
+#include "ops/matmul/sm90/cost.h"
+#include "ops/matmul/sm90/launch.h"
+#include "workloads/matmul/workload.h"
+#include "workloads/selection.h"
+
+namespace ridgeline::ops::matmul {
+namespace {
+
+constexpr double kClocksPerMicrosecond = 1750;
+
+struct Constants {
+  skinny::Constants skinny;
+  sm90::Constants wgmma;
+};
+using Values = std::array<double, sizeof(Constants) / sizeof(double)>;
+
+struct Candidate {
+  std::string name;
+  std::function<double(const Constants&)> clocks;
+  measure::Implementation run;
+  double microseconds = 0;
+};
+using Race = std::vector<Candidate>;
+
+Race candidates_for(const Problem& problem) {
+  Race race;
+  const Problem thin = skinny::oriented(problem);
+  const skinny::Shape shape = skinny::shape_of(thin).value();
+  for (const skinny::Plan& plan : skinny::plans_for(shape, h100())) {
+    race.push_back({concat("S ", plan.warp_tile, ' ', plan.rows, ' ', plan.columns, ' ', plan.splits),
+                    [=](const Constants& all) { return skinny::estimated_clocks(shape, plan, h100(), all.skinny); },
+                    [=](const Context& context) { skinny::run_plan(thin, plan, context); }});
+  }
+  for (const bool transposed : {false, true}) {
+    const Problem wide = transposed ? problem.transposed() : problem;
+    const sm90::Shape lines = sm90::shape_of(wide);
+    for (std::size_t tile = 0; tile < sm90::kTiles.size(); ++tile) {
+      for (const sm90::Plan& plan : sm90::plans_for_tile(lines, tile, h100())) {
+        race.push_back({concat("W ", int{transposed}, ' ', tile, ' ', static_cast<int>(plan.sharing), ' ', plan.splits),
+                        [=](const Constants& all) { return sm90::estimated_clocks(lines, plan, h100(), all.wgmma); },
+                        [=](const Context& context) { sm90::run_plan(wide, plan, context); }});
+      }
+    }
+  }
+  return race;
+}
+
+void time_case(measure::Rig& rig, const workloads::Case& which) {
+  constexpr std::size_t kLikeliest = 30;
+  const auto workload = workloads::standard_catalog().make(which);
+  workload->allocate(rig.context().device);
+  const workloads::MatmulCall call = dynamic_cast<workloads::MatmulWorkload&>(*workload).calls().front();
+  Race race = candidates_for(Lowering(call.out, call.a, call.b, call.options)[0]);
+  std::ranges::sort(race, {}, [](const Candidate& one) { return one.clocks({}); });
+  race.resize(std::min(race.size(), kLikeliest));
+
+  std::vector<std::function<void()>> calls;
+  for (const Candidate& one : race) calls.emplace_back([&] { one.run(rig.context()); })();  // takes its scratch
+  const auto stopwatch = measure::make_stopwatch(rig.context().device, rig.context().stream, measure::TimingMode::graph,
+                                                 measure::CacheState::warm, calls);
+  std::cout << "# " << which.shape[0] << ' ' << which.shape[1] << ' ' << which.shape[2] << ' '
+            << which.has_option("a_order", "column") << ' ' << which.has_option("b_order", "column") << " bf16\n";
+  for (std::size_t i = 0; i < race.size(); ++i) {
+    stopwatch->set_calls(i, 16);
+    std::cout << std::ranges::min(stopwatch->sample(std::array{i, i, i})) << ' ' << race[i].name << '\n';
+  }
+}
+
+Problem problem_of(std::istream& line) {
+  std::int64_t m = 0, n = 0, k = 0;
+  bool a_by_columns = false, b_by_columns = false;
+  std::string name;
+  line >> m >> n >> k >> a_by_columns >> b_by_columns >> name;
+  const DType dtype = dtype_named(name).value();
+  alignas(256) static char nowhere = 0;
+  const auto view = [&](DType of, std::int64_t rows, std::int64_t columns, bool by_columns) {
+    return by_columns ? TensorView(&nowhere, of, {columns, rows}).transposed()
+                      : TensorView(&nowhere, of, {rows, columns});
+  };
+  return Lowering(view(workloads::usual_matmul(m, n, k, dtype).out, m, n, false), view(dtype, m, k, a_by_columns),
+                  view(dtype, k, n, b_by_columns), {})[0];
+}
+
+std::vector<Race> read_races(std::istream& file) {
+  std::vector<Race> races;
+  Race untimed;
+  for (std::string first, rest; file >> first && std::getline(file >> std::ws, rest);) {
+    if (first == "#") {
+      std::istringstream line(rest);
+      untimed = candidates_for(problem_of(line));
+      races.emplace_back();
+    } else if (const auto found = std::ranges::find(untimed, rest, &Candidate::name); found != untimed.end()) {
+      races.back().emplace_back(*found).microseconds = std::stod(first);
+    }
+  }
+  std::erase_if(races, [](const Race& race) { return race.empty(); });
+  return races;
+}
+
+// Both are means of logarithms. Plans that come near to winning count for most in the error.
+struct Score {
+  double error = 0;
+  double loss = 0;  // of choosing by the model, softened so that it has a slope
+};
+
+Score score_of(const std::vector<Race>& races, const Values& values) {
+  const auto constants = std::bit_cast<Constants>(values);
+  Score score;
+  for (const Race& race : races) {
+    const double best = std::ranges::min_element(race, {}, &Candidate::microseconds)->microseconds;
+    double error = 0, weights = 0, loss = 0, chances = 0;
+    for (const Candidate& one : race) {
+      const double predicted = std::log(one.clocks(constants) / kClocksPerMicrosecond / best);
+      const double actual = std::log(one.microseconds / best);
+      const double weight = std::exp(-2 * std::min(actual, predicted));
+      const double chance = std::exp(-40 * predicted);
+      error += weight * std::abs(predicted - actual);
+      weights += weight;
+      loss += chance * actual * (1 + (4 * actual));
+      chances += chance;
+    }
+    score.error += error / weights / static_cast<double>(races.size());
+    score.loss += loss / chances / static_cast<double>(races.size());
+  }
+  return score;
+}
+
+// Scales one constant at a time, in ever smaller steps.
+void fit(const std::vector<Race>& races) {
+  auto values = std::bit_cast<Values>(Constants{});
+  Score best = score_of(races, values);
+  for (double step = 0.5; step > 0.01; step *= 0.88) {
+    for (double& value : values) {
+      for (const double factor : {1 + step, 1 / (1 + step)}) {
+        value *= factor;
+        const Score score = score_of(races, values);
+        if (score.error + score.loss < best.error + best.loss - 1e-6) {
+          best = score;
+          break;
+        }
+        value /= factor;
+      }
+    }
+  }
+  std::cout.precision(3);
+  std::cout << "error " << best.error << ", loss " << best.loss << "; skinny/cost.h, then sm90/cost.h, in order:\n";
+  for (const double value : values) std::cout << value << '\n';
+}
+
+}  // namespace
+}  // namespace ridgeline::ops::matmul
+
+int main(int count, char** words) try {
+  using namespace ridgeline;
+  const std::vector<std::string> arguments(words + 1, words + count);
+  if (arguments == std::vector<std::string>{"fit"}) {
+    ops::matmul::fit(ops::matmul::read_races(std::cin));
+    return 0;
+  }
+  if (arguments.size() < 2 || arguments[0] != "time") throw InvalidArgument("give `time SEED...` or `fit`");
+  measure::Rig rig(cuda_device(0));
+  for (const std::string& seed : std::span(arguments).subspan(1)) {
+    for (const workloads::Case& which : workloads::select_cases(
+             workloads::standard_catalog(), {.names = {"matmul-random"}, .seed = std::stoull(seed)})) {
+      ops::matmul::time_case(rig, which);
+      rig.free_scratch();
+    }
+  }
+} catch (const std::exception& failure) {
+  std::cerr << "fit_matmul: " << failure.what() << '\n';
+  return 2;
+}
