@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "core/build_commit.h"
+#include "core/support.h"
 #include "cuda/device.h"
 #include "report/table.h"
 #include "ridgeline/version.h"
@@ -22,8 +23,8 @@ std::string describe(const DeviceFacts& facts) {
   std::string memory =
       concat(std::fixed, std::setprecision(1), static_cast<double>(facts.memory_bytes) / 0x1p30, " GiB of memory");
   if (facts.kind == Device::Kind::cpu) return memory;
-  return concat(facts.name, ", compute capability ", facts.compute_capability / 10, '.', facts.compute_capability % 10,
-                ", ", facts.sm_count, " SMs, ", facts.l2_bytes >> 20, " MiB L2, ", memory);
+  return concat(facts.name, ", compute capability ", capability_text(facts.compute_capability), ", ", facts.sm_count,
+                " SMs, ", facts.l2_bytes >> 20, " MiB L2, ", memory);
 }
 
 std::string describe(const ops::OpInfo& op, const std::vector<Device>& devices) {

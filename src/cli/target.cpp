@@ -1,6 +1,7 @@
 #include "cli/target.h"
 
 #include "core/build_commit.h"
+#include "core/support.h"
 #include "core/text.h"
 #include "cuda/check.h"
 #include "cuda/device.h"
@@ -23,7 +24,7 @@ Target choose_target(const TargetArguments& arguments) {
             concat("the cpu back end, as there is no GPU (", gpu::why_no_cuda_device(), ")")};
   }
   const Device device = cuda_device(arguments.device.value_or(0));
-  const DeviceFacts& facts = gpu::facts_of(device);
+  const DeviceFacts& facts = gpu::supported_facts_of(device);
   if (!facts.runs(backend)) {
     fail<Unsupported>("the back end ", backend, " does not run on ", facts.name, "; `ridgeline info` shows what does");
   }
@@ -33,7 +34,7 @@ Target choose_target(const TargetArguments& arguments) {
 std::string cuda_driver_version() {
   int version = 0;
   gpu::check(cudaDriverGetVersion(&version), "reading the driver's version");
-  return concat(version / 1000, '.', version % 1000 / 10);
+  return cuda_version_text(version);
 }
 
 report::Meta meta_of(const Target& target) {

@@ -9,9 +9,11 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <utility>
 #include <vector>
 
+#include "core/support.h"
 #include "core/text.h"
 #include "cuda/check.h"
 #include "ridgeline/error.h"
@@ -45,10 +47,15 @@ Cards find_cards() {
     cudaGetLastError();
     int driver = 0;
     cudaDriverGetVersion(&driver);
-    found.why_none = driver == 0 ? "no NVIDIA driver is installed" : cudaGetErrorString(status);
+    found.why_none = why_driver_is_unfit(driver);
+    if (found.why_none.empty()) found.why_none = cudaGetErrorString(status);
     return found;
   }
-  for (int index = 0; index < count; ++index) found.facts.push_back(read_facts(index));
+  const char* const older = std::getenv(kCapabilityVariable);
+  for (int index = 0; index < count; ++index) {
+    const DeviceFacts facts = read_facts(index);
+    found.facts.push_back(older == nullptr || *older == '\0' ? facts : as_capability(facts, older));
+  }
   if (count == 0) found.why_none = "the driver sees no card";
   return found;
 }
@@ -105,6 +112,12 @@ const DeviceFacts& facts_of(Device device) {
     fail<InvalidArgument>("there is no ", device, "; the last card is ", cuda_device(count - 1));
   }
   return cards().facts[static_cast<std::size_t>(device.index)];
+}
+
+const DeviceFacts& supported_facts_of(Device device) {
+  const DeviceFacts& facts = facts_of(device);
+  check_supported(facts);
+  return facts;
 }
 
 const std::string& why_no_cuda_device() { return cards().why_none; }

@@ -11,6 +11,9 @@ namespace ridgeline::gpu {
 // Read once a process. Throws DeviceError where CUDA is unusable, and InvalidArgument for a card that is not there.
 const DeviceFacts& facts_of(Device device);
 
+// The same for a device that is to run kernels, so it also throws Unsupported for a card that is too old.
+const DeviceFacts& supported_facts_of(Device device);
+
 // Empty where there is a card.
 const std::string& why_no_cuda_device();
 

@@ -15,7 +15,8 @@ namespace {
 bool prepare(const void* kernel, Device device) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
-  const int dynamic_bytes = facts_of(device).shared_bytes_per_block - static_cast<int>(attributes.sharedSizeBytes);
+  const int dynamic_bytes =
+      supported_facts_of(device).shared_bytes_per_block - static_cast<int>(attributes.sharedSizeBytes);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic_bytes),
         "raising a kernel's shared-memory limit");
   const bool hopper_code = attributes.ptxVersion >= 90;

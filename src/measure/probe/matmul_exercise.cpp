@@ -1,5 +1,7 @@
 #include "core/text.h"
+#include "cuda/device.h"
 #include "measure/probe/exercises.h"
+#include "measure/probe/full_rate.h"
 #include "measure/stopwatch.h"
 #include "ridgeline/error.h"
 
@@ -57,8 +59,9 @@ class MatmulExercise : public Exercise {
     }
     if (contenders_.empty()) throw Unsupported(first_refusal);
     Contender& first = contenders_.front();
-    if (first.implementation == workloads::kOwnVariant && !first.detail.starts_with("sm90")) {
-      first.caveat = concat("only a kernel that is not tuned for this card ran, as ", first_refusal);
+    if (first.implementation == workloads::kOwnVariant &&
+        !can_reach_full_rate(gpu::facts_of(context.device).compute_capability, task.test, first.detail)) {
+      first.caveat = concat("only a kernel that cannot reach this card's full rate ran, as ", first_refusal);
     }
     stopwatch_ = measure::make_stopwatch(context.device, context.stream, measure::TimingMode::events,
                                          measure::CacheState::warm, std::move(calls));

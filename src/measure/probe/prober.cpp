@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/support.h"
 #include "core/text.h"
 #include "measure/probe/sustain.h"
 #include "ridgeline/error.h"
@@ -41,7 +42,7 @@ class Prober {
     const int least = info_of(test).least_capability;
     if (record_.card.compute_capability.value_or(least) < least) {
       record_.measurements.push_back(
-          {test, 0, Status::absent, concat("it needs compute capability ", least / 10, '.', least % 10)});
+          {test, 0, Status::absent, concat("it needs compute capability ", capability_text(least))});
       return;
     }
     Task task{test, is_link(test) ? kLinkBytes : kDramBytes, peer};

@@ -10,7 +10,7 @@ namespace ridgeline {
 void matmul(const Context& context, const TensorView& out, const TensorView& a, const TensorView& b,
             const MatmulOptions& options) {
   ops::matmul::validate(out, a, b, options);
-  const Call call{context, gpu::facts_of(context.device)};
+  const Call call{context, gpu::supported_facts_of(context.device)};
   ops::check_memory(
       "matmul", context.device, {{"out", out}},
       {{"a", a}, {"b", b}, {"bias", options.bias}, {"scale_a", options.scale_a}, {"scale_b", options.scale_b}});

@@ -53,7 +53,7 @@ void check_weight_and_eps(Op op, const TensorView& x, const TensorView& weight, 
 
 void run(Op op, const Context& context, std::initializer_list<Argument> outputs, std::initializer_list<Argument> inputs,
          const ops::rows::Operands& operands) {
-  const Call call{context, gpu::facts_of(context.device)};
+  const Call call{context, gpu::supported_facts_of(context.device)};
   ops::check_memory(op_name(op), context.device, outputs, inputs);
   const auto has_elements = [](const Argument& output) { return output.view && output.view->element_count() > 0; };
   if (std::ranges::none_of(outputs, has_elements)) return;
