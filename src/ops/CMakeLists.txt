@@ -7,6 +7,7 @@ target_link_libraries(ridgeline_ops_sm90 PUBLIC ridgeline_cuda)
 set_target_properties(ridgeline_ops_sm90 PROPERTIES CUDA_ARCHITECTURES 90a-real)
 
 add_subdirectory(matmul)
+add_subdirectory(matmul/sm80)
 add_subdirectory(mxfp4)
 add_subdirectory(rows)
 add_subdirectory(attention)

@@ -52,6 +52,23 @@ TEST_P(MatmulValues, Fp8LosesNoBitsOverALongSum) {
   expect_product(fp32, {512, 512}, a, input(e5m2, {512, 8192}, {3}).transposed(), {}, Each(768.0));
 }
 
+TEST_P(MatmulValues, EveryFp8CodeKeepsItsValue) {
+  constexpr int kCodes = 256;
+  constexpr int kDepth = 4;  // a code takes each place in a register
+  for (const auto& [dtype, format] : {std::pair{e4m3, __NV_E4M3}, {e5m2, __NV_E5M2}}) {
+    std::vector<double> values;
+    std::vector<testing::Matcher<double>> sums;
+    for (int code = 0; code < kCodes; ++code) {
+      const double value = __half2float(__nv_cvt_fp8_to_halfraw(static_cast<__nv_fp8_storage_t>(code), format));
+      if (std::isinf(value)) continue;  // making the input would saturate it
+      values.insert(values.end(), kDepth, value);
+      sums.push_back(testing::NanSensitiveDoubleEq(kDepth * value));
+    }
+    expect_product(fp32, {1, std::ssize(sums)}, input(dtype, {1, kDepth}, {1}),
+                   input(dtype, {std::ssize(sums), kDepth}, values).transposed(), {}, testing::ElementsAreArray(sums));
+  }
+}
+
 // Each small term is less than the last bit that Hopper's fp8 accumulator keeps of the first.
 TEST_P(MatmulValues, ExactFp8KeepsSmallTermsAfterALargeOne) {
   std::vector<double> row(128, 0.0);

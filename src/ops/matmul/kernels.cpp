@@ -8,6 +8,7 @@
 #include "ops/matmul/operands.h"
 #include "ops/matmul/repack.h"
 #include "ops/matmul/skinny/kernel.h"
+#include "ops/matmul/sm80/launch.h"
 #include "ops/matmul/sm90/launch.h"
 
 namespace ridgeline::ops::matmul {
@@ -108,6 +109,29 @@ Kernel<Problem> pinned_row() {
           [](const Problem& problem, const Call& call) { run_wgmma(problem, call, kTile); }};
 }
 
+Objection why_not_tiled(const Problem& problem, const DeviceFacts& device, std::optional<sm80::Size> size) {
+  if (!sm80::best_plan(sm80::shape_of(with_row_major_output(problem)), device, size)) {
+    return cannot("it needs k > 0, at most 2^30 tiles and extents up to 2^30, and on Ada a smaller tile for exact fp8");
+  }
+  if (size) return slower("sm80_tiled chooses the tile");
+  if (is_too_small_to_repack(problem) && sm80::copied_bytes(problem) > 0) {
+    return slower("the problem is too small to pay for repacking an operand");
+  }
+  return {};
+}
+
+template <sm80::Size... kSize>  // none, or the one that the planner is held to
+Kernel<Problem> tiled_row(const char* name) {
+  return {{name, Backend::sm80},
+          [](const Problem& problem, const DeviceFacts& device) { return why_not_tiled(problem, device, {kSize...}); },
+          [](const Problem& given, const Call& call) {
+            const Problem problem = with_row_major_output(given);
+            const sm80::Plan plan = sm80::best_plan(sm80::shape_of(problem), call.device, {kSize...}).value();
+            call.note('(', plan, ')');
+            sm80::run_plan(problem, plan, call.context);
+          }};
+}
+
 template <std::size_t... kTile>
 KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
   return {
@@ -115,10 +139,14 @@ KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
        [](const Problem& problem, const DeviceFacts& device) { return why_not_wgmma(problem, device, {}); },
        [](const Problem& problem, const Call& call) { run_wgmma(problem, call, {}); }},
       {{"sm80_skinny", Backend::sm80}, why_not_skinny, run_skinny},
+      tiled_row("sm80_tiled"),
       {{"sm80_direct", Backend::sm80}, why_not_tensor_cores, run_sm80_direct},
       {{"sm80_scalar", Backend::sm80}, why_not_scalar, run_sm80_scalar},
       {{"cpu", Backend::cpu}, [](const Problem&, const DeviceFacts&) { return Objection{}; }, run_cpu},
       pinned_row<kTile>()...,
+      tiled_row<sm80::Size::large>("sm80_large"),
+      tiled_row<sm80::Size::medium>("sm80_medium"),
+      tiled_row<sm80::Size::small>("sm80_small"),
   };
 }
 

@@ -1,0 +1,13 @@
+// Runs a plan of the cp.async kernel.
+#pragma once
+
+#include "ops/matmul/sm80/plan.h"
+
+namespace ridgeline::ops::matmul::sm80 {
+
+// Of the operands that must be repacked first.
+std::int64_t copied_bytes(const Problem& problem);
+
+void run_plan(const Problem& problem, const Plan& plan, const Context& context);
+
+}  // namespace ridgeline::ops::matmul::sm80

@@ -1,0 +1,43 @@
+// Chooses how the cp.async kernel runs a problem. Pure host code.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <ostream>
+
+#include "core/device_facts.h"
+#include "ops/matmul/problem.h"
+#include "ops/matmul/schedule.h"
+#include "ops/matmul/sm80/tiles.h"
+
+namespace ridgeline::ops::matmul::sm80 {
+
+// All that a plan depends on.
+struct Shape {
+  Math math = Math::fp16;
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  Batch batch = {1, 1};
+  bool exact = true;  // matters for fp8
+};
+
+Shape shape_of(const Problem& problem);
+
+struct Plan {
+  Size size;
+  Tile tile;
+  int splits;  // of k; a second kernel adds the parts
+  int jobs;    // a block each
+  int blocks_per_sm;
+  int band;  // in tiles
+};
+
+std::ostream& operator<<(std::ostream& stream, const Plan& plan);
+
+// The plan of least estimated time, for one size of tile or any. Empty if there is none.
+std::optional<Plan> best_plan(const Shape& shape, const DeviceFacts& device, std::optional<Size> size = {});
+
+Schedule schedule_of(const Shape& shape, const Plan& plan);
+
+}  // namespace ridgeline::ops::matmul::sm80
