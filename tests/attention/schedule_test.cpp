@@ -1,4 +1,4 @@
-// The wgmma kernels' schedules, without a card.
+// The tiled kernels' schedules, without a card.
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
@@ -8,12 +8,13 @@
 #include <tuple>
 #include <vector>
 
-#include "ops/attention/sm90/backward/schedule.h"
+#include "ops/attention/sm80/launch.h"
+#include "ops/attention/sm90/backward/tiles.h"
 #include "ops/attention/sm90/forward/schedule.h"
 #include "support/cards.h"
 #include "support/draw.h"
 
-namespace ridgeline::ops::attention::sm90 {
+namespace ridgeline::ops::attention {
 namespace {
 
 int number(int low, int high) { return static_cast<int>(draw(low, high)); }
@@ -59,7 +60,8 @@ bool covers(const KeyRange& range, const Mask& mask, int first_row, int end_row)
 
 template <class Tile>
 auto listed_tasks(const Problem& problem, const Tile& tile) {
-  const JobOrder order = jobs_of(problem, tile);
+  JobOrder order = jobs_of(problem, tile);
+  order.section_tiles = number(1, 400);
   std::vector<decltype(listed_task(problem, tile, {}))> tasks;
   for (int job = 0; job < order.count(); ++job) {
     if (const auto task = listed_task(problem, tile, order.at(job)); task.steps != kSkip) tasks.push_back(task);
@@ -67,13 +69,20 @@ auto listed_tasks(const Problem& problem, const Tile& tile) {
   return tasks;
 }
 
-std::vector<std::vector<forward::Task>> tasks_by_block(const Problem& problem, const forward::Tile& tile) {
-  if (problem.sequences.packed()) return {listed_tasks(problem, tile)};
-  const forward::FixedSchedule schedule(problem, tile, h100().sm_count);
-  std::vector<std::vector<forward::Task>> blocks;
+template <class... Tiles>
+auto draw_tiling(const Tiles&... tiles) {
+  std::vector<std::common_type_t<decltype(tiles.front().tiling())...>> tilings;
+  (std::ranges::transform(tiles, std::back_inserter(tilings), &Tiles::value_type::tiling), ...);
+  return tilings[static_cast<std::size_t>(draw(0, std::ssize(tilings) - 1))];
+}
+
+std::vector<std::vector<ForwardTask>> tasks_by_block(const Problem& problem, const sm90::forward::Tile& tile) {
+  const sm90::forward::FixedSchedule schedule(problem, tile, h100().sm_count);
+  std::vector<std::vector<ForwardTask>> blocks;
   for (int block = 0; block < schedule.blocks(); ++block) {
-    std::vector<forward::Task>& tasks = blocks.emplace_back();
-    schedule.for_each_task(block, [&](auto... place) { tasks.emplace_back().assign(problem, tile, place...); });
+    std::vector<ForwardTask>& tasks = blocks.emplace_back();
+    schedule.for_each_task(block,
+                           [&](auto... place) { tasks.emplace_back().assign(problem, tile.tiling(), place...); });
   }
   return blocks;
 }
@@ -92,31 +101,42 @@ RC_GTEST_PROP(AttentionBlocks, NumberEachSequencesRowsOnce, ()) {
   RC_ASSERT(found == count_tiles(blocks));
 }
 
-RC_GTEST_PROP(AttentionSchedule, ForwardVisitsEachTileOnceWithAllItsKeys, ()) {
-  const forward::Tile tile = *rc::gen::elementOf(forward::kTiles);
-  const DrawnProblem problem;
+void check_forward(const Problem& problem, const ForwardTiling& tile, const std::vector<ForwardTask>& tasks) {
   std::set<std::tuple<int, int, int>> tiles;
-  for (const auto& tasks : tasks_by_block(problem, tile)) {
-    for (const forward::Task& task : tasks) {
-      const Sequence& sequence = task.sequence;
-      RC_ASSERT(tiles.emplace(sequence.index, task.head, task.first_query).second);
-      RC_ASSERT(sequence.index < problem.sequences.count && task.head < problem.heads && task.steps > 0);
-      RC_ASSERT(task.first_query >= 0 && task.first_query < sequence.queries && task.first_query % tile.queries() == 0);
-      RC_ASSERT(task.kv_head == task.head / problem.group());
-      RC_ASSERT(covers({task.first_key, task.first_key + (task.steps * tile.keys)}, sequence.mask, task.first_query,
-                       std::min(task.first_query + tile.queries(), sequence.queries)));
-    }
+  for (const ForwardTask& task : tasks) {
+    const Sequence& sequence = task.sequence;
+    RC_ASSERT(tiles.emplace(sequence.index, task.head, task.first_query).second);
+    RC_ASSERT(sequence.index < problem.sequences.count && task.head < problem.heads && task.steps > 0);
+    RC_ASSERT(task.first_query >= 0 && task.first_query < sequence.queries && task.first_query % tile.queries == 0);
+    RC_ASSERT(task.kv_head == task.head / problem.group());
+    RC_ASSERT(covers({task.first_key, task.first_key + (task.steps * tile.keys)}, sequence.mask, task.first_query,
+                     std::min(task.first_query + tile.queries, sequence.queries)));
   }
-  RC_ASSERT(std::ssize(tiles) == problem.heads * count_tiles(problem.sequences.query_blocks(tile.queries())));
+  RC_ASSERT(std::ssize(tiles) == problem.heads * count_tiles(problem.sequences.query_blocks(tile.queries)));
+}
+
+RC_GTEST_PROP(AttentionSchedule, ForwardListsEachTileOnceWithAllItsKeys, ()) {
+  const ForwardTiling tile = draw_tiling(sm90::forward::kTiles, sm80::kForwardTiles);
+  const DrawnProblem problem;
+  check_forward(problem, tile, listed_tasks(problem, tile));
+}
+
+RC_GTEST_PROP(AttentionSchedule, ForwardDealsEachTileOnceWithAllItsKeys, ()) {
+  const sm90::forward::Tile tile = *rc::gen::elementOf(sm90::forward::kTiles);
+  const DrawnProblem problem;
+  RC_PRE(!problem.sequences.packed());
+  std::vector<ForwardTask> all;
+  for (const auto& tasks : tasks_by_block(problem, tile)) all.insert(all.end(), tasks.begin(), tasks.end());
+  check_forward(problem, tile.tiling(), all);
 }
 
 TEST(AttentionSchedule, ForwardBalancesACausalMask) {
   const Problem problem{.sequences = {3, {5000}, {5000}, true}, .heads = 20, .kv_heads = 20};
-  for (const forward::Tile& tile : forward::kTiles) {
+  for (const sm90::forward::Tile& tile : sm90::forward::kTiles) {
     std::vector<int> steps;
     for (const auto& tasks : tasks_by_block(problem, tile)) {
       steps.push_back(0);
-      for (const forward::Task& task : tasks) steps.back() += task.steps;
+      for (const ForwardTask& task : tasks) steps.back() += task.steps;
     }
     const auto [fewest, most] = std::ranges::minmax(steps);
     EXPECT_LT(most, 1.35 * fewest);
@@ -124,43 +144,43 @@ TEST(AttentionSchedule, ForwardBalancesACausalMask) {
 }
 
 RC_GTEST_PROP(AttentionSchedule, BackwardVisitsEachTileOnceWithAllItsQueries, ()) {
-  const backward::Tile tile = *rc::gen::elementOf(backward::kTiles);
+  const BackwardTiling tile = draw_tiling(sm90::backward::kTiles, sm80::kBackwardTiles);
   const DrawnProblem problem;
   std::set<std::tuple<int, int, int, int>> tiles;
-  for (const backward::Task& task : listed_tasks(problem, tile)) {
+  for (const BackwardTask& task : listed_tasks(problem, tile)) {
     const Sequence& sequence = task.sequence;
     RC_ASSERT(tiles.emplace(sequence.index, task.kv_head, task.first_key, task.slice).second);
     RC_ASSERT(task.kv_head < problem.kv_heads && task.first_key < sequence.mask.keys);
-    const int end = task.first_query + (task.steps / problem.group() * tile.queries());
-    RC_ASSERT(task.steps == 0 || end - tile.queries() < sequence.queries);
+    const int end = task.first_query + (task.steps / problem.group() * tile.queries);
+    RC_ASSERT(task.steps == 0 || end - tile.queries < sequence.queries);
     RC_ASSERT(covers({task.first_query, end}, sequence.mask.transposed(sequence.queries), task.first_key,
-                     std::min(task.first_key + tile.keys(), sequence.mask.keys)));
+                     std::min(task.first_key + tile.keys, sequence.mask.keys)));
   }
   RC_ASSERT(std::ssize(tiles) ==
-            problem.kv_heads * tile.slices() * count_tiles(problem.sequences.key_blocks(tile.keys())));
+            problem.kv_heads * tile.slices() * count_tiles(problem.sequences.key_blocks(tile.keys)));
 }
 
 // Otherwise a task would wait for ever for its turn.
 RC_GTEST_PROP(AttentionSchedule, BackwardTurnsCountTheTasksDrawnEarlier, ()) {
-  const backward::Tile tile = *rc::gen::elementOf(backward::kTiles);
+  const BackwardTiling tile = draw_tiling(sm90::backward::kTiles, sm80::kBackwardTiles);
   const DrawnProblem problem;
   std::map<std::tuple<int, int, int>, int> turns;
-  for (const backward::Task& task : listed_tasks(problem, tile)) {
+  for (const BackwardTask& task : listed_tasks(problem, tile)) {
     for (int block = 0; block < task.steps / problem.group(); ++block) {
       const int earlier = turns[{task.kv_head, task.slice, task.first_block + block}]++;
-      RC_ASSERT(turn_at(task, tile, task.first_query + (block * tile.queries())) == earlier);
+      RC_ASSERT(turn_at(task, tile, task.first_query + (block * tile.queries)) == earlier);
     }
   }
 }
 
 TEST(AttentionTiles, FitSharedMemory) {
-  const int room = h100().shared_bytes_per_block - kStaticSharedBytes;
-  for (const forward::Tile& tile : forward::kTiles) {
+  const int room = h100().shared_bytes_per_block - sm90::kStaticSharedBytes;
+  for (const sm90::forward::Tile& tile : sm90::forward::kTiles) {
     EXPECT_LE(tile.shared_bytes(), room);
     EXPECT_GE(tile.kv_stages, 2);  // a step waits for its values while it holds the previous step's
   }
-  for (const backward::Tile& tile : backward::kTiles) EXPECT_LE(tile.shared_bytes(), room);
+  for (const sm90::backward::Tile& tile : sm90::backward::kTiles) EXPECT_LE(tile.shared_bytes(), room);
 }
 
 }  // namespace
-}  // namespace ridgeline::ops::attention::sm90
+}  // namespace ridgeline::ops::attention

@@ -23,6 +23,12 @@ struct Heads {
     return (batch * batch_stride) + (head * head_stride) + (row * row_stride);
   }
 
+  // Whether each row is made of aligned vectors of that many bytes, a power of two.
+  bool has_vectors_of(int bytes) const {
+    const std::int64_t strides = (batch_stride | head_stride | row_stride) * size_of(dtype);
+    return column_stride == 1 && (reinterpret_cast<std::intptr_t>(data) | strides) % bytes == 0;
+  }
+
   RIDGELINE_HOST_DEVICE float load(std::int64_t at) const {
     if (dtype == DType::e4m3) return static_cast<float>(static_cast<const __nv_fp8_e4m3*>(data)[at]);
     if (dtype == DType::e5m2) return static_cast<float>(static_cast<const __nv_fp8_e5m2*>(data)[at]);

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "ops/attention/sm80/launch.h"
 #include "ops/attention/sm90/backward/launch.h"
 #include "ops/attention/sm90/forward/launch.h"
 
@@ -14,35 +15,47 @@ Objection no_objection(const AnyProblem& /*problem*/, const DeviceFacts& /*devic
   return {};
 }
 
-template <std::size_t... kTile>
-KernelTable<Problem> forward_table(std::index_sequence<kTile...> /*tiles*/) {
+template <std::size_t... kTile, std::size_t... kMmaTile>
+KernelTable<Problem> forward_table(std::index_sequence<kTile...> /*tiles*/,
+                                   std::index_sequence<kMmaTile...> /*mma_tiles*/) {
   namespace wgmma = sm90::forward;
   return {{{wgmma::name_of(kTile), Backend::sm90},
            [](const Problem& problem, const DeviceFacts& device) { return wgmma::why_not(problem, kTile, device); },
            [](const Problem& problem, const Call& call) { wgmma::run(problem, kTile, call); }}...,
-          {{"sm80_scalar", Backend::sm80}, no_objection, run_sm80_scalar},
+          {{sm80::name_of(sm80::kForwardTiles[kMmaTile]), Backend::sm80},
+           [](const Problem& problem, const DeviceFacts& device) {
+             return sm80::why_not_forward(problem, kMmaTile, device);
+           },
+           [](const Problem& problem, const Call& call) { sm80::run_forward(problem, kMmaTile, call); }}...,
           {{"cpu", Backend::cpu}, no_objection, run_cpu}};
 }
 
-template <std::size_t... kTile>
-KernelTable<BackwardProblem> backward_table(std::index_sequence<kTile...> /*tiles*/) {
+template <std::size_t... kTile, std::size_t... kMmaTile>
+KernelTable<BackwardProblem> backward_table(std::index_sequence<kTile...> /*tiles*/,
+                                            std::index_sequence<kMmaTile...> /*mma_tiles*/) {
   namespace wgmma = sm90::backward;
   return {{{wgmma::name_of(kTile), Backend::sm90},
            [](const BackwardProblem& problem, const DeviceFacts& /*device*/) { return wgmma::why_not(problem, kTile); },
            [](const BackwardProblem& problem, const Call& call) { wgmma::run(problem, kTile, call); }}...,
-          {{"sm80_scalar", Backend::sm80}, no_objection, run_sm80_scalar_backward},
+          {{sm80::name_of(sm80::kBackwardTiles[kMmaTile]), Backend::sm80},
+           [](const BackwardProblem& problem, const DeviceFacts& /*device*/) {
+             return why_not_tiled(problem, sm80::kBackwardTiles[kMmaTile].tiling());
+           },
+           [](const BackwardProblem& problem, const Call& call) { sm80::run_backward(problem, kMmaTile, call); }}...,
           {{"cpu", Backend::cpu}, no_objection, run_cpu_backward}};
 }
 
 }  // namespace
 
 const KernelTable<Problem>& kernels() {
-  static const auto table = forward_table(std::make_index_sequence<sm90::forward::kTiles.size()>{});
+  static const auto table = forward_table(std::make_index_sequence<sm90::forward::kTiles.size()>{},
+                                          std::make_index_sequence<sm80::kForwardTiles.size()>{});
   return table;
 }
 
 const KernelTable<BackwardProblem>& backward_kernels() {
-  static const auto table = backward_table(std::make_index_sequence<sm90::backward::kTiles.size()>{});
+  static const auto table = backward_table(std::make_index_sequence<sm90::backward::kTiles.size()>{},
+                                           std::make_index_sequence<sm80::kBackwardTiles.size()>{});
   return table;
 }
 

@@ -38,6 +38,12 @@ struct Mask {
   RIDGELINE_HOST_DEVICE constexpr KeyRange seen_by_all(int first, int last) const {
     return {first_key(last), end_key(first)};
   }
+
+  // Whether `rows` queries from `first`, as far as they are among the `queries`, see none of `columns` keys from `key`.
+  RIDGELINE_HOST_DEVICE constexpr bool hides_all(int first, int rows, int queries, int key, int columns) const {
+    const KeyRange seen = seen_by_any(first, first + rows - 1);
+    return first >= queries || seen.end <= key || seen.begin >= key + columns;
+  }
 };
 
 }  // namespace ridgeline::ops::attention

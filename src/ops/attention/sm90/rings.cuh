@@ -3,11 +3,19 @@
 
 #include "cuda/sm90/ring.cuh"
 #include "cuda/sm90/tma.cuh"
-#include "cuda/sm90/wgmma.cuh"
+#include "cuda/sm90/warpgroup.cuh"
+#include "cuda/sm90/wgmma_registers.cuh"
 #include "ops/attention/sm90/maps.h"
-#include "ops/attention/sm90/task_list.h"
+#include "ops/attention/tiled/fragments.cuh"
+#include "ops/attention/tiled/task_list.h"
 
 namespace ridgeline::ops::attention::sm90 {
+
+template <int kWidth>
+__device__ __forceinline__ void clear(gpu::Accumulator<kWidth>& tile) {
+  for_each_value(tile, [](float& value, int, int) { value = 0; });
+  tile.pin();
+}
 
 __device__ __forceinline__ gpu::SlotBarriers* barriers_of(int ring) {
   __shared__ gpu::SlotBarriers barriers[kMaxRings][kMaxStages];
@@ -145,13 +153,5 @@ struct TaskRing {
     });
   }
 };
-
-// Every thread of an earlier kernel calls this.
-template <class Task, class TaskOf>
-__device__ __forceinline__ void write_list(const TaskList<Task>& list, TaskOf task_of) {
-  const std::int64_t thread = (std::int64_t{blockIdx.x} * blockDim.x) + threadIdx.x;
-  if (thread == 0) *list.drawn = 0;
-  if (thread < list.count) list.tasks[thread] = task_of(static_cast<int>(thread));
-}
 
 }  // namespace ridgeline::ops::attention::sm90

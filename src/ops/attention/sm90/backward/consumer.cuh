@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ops/attention/sm90/backward/parameters.h"
-#include "ops/attention/sm90/fragments.cuh"
 #include "ops/attention/sm90/rings.cuh"
 
 namespace ridgeline::ops::attention::sm90::backward {
@@ -34,7 +33,7 @@ struct PieceRing {
 template <Tile kTile, DType kDType>
 class Consumer {
  public:
-  using Sums = gpu::Accumulator<kTile.slice_columns()>;
+  using Sums = gpu::Accumulator<kTile.tiling().slice_columns()>;
 
   // The sums are the caller's, since the compiler leaves in local memory an object that is used as often as this.
   __device__ __forceinline__ Consumer(const Parameters& parameters, int warp, Sums& dk, Sums& dv)
@@ -71,7 +70,7 @@ class Consumer {
   __device__ __forceinline__ void start(const Task& task) {
     clear(dk_);
     clear(dv_);
-    if constexpr (kTile.slices() > 1) first_piece_ = gpu::uniform(task.slice) * kStepPieces;
+    if constexpr (kTile.tiling().slices() > 1) first_piece_ = gpu::uniform(task.slice) * kStepPieces;
     const Sequence& sequence = task.sequence;
     const int first_key = task.first_key + warp_row_;
     const KeyRange by_all =
@@ -154,11 +153,6 @@ class Consumer {
     Q::release(steps_++);
   }
 
-  static __device__ __forceinline__ float of_column(const float* terms, int column) {
-    const float2 pair = reinterpret_cast<const float2*>(terms)[column / 2];
-    return column % 2 == 0 ? pair.x : pair.y;
-  }
-
   template <class Keys, class Queries>
   __device__ __forceinline__ void multiply_along_dim(Scores& product, int first_key) const {
     gpu::wgmma_begin();
@@ -202,12 +196,10 @@ class Consumer {
     }
   }
 
-  // Keys past the end are zeros, but their weights could still overflow.
   __device__ __forceinline__ void mask(Scores& scores, const Task& task, int index) const {
-    const Sequence& sequence = task.sequence;
     const int first_key = task.first_key + warp_row_;
-    hide(scores, sequence.mask.transposed(sequence.queries), first_key,
-         task.first_query + (parameters_.group.divide(index).quotient * kQueries), sequence.mask.keys - first_key);
+    hide_queries(scores, task.sequence, first_key,
+                 task.first_query + (parameters_.group.divide(index).quotient * kQueries));
   }
 
   // A line for each key, swizzled as TMA would.

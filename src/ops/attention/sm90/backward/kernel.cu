@@ -11,18 +11,9 @@ namespace {
 
 enum Role : std::uint8_t { kQueryLoader, kKeyLoader, kFirstWriter };
 
-struct Step {
-  int head;
-  int query;
-  int block;  // in scratch, among those of all heads
-};
-
 template <Tile kTile>
-__device__ __forceinline__ Step step_of(const Parameters& parameters, const Task& task, int index) {
-  const auto [block, member] = parameters.group.divide(index);
-  const int head = (task.kv_head * parameters.group.value()) + member;
-  return {head, task.first_query + (block * kTile.queries()),
-          (head * parameters.workspace.blocks) + task.first_block + block};
+__device__ __forceinline__ BackwardStep step_of(const Parameters& parameters, const Task& task, int index) {
+  return BackwardStep::of(task, index, parameters.group, kTile.queries(), parameters.workspace.blocks);
 }
 
 template <Tile kTile>
@@ -34,7 +25,7 @@ __device__ __forceinline__ void load_queries(const Parameters& parameters) {
   Tasks::draw_all(parameters.workspace.list, [&](const Task& task) {
 #pragma unroll 1
     for (int index = gpu::uniform(task.steps) - 1; index >= 0; --index) {
-      const Step step = step_of<kTile>(parameters, task, index);
+      const BackwardStep step = step_of<kTile>(parameters, task, index);
       fill_next</*kEachStep=*/true>(q_ring, Q::kBytes, [&](int slot) {
         const Map& map = parameters.maps[kQ];
         Q::load(slot, map, map.of_queries(task.sequence, step.head), step.query);
@@ -100,9 +91,9 @@ __device__ __forceinline__ void write_pieces(const Parameters& parameters, int c
   Tasks::for_each([&](const Task& task, int steps) {
 #pragma unroll 1
     for (int index = steps - 1; index >= 0; --index) {
-      const Step step = step_of<kTile>(parameters, task, index);
-      const int first = (step.block * kTile.block_pieces()) + (task.slice * kStepPieces);
-      const int turn = turn_at(task, kTile, step.query);
+      const BackwardStep step = step_of<kTile>(parameters, task, index);
+      const int first = (step.block * kTile.tiling().block_pieces()) + (task.slice * kStepPieces);
+      const int turn = turn_at(task, kTile.tiling(), step.query);
 #pragma unroll 1
       for (int piece = consumer; piece < kStepPieces; piece += kTile.consumers, ring.advance()) {
         ring.wait_full();

@@ -11,6 +11,6 @@ namespace ridgeline::ops::attention::sm90::backward {
 // `tile` is an index in kTiles.
 std::string name_of(std::size_t tile);
 Objection why_not(const BackwardProblem& problem, std::size_t tile);
-void run(BackwardProblem problem, std::size_t tile, const Call& call);
+void run(const BackwardProblem& problem, std::size_t tile, const Call& call);
 
 }  // namespace ridgeline::ops::attention::sm90::backward

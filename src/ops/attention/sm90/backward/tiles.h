@@ -5,14 +5,14 @@
 #include <cstdint>
 
 #include "ops/attention/sm90/ring_layout.h"
+#include "ops/attention/tiled/backward_task.h"
 
 namespace ridgeline::ops::attention::sm90::backward {
 
 // The first kInputs have maps.
 enum Ring : std::uint8_t { kQ, kDout, kK, kV, kInputs, kDscores = kInputs, kFirstDq };
 
-// dq is summed in fp32 scratch, in pieces of 64 by 64 that are laid out as a warpgroup's registers are.
-constexpr int kPieceSide = 64;
+// A piece of dq is a warpgroup's sums.
 constexpr int kPieceFloats = kPieceSide * kPieceSide;
 constexpr int kPieceBytes = 4 * kPieceFloats;
 constexpr int kStepPieces = 2;
@@ -28,15 +28,12 @@ struct Tile {
   RIDGELINE_HOST_DEVICE constexpr int keys() const { return kGroupRows * consumers; }
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 128 * (consumers + 1); }
 
-  // Registers hold up to 128 columns of dk and dv. A wider head is done in slices, each of which works out the scores.
-  RIDGELINE_HOST_DEVICE constexpr int slice_columns() const { return dim < 128 ? dim : 128; }
-  RIDGELINE_HOST_DEVICE constexpr int slices() const { return dim / slice_columns(); }
   RIDGELINE_HOST_DEVICE constexpr int queries() const {
-    return kStepPieces * kPieceFloats / slice_columns();
-  }  // in one step
+    return dim == kPieceSide ? kStepPieces * kPieceSide : kPieceSide;
+  }
+  RIDGELINE_HOST_DEVICE constexpr BackwardTiling tiling() const { return {keys(), queries(), dim, 4}; }
 
-  // A block of queries has this many pieces, side by side or else one below the other.
-  RIDGELINE_HOST_DEVICE constexpr int block_pieces() const { return kStepPieces * slices(); }
+  // A block's pieces lie side by side, or else one below the other.
   RIDGELINE_HOST_DEVICE constexpr int piece_row(int piece) const { return dim == kPieceSide ? piece : 0; }
   RIDGELINE_HOST_DEVICE constexpr int piece_column(int piece) const { return dim == kPieceSide ? 0 : piece; }
 

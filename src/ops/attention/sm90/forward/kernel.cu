@@ -1,13 +1,12 @@
 // The persistent forward kernel. One warp hands out tasks, and three stream q, k and v into rings. Each consumer
 // warpgroup owns 64 queries; they take turns at the tensor cores, and do their softmax during each other's turns.
-#include <numbers>
 #include <utility>
 
 #include "cuda/common/launch_order.cuh"
 #include "ops/attention/sm90/forward/parameters.h"
 #include "ops/attention/sm90/forward/settled_sums.cuh"
-#include "ops/attention/sm90/forward/softmax.cuh"
 #include "ops/attention/sm90/rings.cuh"
+#include "ops/attention/tiled/forward_rows.cuh"
 
 namespace ridgeline::ops::attention::sm90::forward {
 namespace {
@@ -19,7 +18,8 @@ __device__ __forceinline__ void hand_out_tasks(const Parameters& parameters) {
   if (parameters.problem.sequences.packed()) return Tasks::draw_all(parameters.list, [](const Task&) {});
   gpu::RingWriter ring = Tasks::writer();
   parameters.schedule.for_each_task(static_cast<int>(blockIdx.x), [&](int sequence, int head, int kv_head, int tile) {
-    Tasks::publish(ring, [&](Task& task) { task.assign(parameters.problem, kTile, sequence, head, kv_head, tile); });
+    Tasks::publish(ring,
+                   [&](Task& task) { task.assign(parameters.problem, kTile.tiling(), sequence, head, kv_head, tile); });
   });
   Tasks::publish(ring, [](Task& task) { task.steps = kEnd; });
 }
@@ -87,7 +87,7 @@ class Consumer {
     sums_.pin();
     if (unwritten_ < 0) return;
     V::release(steps_ - 1);
-    write(finish_softmax());
+    write(finish_unwritten());
   }
 
  private:
@@ -98,7 +98,7 @@ class Consumer {
   using ValueFormat = gpu::OperandFormat<kDType, kTile.fp8 ? gpu::Major::k : gpu::Major::mn, kTile.keys>;
 
   using Scores = gpu::Accumulator<kTile.keys>;
-  using Softmax = forward::Softmax<kTile.fp8>;
+  using Softmax = attention::Softmax<kTile.fp8>;
 
   // fp8 products are too short to be worth a turn.
   static constexpr bool kTakesTurns = !kTile.fp8;
@@ -118,7 +118,7 @@ class Consumer {
   __device__ __forceinline__ void first_step(int task_slot, int index) {
     // The block's very first step has no values yet. It multiplies all the same, and nothing comes of it.
     const bool has_values = unwritten_ >= 0;
-    const Factors previous = has_values ? finish_softmax() : Factors{};
+    const Factors previous = has_values ? finish_unwritten() : Factors{};
     softmax_ = {};
     Scores scores;
     start_products(scores);
@@ -169,7 +169,7 @@ class Consumer {
     K::release(steps_);
     if (index == 0) Q::release(tasks_++);
     if (!unmasked_.contains(index)) [[unlikely]]
-      mask(scores, task, index);
+      hide_keys(scores, task, warp_row_, index);
   }
 
   __device__ __forceinline__ void wait_for_turn() const {
@@ -205,13 +205,6 @@ class Consumer {
     ++steps_;
   }
 
-  __device__ __forceinline__ void mask(Scores& scores, const Task& task, int index) const {
-    // Later on, such a scale would turn the largest score into the least, or a hidden one into NaN.
-    if (const float scale = task.scale; !(scale > 0))
-      for_each_value(scores, [&](float& score, int, int) { score *= scale; });
-    hide(scores, task.sequence.mask, task.first_query + warp_row_, task.first_key + (index * kTile.keys));
-  }
-
   __device__ __forceinline__ void multiply_sums(const Factors& factors) {
     const auto multiply = [&](float& sum, int row, int) { sum *= factors[row]; };
     for_each_value(sums_, multiply);
@@ -219,22 +212,8 @@ class Consumer {
     sums_.pin();
   }
 
-  // Writes the unwritten task's lse, and returns the factors that turn its sums into its results.
-  __device__ __forceinline__ Factors finish_softmax() const {
-    const Task& task = Tasks::at(unwritten_);
-    const Sequence& sequence = task.sequence;
-    Factors factors;
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const int query = task.first_query + warp_row_ + own_row(row);
-      const auto [factor, log2_total] = softmax_.finish(row, task.sink);
-      factors[row] = factor * task.value_scale;
-      if (problem_.lse.data != nullptr && query < sequence.queries && first_own_column() == 0) {
-        const std::int64_t at = problem_.lse.offset(sequence.index, task.head, sequence.query_row + query);
-        static_cast<float*>(problem_.lse.data)[at] = log2_total * std::numbers::ln2_v<float>;
-      }
-    }
-    return factors;
+  __device__ __forceinline__ Factors finish_unwritten() const {
+    return finish_rows(problem_, Tasks::at(unwritten_), warp_row_, softmax_);
   }
 
   __device__ __forceinline__ void write(const Factors& factors) {

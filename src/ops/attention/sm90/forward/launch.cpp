@@ -1,8 +1,8 @@
 #include "ops/attention/sm90/forward/launch.h"
 
 #include "cuda/launch.h"
-#include "ops/attention/sm90/aligned_copies.h"
 #include "ops/attention/sm90/forward/parameters.h"
+#include "ops/attention/tiled/aligned_copies.h"
 
 namespace ridgeline::ops::attention::sm90::forward {
 namespace {
@@ -39,7 +39,7 @@ Objection why_not(const Problem& problem, std::size_t tile, const DeviceFacts& d
   if (!fits_maps(problem)) return cannot("it takes packed tensors under 32 GiB");
   if (problem.dim > shape.dim) return cannot("its tile's dim is smaller");
   if (problem.sequences.count == 0 || problem.sequences.keys.length == 0) return cannot("it needs at least one key");
-  if (std::max(jobs_of(problem, shape).count(),
+  if (std::max(jobs_of(problem, shape.tiling()).count(),
                JobOrder{problem.sequences.key_blocks(shape.keys), problem.kv_heads}.count()) > kMaxJobs) {
     return cannot("it takes up to 2^30 tiles");
   }
@@ -54,7 +54,7 @@ void run(Problem problem, std::size_t tile, const Call& call) {
   const Tile& shape = kTiles[tile];
   const bool packed = problem.sequences.packed();
   const DType dtype = shape.fp8 ? problem.q.dtype : problem.out.dtype;
-  AlignedCopies copies(call.context, problem.sequences.packed());
+  AlignedCopies copies(call.context, packed, is_mappable);
   copies.for_input(problem.q, problem.q_extents(), dtype);
   copies.for_input(problem.k, problem.kv_extents(), dtype);
   copies.for_input(problem.v, problem.kv_extents(), dtype);
@@ -77,7 +77,7 @@ void run(Problem problem, std::size_t tile, const Call& call) {
     parameters.maps[kV] = Map(problem.v, problem.kv_extents(), packed, shape.ring(kV));
   }
 
-  const auto jobs = static_cast<int>(jobs_of(problem, shape).count());
+  const auto jobs = static_cast<int>(jobs_of(problem, shape.tiling()).count());
   const gpu::Scratch list(call.context, packed ? TaskList<Task>::bytes(jobs) : 0);
   if (packed) {
     parameters.list = TaskList<Task>::in(list.data(), jobs);

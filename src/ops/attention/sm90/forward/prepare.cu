@@ -1,7 +1,7 @@
 #include "cuda/common/launch_order.cuh"
+#include "cuda/common/warp.cuh"
 #include "cuda/launch.h"
 #include "ops/attention/sm90/forward/parameters.h"
-#include "ops/attention/sm90/rings.cuh"
 
 namespace ridgeline::ops::attention::sm90::forward {
 namespace {
@@ -10,7 +10,7 @@ constexpr int kThreads = 256;
 
 struct ListParameters {
   Problem problem;
-  Tile tile;
+  ForwardTiling tiling;
   JobOrder order;
   TaskList<Task> list;
 };
@@ -18,8 +18,8 @@ struct ListParameters {
 __global__ void __launch_bounds__(kThreads) attention_list_tasks(const __grid_constant__ ListParameters parameters) {
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
-  write_list(parameters.list,
-             [&](int job) { return listed_task(parameters.problem, parameters.tile, parameters.order.at(job)); });
+  parameters.list.write(
+      [&](int job) { return listed_task(parameters.problem, parameters.tiling, parameters.order.at(job)); });
 }
 
 struct TransposeParameters {
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void list_tasks(const Problem& problem, const Tile& tile, const TaskList<Task>& list, const Context& context) {
   gpu::launch(attention_list_tasks, {static_cast<unsigned>(ceil_div(list.count, kThreads)), kThreads}, context,
-              {problem, tile, jobs_of(problem, tile), list});
+              {problem, tile.tiling(), jobs_of(problem, tile.tiling()), list});
 }
 
 void transpose_values(const Problem& problem, const Tile& tile, void* copy, const Context& context) {

@@ -2,9 +2,9 @@
 // shared memory, and starts afresh.
 #pragma once
 
-#include "cuda/sm90/tma.cuh"
-#include "ops/attention/sm90/forward/softmax.cuh"
 #include "ops/attention/sm90/forward/tiles.h"
+#include "ops/attention/sm90/rings.cuh"
+#include "ops/attention/tiled/softmax.cuh"
 
 namespace ridgeline::ops::attention::sm90::forward {
 

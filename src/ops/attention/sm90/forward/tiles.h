@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "ops/attention/sm90/ring_layout.h"
+#include "ops/attention/tiled/forward_task.h"
 
 namespace ridgeline::ops::attention::sm90::forward {
 
@@ -21,6 +22,7 @@ struct Tile {
 
   RIDGELINE_HOST_DEVICE constexpr int queries() const { return kGroupRows * consumers; }
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 128 * (consumers + 1); }
+  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8}; }
 
   // fp8 values come transposed, with a line for each column.
   RIDGELINE_HOST_DEVICE constexpr RingLayout ring(Input input) const {

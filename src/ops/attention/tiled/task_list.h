@@ -6,7 +6,7 @@
 
 #include "ops/attention/sequences.h"
 
-namespace ridgeline::ops::attention::sm90 {
+namespace ridgeline::ops::attention {
 
 constexpr std::int64_t kMaxJobs = 1 << 30;
 
@@ -24,7 +24,20 @@ struct TaskList {
   static TaskList in(void* memory, int count) {
     return {static_cast<int*>(memory), static_cast<Task*>(memory) + 1, count};
   }
+
+#ifdef __CUDACC__
+  // Every thread of the earlier kernel calls this.
+  template <class TaskOf>
+  __device__ __forceinline__ void write(TaskOf task_of) const {
+    const std::int64_t thread = (std::int64_t{blockIdx.x} * blockDim.x) + threadIdx.x;
+    if (thread == 0) *drawn = 0;
+    if (thread < count) tasks[thread] = task_of(static_cast<int>(thread));
+  }
+#endif
 };
+
+// Half as many again as the blocks that an H100 runs at once, with one to an SM.
+constexpr int kSectionTiles = 192;
 
 // There is a job for each head and block of rows. Heads go in sections whose data fits L2, and a section goes tile by
 // tile, so that under a causal mask its long tasks start first.
@@ -38,6 +51,7 @@ struct JobOrder {
 
   Blocks blocks;
   int heads;
+  int section_tiles = kSectionTiles;
 
   RIDGELINE_HOST_DEVICE std::int64_t count() const { return std::int64_t{blocks.count()} * heads; }
 
@@ -62,9 +76,8 @@ struct JobOrder {
   };
 
   // The section that is left over comes first, since the last must be large enough to end evenly.
-  RIDGELINE_HOST_DEVICE static Place place_of(int job, int matrices, int tiles) {
-    constexpr int kSectionTiles = 192;
-    const int full = tiles < kSectionTiles ? kSectionTiles / tiles : 1;
+  RIDGELINE_HOST_DEVICE Place place_of(int job, int matrices, int tiles) const {
+    const int full = tiles < section_tiles ? section_tiles / tiles : 1;
     const int left_over = matrices % full;
     const int matrix = job / tiles;
     const int size = matrix < left_over ? left_over : full;
@@ -74,4 +87,4 @@ struct JobOrder {
   }
 };
 
-}  // namespace ridgeline::ops::attention::sm90
+}  // namespace ridgeline::ops::attention

@@ -6,12 +6,15 @@
 #include "cuda/scratch.h"
 #include "ops/attention/heads.h"
 
-namespace ridgeline::ops::attention::sm90 {
+namespace ridgeline::ops::attention {
 
-// Stand-ins in scratch for the tensors that TMA cannot address, such as the broadcast gradient of a sum.
+// Stand-ins in scratch for the tensors that a kernel cannot address, such as the broadcast gradient of a sum.
 class AlignedCopies {
  public:
-  AlignedCopies(const Context& context, bool packed) : context_(context), packed_(packed) {}
+  using CanAddress = bool (*)(const Heads& tensor, const Extents& extents, bool packed);
+
+  AlignedCopies(const Context& context, bool packed, CanAddress can_address)
+      : context_(context), packed_(packed), can_address_(can_address) {}
 
   // These replace `tensor` if need be. An input is also converted to `dtype`.
   void for_input(Heads& tensor, const Extents& extents, DType dtype);
@@ -28,8 +31,9 @@ class AlignedCopies {
  private:
   const Context& context_;
   bool packed_;
+  CanAddress can_address_;
   std::list<gpu::Scratch> scratch_;
   std::vector<Copy> outputs_;
 };
 
-}  // namespace ridgeline::ops::attention::sm90
+}  // namespace ridgeline::ops::attention

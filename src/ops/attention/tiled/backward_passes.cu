@@ -1,22 +1,21 @@
-// The two memory-bound passes around the backward kernel.
+// The two memory-bound passes around a backward kernel.
 #include "cuda/common/launch_order.cuh"
 #include "cuda/common/reduce.cuh"
 #include "cuda/launch.h"
-#include "ops/attention/sm90/backward/parameters.h"
-#include "ops/attention/sm90/fragments.cuh"
-#include "ops/attention/sm90/rings.cuh"
+#include "ops/attention/tiled/backward.h"
+#include "ops/attention/tiled/fragments.cuh"
 
-namespace ridgeline::ops::attention::sm90::backward {
+namespace ridgeline::ops::attention {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kMostThreads = 256;
 constexpr int kRowLanes = 4;
 constexpr int kVectorColumns = 8;
 
 struct PassParameters {
   BackwardProblem problem;
   Workspace workspace;
-  Tile tile;
+  BackwardTiling tile;
   JobOrder order;
 };
 
@@ -39,9 +38,9 @@ __device__ __forceinline__ void write_terms(const PassParameters& parameters, in
   const auto& [problem, workspace, tile, order] = parameters;
   const auto thread = static_cast<int>(threadIdx.x);
   const int head = index / workspace.blocks;
-  const Blocks::Place place = problem.sequences.query_blocks(tile.queries()).locate(index % workspace.blocks);
+  const Blocks::Place place = problem.sequences.query_blocks(tile.queries).locate(index % workspace.blocks);
   const int first_row = problem.sequences.queries.begin(place.sequence) + place.row;
-  for (int query = thread / kRowLanes; query < tile.queries(); query += kThreads / kRowLanes) {
+  for (int query = thread / kRowLanes; query < tile.queries; query += kMostThreads / kRowLanes) {
     const auto row_of = [&](const Heads& tensor) {
       return static_cast<const Element*>(tensor.data) + tensor.offset(place.sequence, head, first_row + query);
     };
@@ -55,32 +54,44 @@ __device__ __forceinline__ void write_terms(const PassParameters& parameters, in
     if (thread % kRowLanes != 0) continue;
     RowTerm term;
     if (query < place.rows) term = RowTerm::of(problem, place.sequence, head, first_row + query, sum.values[0]);
-    workspace.terms.set((std::int64_t{index} * tile.queries()) + query, term);
+    workspace.terms.set((std::int64_t{index} * tile.queries) + query, term);
   }
 }
 
 template <class Element>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kMostThreads)
     attention_backward_prepare(const __grid_constant__ PassParameters parameters) {
   const auto& [problem, workspace, tile, order] = parameters;
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
-  write_list(workspace.list,
-             [&](int job) { return listed_task(parameters.problem, parameters.tile, parameters.order.at(job)); });
+  workspace.list.write(
+      [&](int job) { return listed_task(parameters.problem, parameters.tile, parameters.order.at(job)); });
 
   const auto index = static_cast<int>(blockIdx.x);
   if (index >= problem.heads * workspace.blocks) return;
   const auto thread = static_cast<int>(threadIdx.x);
   const std::int64_t first_piece = std::int64_t{index} * tile.block_pieces();
-  auto* sums = reinterpret_cast<float4*>(workspace.pieces + (first_piece * kPieceFloats));
-  for (int i = thread; i < tile.block_pieces() * kPieceFloats / 4; i += kThreads) sums[i] = {};
+  auto* sums = reinterpret_cast<float4*>(workspace.pieces + (first_piece * tile.piece_floats()));
+  for (int i = thread; i < tile.queries * tile.dim / 4; i += static_cast<int>(blockDim.x)) sums[i] = {};
   if (thread < tile.block_pieces()) workspace.turns[first_piece + thread] = 0;
   write_terms<Element>(parameters, index);
 }
 
-// A warpgroup to a piece.
+template <class Vector>
+__device__ __forceinline__ gpu::Fragment<kPieceSide> load_sums(const float* piece) {
+  constexpr int kFloats = sizeof(Vector) / sizeof(float);
+  gpu::Fragment<kPieceSide> sums;
+#pragma unroll
+  for (int i = 0; i < sums.kValues / kFloats; ++i) {
+    const Vector vector = reinterpret_cast<const Vector*>(piece)[(i * blockDim.x) + threadIdx.x];
+    memcpy(&sums.values[kFloats * i], &vector, sizeof(vector));
+  }
+  return sums;
+}
+
+// A block to a piece.
 template <DType kDType>
-__global__ void __launch_bounds__(gpu::kWarpgroupThreads)
+__global__ void __launch_bounds__(2 * kPieceSide)
     attention_backward_dq(const __grid_constant__ PassParameters parameters) {
   const auto& [problem, workspace, tile, order] = parameters;
   const auto piece = static_cast<int>(blockIdx.x % tile.block_pieces());
@@ -88,21 +99,15 @@ __global__ void __launch_bounds__(gpu::kWarpgroupThreads)
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
 
-  gpu::Accumulator<kPieceSide> sums;
-  const float4* vectors =
-      reinterpret_cast<const float4*>(workspace.pieces + (std::int64_t{blockIdx.x} * kPieceFloats)) + threadIdx.x;
-#pragma unroll
-  for (int i = 0; i < sums.kValues / 4; ++i) {
-    const float4 vector = vectors[i * gpu::kWarpgroupThreads];
-    memcpy(&sums.values[4 * i], &vector, sizeof(vector));
-  }
+  const float* floats = workspace.pieces + (std::int64_t{blockIdx.x} * tile.piece_floats());
+  const gpu::Fragment<kPieceSide> sums = tile.vector_floats == 1 ? load_sums<float>(floats) : load_sums<float4>(floats);
 
-  const Blocks::Place place = problem.sequences.query_blocks(tile.queries()).locate(index % workspace.blocks);
+  const Blocks::Place place = problem.sequences.query_blocks(tile.queries).locate(index % workspace.blocks);
   const int first_row = problem.sequences.queries.begin(place.sequence) + place.row;
-  const int column = kPieceSide * tile.piece_column(piece);
+  const int column = kPieceSide * (piece % tile.pieces_across());
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
-    const int query = (kPieceSide * tile.piece_row(piece)) + (kWarpRows * gpu::warp_index()) + own_row(row);
+    const int query = (kPieceSide * (piece / tile.pieces_across())) + (kWarpRows * gpu::warp_index()) + own_row(row);
     write_row<kDType>(sums, row, problem.scale, problem.dq.data,
                       problem.dq.offset(place.sequence, index / workspace.blocks, first_row + query) + column,
                       query < place.rows ? problem.dim - column : 0);
@@ -111,17 +116,24 @@ __global__ void __launch_bounds__(gpu::kWarpgroupThreads)
 
 }  // namespace
 
-void prepare(const BackwardProblem& problem, const Tile& tile, const Workspace& workspace, const Context& context) {
-  const int blocks = std::max(problem.heads * workspace.blocks, ceil_div(workspace.list.count, kThreads));
+void prepare(const BackwardProblem& problem, const BackwardTiling& tile, const Workspace& workspace,
+             const Context& context) {
+  const int threads = std::min(kRowLanes * tile.queries, kMostThreads);
+  const int blocks = std::max(problem.heads * workspace.blocks, ceil_div(workspace.list.count, threads));
+  if (blocks == 0) return;
   gpu::launch(
       problem.q.dtype == DType::fp16 ? attention_backward_prepare<__half> : attention_backward_prepare<__nv_bfloat16>,
-      {static_cast<unsigned>(blocks), kThreads}, context, {problem, workspace, tile, jobs_of(problem, tile)});
+      {static_cast<unsigned>(blocks), static_cast<unsigned>(threads)}, context,
+      {problem, workspace, tile, jobs_of(problem, tile)});
 }
 
-void write_dq(const BackwardProblem& problem, const Tile& tile, const Workspace& workspace, const Context& context) {
+void write_dq(const BackwardProblem& problem, const BackwardTiling& tile, const Workspace& workspace,
+              const Context& context) {
+  if (workspace.blocks == 0) return;
   gpu::launch(problem.q.dtype == DType::fp16 ? attention_backward_dq<DType::fp16> : attention_backward_dq<DType::bf16>,
-              {static_cast<unsigned>(problem.heads * workspace.blocks * tile.block_pieces()), gpu::kWarpgroupThreads},
+              {static_cast<unsigned>(problem.heads * workspace.blocks * tile.block_pieces()),
+               static_cast<unsigned>(tile.piece_threads())},
               context, {problem, workspace, tile, {}});
 }
 
-}  // namespace ridgeline::ops::attention::sm90::backward
+}  // namespace ridgeline::ops::attention

@@ -1,13 +1,17 @@
 // A thread's part of a tile of sums: two rows, which it shares with three other lanes.
 #pragma once
 
-#include "cuda/sm90/warpgroup.cuh"
-#include "cuda/sm90/wgmma_registers.cuh"
-#include "ops/attention/mask.h"
+#include <array>
 
-namespace ridgeline::ops::attention::sm90 {
+#include "cuda/common/fragment.cuh"
+#include "cuda/common/warp.cuh"
+#include "ops/attention/sequences.h"
+
+namespace ridgeline::ops::attention {
 
 constexpr int kWarpRows = 16;
+
+using Factors = std::array<float, 2>;  // one for each row
 
 // In its warp's 16 rows, and in the tile.
 __device__ __forceinline__ int own_row(int row) { return (gpu::lane_index() / 4) + (8 * row); }
@@ -15,15 +19,15 @@ __device__ __forceinline__ int first_own_column() { return 2 * (gpu::lane_index(
 
 // Calls use(value, row, column) for each of a thread's values. Columns count from its first.
 template <int kWidth, class Use>
-__device__ __forceinline__ void for_each_value(gpu::Accumulator<kWidth>& tile, Use use) {
+__device__ __forceinline__ void for_each_value(gpu::Fragment<kWidth>& tile, Use use) {
 #pragma unroll
   for (int i = 0; i < tile.kValues; ++i) use(tile.values[i], i / 2 % 2, (8 * (i / 4)) + (i % 2));
 }
 
-template <int kWidth>
-__device__ __forceinline__ void clear(gpu::Accumulator<kWidth>& tile) {
-  for_each_value(tile, [](float& value, int, int) { value = 0; });
-  tile.pin();
+// From numbers in shared memory, one for each column, that start at the thread's first.
+__device__ __forceinline__ float of_column(const float* numbers, int column) {
+  const float2 pair = reinterpret_cast<const float2*>(numbers)[column / 2];
+  return column % 2 == 0 ? pair.x : pair.y;
 }
 
 template <class Merge>
@@ -55,7 +59,7 @@ __device__ __forceinline__ unsigned columns_before(int end) {
 
 // Sets to -inf what the 16 rows of a warp do not see, and all of its rows from `rows` on.
 template <int kWidth>
-__device__ __forceinline__ void hide(gpu::Accumulator<kWidth>& tile, const Mask& mask, int first_row, int first_column,
+__device__ __forceinline__ void hide(gpu::Fragment<kWidth>& tile, const Mask& mask, int first_row, int first_column,
                                      int rows = kWarpRows) {
   static_assert(kWidth <= 128, "a row's values have a bit each in one word, which ptxas moves to predicates in bulk");
   const int own = first_column + first_own_column();
@@ -74,10 +78,17 @@ __device__ __forceinline__ void hide(gpu::Accumulator<kWidth>& tile, const Mask&
   }
 }
 
+// For transposed scores. Keys past the end are zeros, but their weights could still overflow.
+template <int kWidth>
+__device__ __forceinline__ void hide_queries(gpu::Fragment<kWidth>& scores, const Sequence& sequence, int first_key,
+                                             int first_query) {
+  hide(scores, sequence.mask.transposed(sequence.queries), first_key, first_query, sequence.mask.keys - first_key);
+}
+
 // Writes the first `columns` of one of the two rows, which starts at data[start]. Neighbouring lanes trade pairs, so
 // that the four lanes of a row fill a 32-byte sector with each store.
 template <DType kDType, int kWidth>
-__device__ __forceinline__ void write_row(const gpu::Accumulator<kWidth>& tile, int row, float factor, void* data,
+__device__ __forceinline__ void write_row(const gpu::Fragment<kWidth>& tile, int row, float factor, void* data,
                                           std::int64_t start, int columns) {
   const bool odd = gpu::lane_index() % 2 != 0;
   const int own = (odd ? 8 : 0) + (2 * (gpu::lane_index() & 2));
@@ -92,4 +103,4 @@ __device__ __forceinline__ void write_row(const gpu::Accumulator<kWidth>& tile, 
   }
 }
 
-}  // namespace ridgeline::ops::attention::sm90
+}  // namespace ridgeline::ops::attention

@@ -1,15 +1,12 @@
-// The online softmax of a consumer thread's two rows.
+// The online softmax of a thread's two rows.
 #pragma once
 
-#include <array>
 #include <cfloat>
 
 #include "core/quick_math.h"
-#include "ops/attention/sm90/fragments.cuh"
+#include "ops/attention/tiled/fragments.cuh"
 
-namespace ridgeline::ops::attention::sm90::forward {
-
-using Factors = std::array<float, 2>;  // one for each row
+namespace ridgeline::ops::attention {
 
 // Weights are 2^(scale * score - base). The base moves only once a weight would pass 2^kLimit, which spares most steps
 // their shuffles and a multiplication of the sums. It then gives the largest score the weight 2^kPeak.
@@ -47,9 +44,10 @@ struct Softmax {
     return {all == 0 ? 0 : shrink * quick_reciprocal(all), top + __log2f(all)};
   }
 
-  // Turns scores into weights; `scale` is positive. Returns whether the earlier sums must be multiplied by `shrink`.
+  // Makes room for these scores; `scale` is positive. Returns whether the earlier sums must be multiplied by `shrink`.
   template <int kKeys>
-  __device__ __forceinline__ bool weigh(gpu::Accumulator<kKeys>& scores, float scale, bool must_move, Factors& shrink) {
+  __device__ __forceinline__ bool raise_base(gpu::Fragment<kKeys>& scores, float scale, bool must_move,
+                                             Factors& shrink) {
     float peaks[2][2];  // two chains a row hide the latency
     for_each_value(scores, [&](float score, int row, int column) {
       float& peak = peaks[row][column % 2];
@@ -68,10 +66,22 @@ struct Softmax {
         base[row] = higher;
       }
     }
+    return moves;
+  }
+
+  // Turns into weights the scores that there is room for.
+  template <int kKeys>
+  __device__ __forceinline__ void exponentiate(gpu::Fragment<kKeys>& scores, float scale) {
     for_each_value(scores, [&](float& score, int row, int) {
       score = quick_exp2(fmaf(score, scale, -base[row]));
       total[row] += score;
     });
+  }
+
+  template <int kKeys>
+  __device__ __forceinline__ bool weigh(gpu::Fragment<kKeys>& scores, float scale, bool must_move, Factors& shrink) {
+    const bool moves = raise_base(scores, scale, must_move, shrink);
+    exponentiate(scores, scale);
     return moves;
   }
 
@@ -79,7 +89,7 @@ struct Softmax {
   // weight was too large, and then the step needs weigh(). `weights` is written only after make_room(), which comes
   // after kEarly words.
   template <int kEarly, class Weights, int kKeys, class MakeRoom>
-  __device__ __forceinline__ bool try_to_weigh(const gpu::Accumulator<kKeys>& scores, float scale, Weights& weights,
+  __device__ __forceinline__ bool try_to_weigh(const gpu::Fragment<kKeys>& scores, float scale, Weights& weights,
                                                MakeRoom make_room) {
     float sums[2] = {-0.0F, -0.0F};
     std::uint32_t carries = 0;
@@ -109,4 +119,4 @@ struct Softmax {
   }
 };
 
-}  // namespace ridgeline::ops::attention::sm90::forward
+}  // namespace ridgeline::ops::attention

@@ -1,0 +1,313 @@
+// The backward kernel on mma.sync. A block takes one task. Scores are worked out transposed, so that the weights and
+// the scores' gradients are register operands for dv and dk. Only dq needs the other warps' keys, through shared
+// memory. That takes a step's only barrier, which also frees its stage.
+#include <cuda/atomic>
+#include <utility>
+
+#include "cuda/common/launch_order.cuh"
+#include "cuda/common/shared_memory.cuh"
+#include "ops/attention/sm80/head_rows.cuh"
+#include "ops/attention/sm80/parameters.h"
+
+namespace ridgeline::ops::attention::sm80 {
+namespace {
+
+static_assert(sizeof(BackwardTask) <= kTaskBytes);
+
+// One step's gradients of the scores, as [keys, queries] of patches. A patch is four matrices of 128 bytes, so neither
+// its stores nor its loads conflict.
+template <int kQueries>
+struct SharedDscores {
+  std::byte* start;
+
+  __device__ __forceinline__ void store(int key, int query, const gpu::Patch& patch) const {
+    auto* own = reinterpret_cast<std::uint32_t*>(at(key, query)) + gpu::lane_index();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) own[gpu::kWarpThreads * ((2 * (i % 2)) + (i / 2))] = patch.words[i];
+  }
+
+  __device__ __forceinline__ gpu::Patch left_transposed(int key, int query) const {
+    gpu::Patch patch;
+    gpu::load_four_matrices_transposed(patch.words, gpu::shared_address(at(key, query)) + (16 * gpu::lane_index()));
+    return patch;
+  }
+
+ private:
+  __device__ __forceinline__ std::byte* at(int key, int query) const {
+    return start + (((key * (kQueries / gpu::kPatchRows)) + query) * gpu::kPatchRows * gpu::kPatchBytes);
+  }
+};
+
+template <BackwardTile kTile, DType kDType>
+class BackwardWarp {
+ public:
+  __device__ __forceinline__ BackwardWarp(const BackwardParameters& parameters, const BackwardTask& task)
+      : parameters_(parameters), problem_(parameters.problem), task_(task), warp_(gpu::warp_index()) {
+    const Sequence& sequence = task.sequence;
+    if (first_key() + kRows > sequence.mask.keys) return;
+    unmasked_ =
+        UnmaskedSteps(sequence.mask.transposed(sequence.queries).seen_by_all(first_key(), first_key() + kRows - 1),
+                      task.first_query, kTile.queries, parameters.group.value());
+  }
+
+  __device__ __forceinline__ void run() {
+    if (const int steps = task_.steps; steps > 0) run_steps(steps);
+    const float scale = problem_.scale;
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      rows_of(problem_.dv, strip).template write<kDType>(dv_[strip], {1, 1}, problem_.dim, first_column());
+      rows_of(problem_.dk, strip).template write<kDType>(dk_[strip], {scale, scale}, problem_.dim, first_column());
+    }
+  }
+
+ private:
+  static constexpr int kStrips = kTile.strips;
+  static constexpr int kRows = kStrips * kStripRows;
+  static constexpr int kDepth = kTile.dim / gpu::kPatchRows;
+  static constexpr int kColumns = kTile.tiling().slice_columns();
+  static constexpr int kChunkPatches = kTile.chunk / gpu::kPatchRows;
+
+  using Scores = gpu::Fragment<kTile.chunk>;
+  using Sums = gpu::Fragment<kColumns>;
+  using KeyTile = gpu::SharedTile<kTile.keys(), 2 * kTile.dim>;
+  using QueryTile = gpu::SharedTile<kTile.queries, 2 * kTile.dim>;
+
+  struct Stage {
+    QueryTile q;
+    QueryTile dout;
+    float* terms;  // the log2 totals, and then the means
+  };
+
+  static __device__ __forceinline__ KeyTile keys(int first_row = 0) {
+    return {gpu::shared_address(gpu::dynamic_shared_memory()) + (first_row * 2 * kTile.dim)};
+  }
+  static __device__ __forceinline__ SharedDscores<kTile.queries> dscores(unsigned step) {
+    return {gpu::dynamic_shared_memory() + kTile.dscores_at() + (step % 2 * kTile.dscores_bytes())};
+  }
+  static __device__ __forceinline__ Stage stage(unsigned step) {
+    std::byte* start = gpu::dynamic_shared_memory() + kTile.stages_at() + (step % kTile.stages * kTile.stage_bytes());
+    const std::uint32_t address = gpu::shared_address(start);
+    return {{address}, {address + QueryTile::kBytes}, reinterpret_cast<float*>(start + (2 * QueryTile::kBytes))};
+  }
+
+  __device__ __forceinline__ int first_key() const { return task_.first_key + (warp_ * kRows); }
+  __device__ __forceinline__ int first_column() const { return kColumns < kTile.dim ? task_.slice * kColumns : 0; }
+
+  __device__ __forceinline__ HeadRows rows_of(const Heads& tensor, int strip = 0) const {
+    return HeadRows::of_keys(tensor, task_.sequence, task_.kv_head, first_key() + (strip * kStripRows));
+  }
+  __device__ __forceinline__ BackwardStep step_of(int index) const {
+    return BackwardStep::of(task_, index, parameters_.group, kTile.queries, parameters_.workspace.blocks);
+  }
+
+  // Steps count down.
+  __device__ __forceinline__ void run_steps(int steps) {
+    HeadRows::of_keys(problem_.k, task_.sequence, task_.kv_head, task_.first_key)
+        .template copy_to<kTile.threads()>(keys(), problem_.dim);
+#pragma unroll 1
+    for (int index = steps - 1; index >= steps - kTile.stages; --index)
+      copy_queries(index, stage(index + kTile.stages));
+    rows_of(problem_.v).load(values_, problem_.dim);
+    if constexpr (kTile.keys_in_registers) rows_of(problem_.k).load(keys_, problem_.dim);
+    gpu::wait_for_copies<kTile.stages - 1>();
+    __syncthreads();
+#pragma unroll 1
+    for (int index = steps - 1; index >= 0; --index) {
+      step(index);
+      if (problem_.deterministic) wait_for_turn(index);
+      gpu::wait_for_copies<kTile.stages - 2>();
+      __syncthreads();
+      if (problem_.deterministic && index + 1 < task_.steps) end_turn(index + 1);
+      add_dq(index);
+      copy_queries(index - kTile.stages, stage(index));
+    }
+    gpu::wait_for_copies<0>();
+    if (!problem_.deterministic) return;
+    __syncthreads();
+    end_turn(0);
+  }
+
+  // Past the last step it reads no rows. A branch round it would keep its arithmetic from hiding behind dq's product.
+  __device__ __forceinline__ void copy_queries(int index, const Stage& to) const {
+    const auto [head, query, block] = step_of(max(index, 0));
+    const int first = index < 0 ? task_.sequence.queries : query;
+    const HeadRows q = HeadRows::of_queries(problem_.q, task_.sequence, head, first);
+    const HeadRows dout = HeadRows::of_queries(problem_.dout, task_.sequence, head, first);
+    q.copy_to<kTile.threads()>(to.q, problem_.dim);
+    dout.copy_to<kTile.threads()>(to.dout, problem_.dim);
+    if (const unsigned own = 4 * threadIdx.x; own < 2 * kTile.queries) {
+      const RowTerms& terms = parameters_.workspace.terms;
+      const float* from =
+          (own < kTile.queries ? terms.log2_totals : terms.means) + (std::int64_t{block} * kTile.queries);
+      gpu::copy_vector_async(gpu::shared_address(to.terms + own), from + (own % kTile.queries));
+    }
+    gpu::commit_copies();
+  }
+
+  __device__ __forceinline__ void step(int index) {
+    const bool masked = !unmasked_.contains(index);
+    if (masked && sees_nothing(index)) {
+#pragma unroll
+      for (int i = 0; i < kStrips * kTile.queries / gpu::kPatchRows; ++i)
+        dscores(index).store((warp_ * kStrips) + (i % kStrips), i / kStrips, {});
+      return;
+    }
+#pragma unroll
+    for (int first = 0; first < kTile.queries / gpu::kPatchRows; first += kChunkPatches)
+      take_chunk(index, first, masked);
+  }
+
+  __device__ __forceinline__ bool sees_nothing(int index) const {
+    const Sequence& sequence = task_.sequence;
+    return sequence.mask.transposed(sequence.queries)
+        .hides_all(first_key(), kRows, sequence.mask.keys, step_of(index).query, kTile.queries);
+  }
+
+  // `first` counts the step's patches of queries.
+  __device__ __forceinline__ void take_chunk(int index, int first, bool masked) {
+    const auto [q, dout, terms] = stage(index);
+    const float* log2_totals = terms + (first * gpu::kPatchRows) + first_own_column();
+    const float scale = problem_.scale * kLog2E;
+
+    Scores weights[kStrips] = {};
+    gpu::multiply_patches<kDType, kDepth>(
+        weights,
+        [&](int strip, int depth) {
+          return kTile.keys_in_registers ? keys_[strip][depth] : keys(warp_ * kRows).left(strip, depth);
+        },
+        [&](int query, int depth) { return q.right(first + query, depth); });
+    for_each_score(weights, log2_totals,
+                   [&](float& score, float log2_total, int, int) { score = fmaf(score, scale, -log2_total); });
+    if (masked) {
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip)
+        hide_queries(weights[strip], task_.sequence, first_key() + (strip * kStripRows),
+                     step_of(index).query + (first * gpu::kPatchRows));
+    }
+
+    Scores gradients[kStrips] = {};  // of the weights, and then of the scores
+    gpu::multiply_patches<kDType, kDepth>(
+        gradients, [&](int strip, int depth) { return values_[strip][depth]; },
+        [&](int query, int depth) { return dout.right(first + query, depth); });
+    for_each_score(weights, log2_totals + kTile.queries, [&](float& weight, float mean, int strip, int i) {
+      weight = quick_exp2(weight);
+      float& gradient = gradients[strip].values[i];
+      gradient = weight * (gradient - mean);
+    });
+
+    multiply_along_queries(dv_, weights, dout, first);
+    multiply_along_queries(dk_, gradients, q, first);
+#pragma unroll
+    for (int i = 0; i < kStrips * kChunkPatches; ++i) {
+      dscores(index).store((warp_ * kStrips) + (i % kStrips), first + (i / kStrips),
+                           gpu::patch_of<kDType>(gradients[i % kStrips], i / kStrips));
+    }
+  }
+
+  // Calls use(score, its query's term, strip, index in the strip).
+  template <class Use>
+  static __device__ __forceinline__ void for_each_score(Scores (&scores)[kStrips], const float* terms, Use use) {
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      int i = 0;
+      for_each_value(scores[strip],
+                     [&](float& score, int, int column) { use(score, of_column(terms, column), strip, i++); });
+    }
+  }
+
+  __device__ __forceinline__ void multiply_along_queries(Sums (&sums)[kStrips], const Scores (&factors)[kStrips],
+                                                         QueryTile rows, int first) const {
+    rows.start += 2 * first_column();
+    gpu::multiply_patches<kDType, kChunkPatches>(
+        sums, [&](int strip, int query) { return gpu::patch_of<kDType>(factors[strip], query); },
+        [&](int column, int query) { return rows.right_transposed(first + query, column); });
+  }
+
+  // The warps divide a step's dq by columns, and where they outnumber its patches also by rows.
+  __device__ __forceinline__ void add_dq(int index) const {
+    constexpr BackwardTiling kTiling = kTile.tiling();
+    constexpr int kAcross = kTile.warps < kColumns / gpu::kPatchRows ? kTile.warps : kColumns / gpu::kPatchRows;
+    constexpr int kOwnColumns = kColumns / kAcross;
+    constexpr int kOwnStrips = kTile.queries / kStripRows * kAcross / kTile.warps;
+    static_assert(kTiling.piece_rows() == kTile.queries && kOwnColumns <= kPieceSide);
+    const unsigned column = first_column() + (warp_ % kAcross * kOwnColumns);
+    const unsigned first_strip = kAcross < kTile.warps ? warp_ / kAcross * kOwnStrips : 0;
+
+    gpu::Fragment<kOwnColumns> dq[kOwnStrips] = {};
+    gpu::multiply_patches<kDType, kTile.keys() / gpu::kPatchRows>(
+        dq, [&](int strip, int key) { return dscores(index).left_transposed(key, first_strip + strip); },
+        [&](int patch, int key) { return keys().right_transposed(key, (column / gpu::kPatchRows) + patch); });
+
+    const int piece = (step_of(index).block * kTiling.block_pieces()) + (column / kPieceSide);
+    float* sums =
+        parameters_.workspace.pieces + (std::int64_t{piece} * kTiling.piece_floats()) +
+        ((column % kPieceSide / 2 * kTiling.piece_threads()) + (first_strip * gpu::kWarpThreads) + gpu::lane_index());
+#pragma unroll
+    for (int i = 0; i < kOwnColumns / 2; ++i) {
+#pragma unroll
+      for (int strip = 0; strip < kOwnStrips; ++strip)
+        atomicAdd(sums + (i * kTiling.piece_threads()) + (strip * gpu::kWarpThreads), dq[strip].values[i]);
+    }
+  }
+
+  // A slice of a block of dq has the counter of its first piece.
+  __device__ __forceinline__ cuda::atomic_ref<int, cuda::thread_scope_device> turns_of(const BackwardStep& step) const {
+    return cuda::atomic_ref<int, cuda::thread_scope_device>(
+        parameters_.workspace.turns[(step.block * kTile.tiling().block_pieces()) + (first_column() / kPieceSide)]);
+  }
+
+  // One thread acts for the block in each of these, so a barrier lies between them and the additions.
+  __device__ __forceinline__ void wait_for_turn(int index) const {
+    if (threadIdx.x != 0) return;
+    const BackwardStep step = step_of(index);
+    const int turn = turn_at(task_, kTile.tiling(), step.query);
+    for (int tries = 1 << 26; turns_of(step).load(cuda::memory_order_acquire) != turn;) {
+      if (--tries == 0) __trap();
+    }
+  }
+
+  __device__ __forceinline__ void end_turn(int index) const {
+    if (threadIdx.x != gpu::kWarpThreads) return;
+    const BackwardStep step = step_of(index);
+    turns_of(step).store(turn_at(task_, kTile.tiling(), step.query) + 1, cuda::memory_order_release);
+  }
+
+  const BackwardParameters& parameters_;
+  const BackwardProblem& problem_;
+  const BackwardTask& task_;
+  int warp_;
+  UnmaskedSteps unmasked_;
+  gpu::Patch keys_[kStrips][kDepth];
+  gpu::Patch values_[kStrips][kDepth];
+  Sums dk_[kStrips] = {};
+  Sums dv_[kStrips] = {};
+};
+
+template <std::size_t kIndex, DType kDType, int kThreads = kBackwardTiles[kIndex].threads(),
+          int kBlocks = kBackwardTiles[kIndex].blocks>
+__global__ void __launch_bounds__(kThreads, kBlocks)
+    attention_backward(const __grid_constant__ BackwardParameters parameters) {
+  constexpr BackwardTile kTile = kBackwardTiles[kIndex];
+  auto& task = *reinterpret_cast<BackwardTask*>(gpu::dynamic_shared_memory() + kTile.task_at());
+  gpu::wait_for_previous_kernel();
+  gpu::let_next_kernel_start();
+  if (threadIdx.x == 0) {
+    // Nothing promises that blocks start in order, and a task may wait only for those that have started.
+    const TaskList<BackwardTask>& list = parameters.workspace.list;
+    task = list.tasks[parameters.problem.deterministic ? atomicAdd(list.drawn, 1) : static_cast<int>(blockIdx.x)];
+  }
+  __syncthreads();
+  if (task.steps != kSkip) BackwardWarp<kTile, kDType>(parameters, task).run();
+}
+
+}  // namespace
+
+BackwardKernel backward_instance(std::size_t tile, DType dtype) {
+  return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+    const BackwardKernel fp16[] = {attention_backward<kIndex, DType::fp16>...};
+    const BackwardKernel bf16[] = {attention_backward<kIndex, DType::bf16>...};
+    return dtype == DType::fp16 ? fp16[tile] : bf16[tile];
+  }(std::make_index_sequence<kBackwardTiles.size()>{});
+}
+
+}  // namespace ridgeline::ops::attention::sm80

@@ -1,0 +1,188 @@
+// The forward kernel on mma.sync. A block takes one task, and its warps share each step's keys and values.
+#include <utility>
+
+#include "cuda/common/launch_order.cuh"
+#include "cuda/common/shared_memory.cuh"
+#include "ops/attention/sm80/head_rows.cuh"
+#include "ops/attention/sm80/parameters.h"
+#include "ops/attention/tiled/forward_rows.cuh"
+
+namespace ridgeline::ops::attention::sm80 {
+namespace {
+
+static_assert(sizeof(ForwardTask) <= kTaskBytes);
+
+template <ForwardTile kTile, DType kDType>
+class ForwardWarp {
+ public:
+  __device__ __forceinline__ ForwardWarp(const Problem& problem, const ForwardTask& task)
+      : problem_(problem),
+        task_(task),
+        first_row_(kRows * gpu::warp_index()),
+        k_rows_(HeadRows::of_keys(problem.k, task.sequence, task.kv_head, task.first_key)),
+        v_rows_(HeadRows::of_keys(problem.v, task.sequence, task.kv_head, task.first_key)) {
+    if (!(task.scale > 0)) return;
+    const int first_query = task.first_query + first_row_;
+    scale_ = task.scale;
+    unmasked_ =
+        UnmaskedSteps(task.sequence.mask.seen_by_all(first_query, first_query + kRows - 1), task.first_key, kTile.keys);
+  }
+
+  __device__ __forceinline__ void run() {
+    int step = task_.steps - 1;
+    copy_keys(step);
+    if constexpr (kTile.stages > 1) copy_values(step);
+    load_queries();
+#pragma unroll 1
+    for (; step >= 0; --step) {
+      wait_for_copies();
+      if constexpr (kTile.stages == 1) {
+        copy_values(step);
+      } else if (step > 0) {
+        copy_keys(step - 1);
+        copy_values(step - 1);
+      }
+
+      const bool masked = !unmasked_.contains(step);
+      const bool idle = masked && sees_nothing(step);
+      Scores scores[kStrips] = {};
+      if (!idle) multiply_keys(scores, step);
+      if constexpr (kTile.stages == 1) {
+        wait_for_copies();
+        if (step > 0) copy_keys(step - 1);
+      }
+      if (idle) continue;
+
+      if (masked) {
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip) hide_keys(scores[strip], task_, row_of(strip), step);
+      }
+      weigh(scores);
+      multiply_values(scores, step);
+    }
+    write();
+  }
+
+ private:
+  static constexpr int kStrips = kTile.strips;
+  static constexpr int kRows = kStrips * kStripRows;
+  static constexpr int kDepth = 2 * kTile.dim / gpu::kPatchBytes;
+
+  using Scores = gpu::Fragment<kTile.keys>;
+  using KeyTile = gpu::SharedTile<kTile.keys, 2 * kTile.dim>;
+  using QueryTile = gpu::SharedTile<kTile.queries(), 2 * kTile.dim>;
+
+  static __device__ __forceinline__ std::uint32_t shared(unsigned offset) {
+    return gpu::shared_address(gpu::dynamic_shared_memory()) + offset;
+  }
+  static __device__ __forceinline__ KeyTile keys(unsigned step) {
+    return {shared(step % kTile.stages * kTile.stage_bytes())};
+  }
+  static __device__ __forceinline__ KeyTile values(unsigned step) { return {keys(step).start + KeyTile::kBytes}; }
+  static __device__ __forceinline__ QueryTile queries(int first_row) {
+    return {shared(kTile.queries_at() + (first_row * 2 * kTile.dim))};
+  }
+
+  // Past this, no warp still reads what the next copies replace.
+  static __device__ __forceinline__ void wait_for_copies() {
+    gpu::commit_copies();
+    gpu::wait_for_copies<0>();
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ int row_of(int strip) const { return first_row_ + (strip * kStripRows); }
+
+  __device__ __forceinline__ void copy_keys(int step) const {
+    k_rows_.from(step * kTile.keys).template copy_to<kTile.threads()>(keys(step), problem_.dim);
+  }
+  __device__ __forceinline__ void copy_values(int step) const {
+    v_rows_.from(step * kTile.keys).template copy_to<kTile.threads()>(values(step), problem_.dim);
+  }
+
+  __device__ __forceinline__ void load_queries() {
+    const HeadRows rows = HeadRows::of_queries(problem_.q, task_.sequence, task_.head, task_.first_query);
+    if constexpr (kTile.queries_in_registers) {
+      rows.from(first_row_).load(queries_, problem_.dim);
+    } else {
+      rows.copy_to<kTile.threads()>(queries(0), problem_.dim);
+    }
+  }
+
+  __device__ __forceinline__ bool sees_nothing(int step) const {
+    const Sequence& sequence = task_.sequence;
+    return sequence.mask.hides_all(task_.first_query + first_row_, kRows, sequence.queries,
+                                   task_.first_key + (step * kTile.keys), kTile.keys);
+  }
+
+  __device__ __forceinline__ void multiply_keys(Scores (&scores)[kStrips], int step) const {
+    gpu::multiply_patches<kDType, kDepth>(
+        scores,
+        [&](int strip, int depth) {
+          return kTile.queries_in_registers ? queries_[strip][depth] : queries(first_row_).left(strip, depth);
+        },
+        [&](int key, int depth) { return keys(step).right(key, depth); });
+  }
+
+  // The exponentials follow the last branch, so that ptxas can spread them over the next product.
+  __device__ __forceinline__ void weigh(Scores (&scores)[kStrips]) {
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      if (Factors shrink; softmax_[strip].raise_base(scores[strip], scale_, /*must_move=*/false, shrink))
+        for_each_value(sums_[strip], [&](float& sum, int row, int) { sum *= shrink[row]; });
+    }
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) softmax_[strip].exponentiate(scores[strip], scale_);
+  }
+
+  __device__ __forceinline__ void multiply_values(const Scores (&weights)[kStrips], int step) {
+    gpu::multiply_patches<kDType, kTile.keys / gpu::kPatchRows>(
+        sums_, [&](int strip, int key) { return gpu::patch_of<kDType>(weights[strip], key); },
+        [&](int column, int key) { return values(step).right_transposed(key, column); });
+  }
+
+  __device__ __forceinline__ void write() const {
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      const Factors factors = finish_rows(problem_, task_, row_of(strip), softmax_[strip]);
+      HeadRows::of_queries(problem_.out, task_.sequence, task_.head, task_.first_query + row_of(strip))
+          .template write<kDType>(sums_[strip], factors, problem_.dim);
+    }
+  }
+
+  const Problem& problem_;
+  const ForwardTask& task_;
+  int first_row_;  // in the task
+  HeadRows k_rows_;
+  HeadRows v_rows_;
+  UnmaskedSteps unmasked_;
+  float scale_ = 1;
+  gpu::Patch queries_[kStrips][kDepth];
+  gpu::Fragment<kTile.dim> sums_[kStrips] = {};
+  Softmax<false> softmax_[kStrips] = {};
+};
+
+template <std::size_t kIndex, DType kDType, int kThreads = kForwardTiles[kIndex].threads(),
+          int kBlocks = kForwardTiles[kIndex].blocks>
+__global__ void __launch_bounds__(kThreads, kBlocks)
+    attention_forward(const __grid_constant__ ForwardParameters parameters) {
+  constexpr ForwardTile kTile = kForwardTiles[kIndex];
+  auto& task = *reinterpret_cast<ForwardTask*>(gpu::dynamic_shared_memory() + kTile.task_at());
+  gpu::wait_for_previous_kernel();
+  gpu::let_next_kernel_start();
+  if (threadIdx.x == 0)
+    task = listed_task(parameters.problem, kTile.tiling(), parameters.order.at(static_cast<int>(blockIdx.x)));
+  __syncthreads();
+  if (task.steps != kSkip) ForwardWarp<kTile, kDType>(parameters.problem, task).run();
+}
+
+}  // namespace
+
+ForwardKernel forward_instance(std::size_t tile, DType dtype) {
+  return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+    const ForwardKernel fp16[] = {attention_forward<kIndex, DType::fp16>...};
+    const ForwardKernel bf16[] = {attention_forward<kIndex, DType::bf16>...};
+    return dtype == DType::fp16 ? fp16[tile] : bf16[tile];
+  }(std::make_index_sequence<kForwardTiles.size()>{});
+}
+
+}  // namespace ridgeline::ops::attention::sm80

@@ -1,0 +1,58 @@
+#include "ops/attention/sm80/launch.h"
+
+#include "cuda/launch.h"
+#include "ops/attention/sm80/parameters.h"
+
+namespace ridgeline::ops::attention::sm80 {
+namespace {
+
+bool can_address(const Heads& tensor, const Extents& /*extents*/, bool /*packed*/) { return tensor.has_vectors_of(16); }
+
+template <class Tile>
+gpu::LaunchShape shape_of(const Tile& tile, std::int64_t jobs) {
+  return {static_cast<unsigned>(jobs), static_cast<unsigned>(tile.threads()), shared_bytes(tile)};
+}
+
+}  // namespace
+
+std::string name_of(const ForwardTile& tile) {
+  return concat("sm80_", tile.queries(), 'x', tile.keys, 'x', tile.dim, "_s", tile.stages);
+}
+std::string name_of(const BackwardTile& tile) {
+  return concat("sm80_", tile.queries, 'x', tile.keys(), 'x', tile.dim, "_s", tile.stages, "c", tile.chunk);
+}
+
+Objection why_not_forward(const Problem& problem, std::size_t tile, const DeviceFacts& /*device*/) {
+  const ForwardTile& shape = kForwardTiles[tile];
+  if (problem.dim > shape.dim) return cannot("its tile's dim is smaller");
+  if (jobs_of(problem, shape.tiling()).count() > kMaxJobs) return cannot("it takes up to 2^30 tiles");
+  if (shape.dim > 64 && problem.dim <= shape.dim / 2) return slower("a narrower tile holds the dim");
+  return {};
+}
+
+void run_forward(Problem problem, std::size_t tile, const Call& call) {
+  const ForwardTile& shape = kForwardTiles[tile];
+  JobOrder order = jobs_of(problem, shape.tiling());
+  if (order.count() == 0) return;
+  order.section_tiles = kSectionTiles * shape.blocks;
+
+  const DType dtype = problem.out.dtype;
+  AlignedCopies copies(call.context, problem.sequences.packed(), can_address);
+  copies.for_input(problem.q, problem.q_extents(), dtype);
+  copies.for_input(problem.k, problem.kv_extents(), dtype);
+  copies.for_input(problem.v, problem.kv_extents(), dtype);
+  copies.for_output(problem.out, problem.q_extents());
+  gpu::launch(forward_instance(tile, dtype), shape_of(shape, order.count()), call.context, {problem, order});
+  copies.write_outputs_back();
+}
+
+void run_backward(const BackwardProblem& problem, std::size_t tile, const Call& call) {
+  const BackwardTile& shape = kBackwardTiles[tile];
+  run_tiled(problem, shape.tiling(), can_address, call.context,
+            [&](const BackwardProblem& aligned, const Workspace& workspace) {
+              gpu::launch(backward_instance(tile, aligned.q.dtype), shape_of(shape, workspace.list.count), call.context,
+                          {aligned, workspace, Divisor(aligned.group())});
+            });
+}
+
+}  // namespace ridgeline::ops::attention::sm80

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "ops/attention/sm80/tiles.h"
+#include "ops/attention/tiled/backward.h"
+
+namespace ridgeline::ops::attention::sm80 {
+
+// Both kernels have a block for each job.
+struct ForwardParameters {
+  Problem problem;
+  JobOrder order;
+};
+
+struct BackwardParameters {
+  BackwardProblem problem;
+  Workspace workspace;
+  Divisor group;
+};
+
+using ForwardKernel = void (*)(ForwardParameters);
+using BackwardKernel = void (*)(BackwardParameters);
+
+ForwardKernel forward_instance(std::size_t tile, DType dtype);
+BackwardKernel backward_instance(std::size_t tile, DType dtype);
+
+}  // namespace ridgeline::ops::attention::sm80

@@ -1,0 +1,90 @@
+// The tile shapes that the mma.sync kernels are compiled for. A warp owns `strips` strips of 16 rows: queries in the
+// forward pass, and keys in the backward pass.
+#pragma once
+
+#include <array>
+
+#include "ops/attention/tiled/backward_task.h"
+#include "ops/attention/tiled/forward_task.h"
+
+namespace ridgeline::ops::attention::sm80 {
+
+constexpr int kStripRows = 16;
+constexpr int kTaskBytes = 64;  // the block's task ends its shared memory
+
+struct ForwardTile {
+  int warps;
+  int strips;
+  int keys;  // in one step
+  int dim;
+  int stages;  // of keys and of values; with only one, each is copied while the other is multiplied
+  bool queries_in_registers;
+  int blocks;  // that an SM has the registers for
+
+  RIDGELINE_HOST_DEVICE constexpr int threads() const { return 32 * warps; }
+  RIDGELINE_HOST_DEVICE constexpr int queries() const { return kStripRows * strips * warps; }
+  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys}; }
+
+  // Shared memory holds the stages, each of keys and then values, and then the queries.
+  RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return 4 * keys * dim; }
+  RIDGELINE_HOST_DEVICE constexpr int queries_at() const { return stages * stage_bytes(); }
+  RIDGELINE_HOST_DEVICE constexpr int task_at() const {
+    return queries_at() + (queries_in_registers ? 0 : 2 * queries() * dim);
+  }
+};
+
+struct BackwardTile {
+  int warps;
+  int strips;
+  int queries;  // in one step
+  int dim;
+  int stages;
+  int chunk;  // the queries whose scores are in registers at once
+  bool keys_in_registers;
+  int blocks;  // that an SM has the registers for
+
+  RIDGELINE_HOST_DEVICE constexpr int threads() const { return 32 * warps; }
+  RIDGELINE_HOST_DEVICE constexpr int keys() const { return kStripRows * strips * warps; }
+  RIDGELINE_HOST_DEVICE constexpr BackwardTiling tiling() const {
+    return {keys(), queries, dim, 1, kSectionTiles * blocks};
+  }
+
+  // Shared memory holds the keys, two steps' gradients of the scores, and the stages, each of q, dout and their terms.
+  RIDGELINE_HOST_DEVICE constexpr int dscores_at() const { return 2 * keys() * dim; }
+  RIDGELINE_HOST_DEVICE constexpr int dscores_bytes() const { return 2 * keys() * queries; }
+  RIDGELINE_HOST_DEVICE constexpr int stages_at() const { return dscores_at() + (2 * dscores_bytes()); }
+  RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return (4 * queries * dim) + (8 * queries); }
+  RIDGELINE_HOST_DEVICE constexpr int task_at() const { return stages_at() + (stages * stage_bytes()); }
+};
+
+template <class Tile>
+constexpr int shared_bytes(const Tile& tile) {
+  return tile.task_at() + kTaskBytes;
+}
+
+constexpr auto kForwardTiles = std::to_array<ForwardTile>({
+    {4, 2, 64, 64, 2, true, 2},
+    {4, 2, 64, 64, 1, true, 2},
+    {4, 2, 128, 64, 1, false, 2},
+    {4, 2, 32, 64, 2, false, 3},
+    {4, 2, 64, 128, 2, false, 2},
+    {4, 2, 64, 128, 1, false, 2},
+    {4, 2, 32, 128, 1, false, 2},
+    {8, 2, 32, 128, 2, false, 1},
+    {4, 1, 64, 128, 1, true, 2},
+    {8, 1, 32, 256, 2, true, 1},
+    {4, 1, 32, 256, 1, true, 2},
+});
+
+constexpr auto kBackwardTiles = std::to_array<BackwardTile>({
+    {4, 2, 32, 64, 2, 16, false, 2},
+    {4, 2, 32, 64, 2, 32, false, 2},
+    {8, 2, 32, 64, 3, 16, false, 1},
+    {8, 1, 64, 64, 2, 64, true, 1},
+    {8, 1, 32, 128, 2, 32, false, 1},
+    {8, 1, 32, 128, 3, 32, false, 1},
+    {8, 1, 32, 128, 3, 16, true, 1},
+    {4, 1, 16, 256, 3, 16, false, 1},
+});
+
+}  // namespace ridgeline::ops::attention::sm80

@@ -1,0 +1,49 @@
+#include "ops/attention/tiled/backward.h"
+
+namespace ridgeline::ops::attention {
+namespace {
+
+std::int64_t count_pieces(const Problem& problem, const BackwardTiling& tile) {
+  return std::int64_t{problem.heads} * problem.sequences.query_blocks(tile.queries).count() * tile.block_pieces();
+}
+
+}  // namespace
+
+Objection why_not_tiled(const BackwardProblem& problem, const BackwardTiling& tile) {
+  if (problem.dim > tile.dim) return cannot("its tile's dim is smaller");
+  if (std::max(jobs_of(problem, tile).count(), count_pieces(problem, tile)) > kMaxJobs)
+    return cannot("it takes up to 2^30 tiles");
+  return tile.dim > 64 && problem.dim <= tile.dim / 2 ? slower("a narrower tile holds the dim") : Objection{};
+}
+
+void run_tiled(BackwardProblem problem, const BackwardTiling& tile, AlignedCopies::CanAddress can_address,
+               const Context& context, const std::function<void(const BackwardProblem&, const Workspace&)>& launch) {
+  AlignedCopies copies(context, problem.sequences.packed(), can_address);
+  for (Heads* input : {&problem.q, &problem.out, &problem.dout})
+    copies.for_input(*input, problem.q_extents(), input->dtype);
+  for (Heads* input : {&problem.k, &problem.v}) copies.for_input(*input, problem.kv_extents(), input->dtype);
+  copies.for_output(problem.dq, problem.q_extents());
+  for (Heads* output : {&problem.dk, &problem.dv}) copies.for_output(*output, problem.kv_extents());
+
+  const Blocks blocks = problem.sequences.query_blocks(tile.queries);
+  const auto jobs = static_cast<int>(jobs_of(problem, tile).count());
+  const std::int64_t pieces = count_pieces(problem, tile);
+
+  // In the order of their alignment.
+  const std::int64_t terms_at = pieces * tile.piece_floats() * std::int64_t{sizeof(float)};
+  const std::int64_t list_at = terms_at + RowTerms::bytes(problem.heads, blocks);
+  const std::int64_t turns_at = list_at + TaskList<BackwardTask>::bytes(jobs);
+  const gpu::Scratch scratch(context, turns_at + (pieces * std::int64_t{sizeof(int)}));
+  auto* memory = static_cast<std::byte*>(scratch.data());
+  const Workspace workspace{TaskList<BackwardTask>::in(memory + list_at, jobs),
+                            RowTerms::in(memory + terms_at, problem.heads, blocks), blocks.count(),
+                            reinterpret_cast<float*>(memory), reinterpret_cast<int*>(memory + turns_at)};
+
+  prepare(problem, tile, workspace, context);
+  if (jobs > 0) launch(problem, workspace);
+  write_dq(problem, tile, workspace, context);
+  write_sink_gradients(problem, workspace.terms, context);
+  copies.write_outputs_back();
+}
+
+}  // namespace ridgeline::ops::attention
