@@ -10,15 +10,15 @@ namespace ridgeline::gpu {
 template <int kRows, int kRowBytes>
 struct SharedTile {
   static constexpr int kBytes = kRows * kRowBytes;
-  static constexpr unsigned kLineVectors = 8;
-  static constexpr unsigned kLineBytes = 16 * kLineVectors;
-  static_assert(kRowBytes % kLineBytes == 0);
+  static constexpr unsigned kLineBytes = kRowBytes < 128 ? kRowBytes : 128;  // the part of a row that is permuted
+  static constexpr unsigned kLineVectors = kLineBytes / 16;
+  static_assert(kRowBytes == 64 || kRowBytes % 128 == 0);
 
   std::uint32_t start;
 
   // Of one of the vectors in a row's first line.
   static __device__ __forceinline__ unsigned offset_of(unsigned row, unsigned vector) {
-    return (row * kRowBytes) + (16 * (vector ^ (row % kLineVectors)));
+    return (row * kRowBytes) + (16 * (vector ^ (row % 8 * kLineBytes / 128)));
   }
 
   // All kThreads threads call this. It starts to copy `bytes` from each of `rows` rows, and zeroes the rest.

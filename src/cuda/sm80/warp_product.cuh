@@ -1,7 +1,7 @@
 // A warp's product of matrices on mma.sync, patch by patch.
 #pragma once
 
-#include "cuda/common/fragment.cuh"
+#include "cuda/common/operand_word.cuh"
 #include "cuda/sm80/mma_precisions.cuh"
 
 namespace ridgeline::gpu {
@@ -14,13 +14,13 @@ struct Patch {
   std::uint32_t words[4];
 };
 
-// The `index`th 16 columns of some sums, rounded, as a left patch.
+// The `index`th left patch of some sums, rounded.
 template <DType kDType, int kWidth>
 __device__ __forceinline__ Patch patch_of(const Fragment<kWidth>& sums, int index) {
   Patch patch;
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    patch.words[i] = pack_pair<kDType>(sums.values[(8 * index) + (2 * i)], sums.values[(8 * index) + (2 * i) + 1]);
+    patch.words[i] = operand_word<kDType>((4 * index) + i, [&](int at) { return sums.values[at]; });
   return patch;
 }
 

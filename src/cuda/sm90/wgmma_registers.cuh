@@ -1,10 +1,7 @@
 // wgmma with its first operand in registers, as for the weights of attention.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_fp8.h>
-
+#include "cuda/common/operand_word.cuh"
 #include "cuda/sm90/wgmma.cuh"
 
 namespace ridgeline::gpu {
@@ -13,7 +10,7 @@ namespace ridgeline::gpu {
 // sums.
 template <DType kDType, int kDepth>
 struct RegisterOperand {
-  static constexpr bool kHalf = size_of(kDType) == 2;
+  static constexpr DType kType = kDType;
   static constexpr int kSteps = kDepth * size_of(kDType) / kWgmmaDepthBytes;
   static constexpr int kWords = 4 * kSteps;
   std::uint32_t words[kSteps][4];
@@ -23,26 +20,9 @@ struct RegisterOperand {
     for (int i = 0; i < kWords; ++i) set(i, 0);
   }
 
-  // Word i of the operand whose elements are value(index among a thread's sums). They stay in their thread. In e4m3
-  // that reorders k: within each 16, place 4t + j holds column 2t + j % 2 + 8 * (j / 2). The second operand must match.
-  template <class Value>
-  static __device__ __forceinline__ std::uint32_t word_of(int i, Value value) {
-    if constexpr (kHalf) {
-      const float low = value(2 * i);
-      return pack_pair<kDType>(low, value((2 * i) + 1));
-    } else {
-      const auto two_e4m3 = [&](int at) -> std::uint32_t {
-        return __nv_cvt_float2_to_fp8x2({value(at), value(at + 1)}, __NV_SATFINITE, __NV_E4M3);
-      };
-      const int first = (8 * (i / 2)) + (2 * (i % 2));
-      const std::uint32_t low = two_e4m3(first);
-      return low | (two_e4m3(first + 4) << 16U);
-    }
-  }
-
   __device__ __forceinline__ void pack(const Accumulator<kDepth>& sums) {
 #pragma unroll
-    for (int i = 0; i < kWords; ++i) set(i, word_of(i, [&](int at) { return sums.values[at]; }));
+    for (int i = 0; i < kWords; ++i) set(i, operand_word<kDType>(i, [&](int at) { return sums.values[at]; }));
   }
 
   __device__ __forceinline__ void set(int i, std::uint32_t word) {

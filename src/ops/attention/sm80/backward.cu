@@ -93,8 +93,8 @@ class BackwardWarp {
   __device__ __forceinline__ int first_key() const { return task_.first_key + (warp_ * kRows); }
   __device__ __forceinline__ int first_column() const { return kColumns < kTile.dim ? task_.slice * kColumns : 0; }
 
-  __device__ __forceinline__ HeadRows rows_of(const Heads& tensor, int strip = 0) const {
-    return HeadRows::of_keys(tensor, task_.sequence, task_.kv_head, first_key() + (strip * kStripRows));
+  __device__ __forceinline__ HeadRows<> rows_of(const Heads& tensor, int strip = 0) const {
+    return HeadRows<>::of_keys(tensor, task_.sequence, task_.kv_head, first_key() + (strip * kStripRows));
   }
   __device__ __forceinline__ BackwardStep step_of(int index) const {
     return BackwardStep::of(task_, index, parameters_.group, kTile.queries, parameters_.workspace.blocks);
@@ -102,7 +102,7 @@ class BackwardWarp {
 
   // Steps count down.
   __device__ __forceinline__ void run_steps(int steps) {
-    HeadRows::of_keys(problem_.k, task_.sequence, task_.kv_head, task_.first_key)
+    HeadRows<>::of_keys(problem_.k, task_.sequence, task_.kv_head, task_.first_key)
         .template copy_to<kTile.threads()>(keys(), problem_.dim);
 #pragma unroll 1
     for (int index = steps - 1; index >= steps - kTile.stages; --index)
@@ -131,8 +131,8 @@ class BackwardWarp {
   __device__ __forceinline__ void copy_queries(int index, const Stage& to) const {
     const auto [head, query, block] = step_of(max(index, 0));
     const int first = index < 0 ? task_.sequence.queries : query;
-    const HeadRows q = HeadRows::of_queries(problem_.q, task_.sequence, head, first);
-    const HeadRows dout = HeadRows::of_queries(problem_.dout, task_.sequence, head, first);
+    const HeadRows<> q = HeadRows<>::of_queries(problem_.q, task_.sequence, head, first);
+    const HeadRows<> dout = HeadRows<>::of_queries(problem_.dout, task_.sequence, head, first);
     q.copy_to<kTile.threads()>(to.q, problem_.dim);
     dout.copy_to<kTile.threads()>(to.dout, problem_.dim);
     if (const unsigned own = 4 * threadIdx.x; own < 2 * kTile.queries) {

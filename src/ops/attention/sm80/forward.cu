@@ -14,13 +14,15 @@ static_assert(sizeof(ForwardTask) <= kTaskBytes);
 
 template <ForwardTile kTile, DType kDType>
 class ForwardWarp {
+  using Inputs = HeadRows<size_of(kDType)>;
+
  public:
   __device__ __forceinline__ ForwardWarp(const Problem& problem, const ForwardTask& task)
       : problem_(problem),
         task_(task),
         first_row_(kRows * gpu::warp_index()),
-        k_rows_(HeadRows::of_keys(problem.k, task.sequence, task.kv_head, task.first_key)),
-        v_rows_(HeadRows::of_keys(problem.v, task.sequence, task.kv_head, task.first_key)) {
+        k_rows_(Inputs::of_keys(problem.k, task.sequence, task.kv_head, task.first_key)),
+        v_rows_(Inputs::of_keys(problem.v, task.sequence, task.kv_head, task.first_key)) {
     if (!(task.scale > 0)) return;
     const int first_query = task.first_query + first_row_;
     scale_ = task.scale;
@@ -66,11 +68,12 @@ class ForwardWarp {
  private:
   static constexpr int kStrips = kTile.strips;
   static constexpr int kRows = kStrips * kStripRows;
-  static constexpr int kDepth = 2 * kTile.dim / gpu::kPatchBytes;
+  static constexpr int kDepth = kTile.row_bytes() / gpu::kPatchBytes;
 
   using Scores = gpu::Fragment<kTile.keys>;
-  using KeyTile = gpu::SharedTile<kTile.keys, 2 * kTile.dim>;
-  using QueryTile = gpu::SharedTile<kTile.queries(), 2 * kTile.dim>;
+  using KeyTile = gpu::SharedTile<kTile.keys, kTile.row_bytes()>;
+  using ValueTile = std::conditional_t<kTile.fp8, gpu::SharedTile<kTile.dim, kFp8Keys>, KeyTile>;
+  using QueryTile = gpu::SharedTile<kTile.queries(), kTile.row_bytes()>;
 
   static __device__ __forceinline__ std::uint32_t shared(unsigned offset) {
     return gpu::shared_address(gpu::dynamic_shared_memory()) + offset;
@@ -78,9 +81,9 @@ class ForwardWarp {
   static __device__ __forceinline__ KeyTile keys(unsigned step) {
     return {shared(step % kTile.stages * kTile.stage_bytes())};
   }
-  static __device__ __forceinline__ KeyTile values(unsigned step) { return {keys(step).start + KeyTile::kBytes}; }
+  static __device__ __forceinline__ ValueTile values(unsigned step) { return {keys(step).start + KeyTile::kBytes}; }
   static __device__ __forceinline__ QueryTile queries(int first_row) {
-    return {shared(kTile.queries_at() + (first_row * 2 * kTile.dim))};
+    return {shared(kTile.queries_at() + (first_row * kTile.row_bytes()))};
   }
 
   // Past this, no warp still reads what the next copies replace.
@@ -96,15 +99,21 @@ class ForwardWarp {
     k_rows_.from(step * kTile.keys).template copy_to<kTile.threads()>(keys(step), problem_.dim);
   }
   __device__ __forceinline__ void copy_values(int step) const {
-    v_rows_.from(step * kTile.keys).template copy_to<kTile.threads()>(values(step), problem_.dim);
+    if constexpr (kTile.fp8) {
+      const auto* block = static_cast<const std::byte*>(problem_.v.data) +
+                          problem_.v.offset(task_.first_value_block + step, task_.kv_head, 0);
+      values(step).template copy_from<kTile.threads()>(block, kFp8Keys, kTile.dim, kFp8Keys);
+    } else {
+      v_rows_.from(step * kTile.keys).template copy_to<kTile.threads()>(values(step), problem_.dim);
+    }
   }
 
   __device__ __forceinline__ void load_queries() {
-    const HeadRows rows = HeadRows::of_queries(problem_.q, task_.sequence, task_.head, task_.first_query);
+    const Inputs rows = Inputs::of_queries(problem_.q, task_.sequence, task_.head, task_.first_query);
     if constexpr (kTile.queries_in_registers) {
       rows.from(first_row_).load(queries_, problem_.dim);
     } else {
-      rows.copy_to<kTile.threads()>(queries(0), problem_.dim);
+      rows.template copy_to<kTile.threads()>(queries(0), problem_.dim);
     }
   }
 
@@ -135,30 +144,38 @@ class ForwardWarp {
   }
 
   __device__ __forceinline__ void multiply_values(const Scores (&weights)[kStrips], int step) {
-    gpu::multiply_patches<kDType, kTile.keys / gpu::kPatchRows>(
-        sums_, [&](int strip, int key) { return gpu::patch_of<kDType>(weights[strip], key); },
-        [&](int column, int key) { return values(step).right_transposed(key, column); });
+    constexpr DType kWeightType = kTile.fp8 ? DType::e4m3 : kDType;
+    gpu::multiply_patches<kWeightType, kTile.keys * size_of(kDType) / gpu::kPatchBytes, kDType>(
+        sums_, [&](int strip, int key) { return gpu::patch_of<kWeightType>(weights[strip], key); },
+        [&](int column, int key) {
+          return kTile.fp8 ? values(step).right(column, key) : values(step).right_transposed(key, column);
+        });
   }
 
   __device__ __forceinline__ void write() const {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       const Factors factors = finish_rows(problem_, task_, row_of(strip), softmax_[strip]);
-      HeadRows::of_queries(problem_.out, task_.sequence, task_.head, task_.first_query + row_of(strip))
-          .template write<kDType>(sums_[strip], factors, problem_.dim);
+      const auto rows =
+          HeadRows<>::of_queries(problem_.out, task_.sequence, task_.head, task_.first_query + row_of(strip));
+      if (kTile.fp8 ? problem_.out.dtype == DType::fp16 : kDType == DType::fp16) {
+        rows.template write<DType::fp16>(sums_[strip], factors, problem_.dim);
+      } else {
+        rows.template write<DType::bf16>(sums_[strip], factors, problem_.dim);
+      }
     }
   }
 
   const Problem& problem_;
   const ForwardTask& task_;
   int first_row_;  // in the task
-  HeadRows k_rows_;
-  HeadRows v_rows_;
+  Inputs k_rows_;
+  Inputs v_rows_;
   UnmaskedSteps unmasked_;
   float scale_ = 1;
   gpu::Patch queries_[kStrips][kDepth];
   gpu::Fragment<kTile.dim> sums_[kStrips] = {};
-  Softmax<false> softmax_[kStrips] = {};
+  Softmax<kTile.fp8> softmax_[kStrips] = {};
 };
 
 template <std::size_t kIndex, DType kDType, int kThreads = kForwardTiles[kIndex].threads(),
@@ -179,9 +196,11 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
 
 ForwardKernel forward_instance(std::size_t tile, DType dtype) {
   return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-    const ForwardKernel fp16[] = {attention_forward<kIndex, DType::fp16>...};
-    const ForwardKernel bf16[] = {attention_forward<kIndex, DType::bf16>...};
-    return dtype == DType::fp16 ? fp16[tile] : bf16[tile];
+    const ForwardKernel first[] = {attention_forward < kIndex,
+                                   kForwardTiles[kIndex].fp8 ? DType::e4m3 : DType::fp16 > ...};
+    const ForwardKernel second[] = {attention_forward < kIndex,
+                                    kForwardTiles[kIndex].fp8 ? DType::e5m2 : DType::bf16 > ...};
+    return dtype == DType::fp16 || dtype == DType::e4m3 ? first[tile] : second[tile];
   }(std::make_index_sequence<kForwardTiles.size()>{});
 }
 

@@ -1,4 +1,4 @@
-// The rows that one head of a sequence has in a 16-bit tensor, from some row to their end. Those past it read as zeros.
+// The rows that one head of a sequence has in a tensor, from some row to their end. Those past it read as zeros.
 #pragma once
 
 #include "cuda/sm80/shared_tile.cuh"
@@ -7,6 +7,7 @@
 
 namespace ridgeline::ops::attention::sm80 {
 
+template <int kElementBytes = 2>
 class HeadRows {
  public:
   static __device__ __forceinline__ HeadRows of_queries(const Heads& tensor, const Sequence& sequence, int head,
@@ -25,8 +26,7 @@ class HeadRows {
   // The whole block calls this.
   template <int kThreads, class Tile>
   __device__ __forceinline__ void copy_to(const Tile& tile, int dim) const {
-    tile.template copy_from<kThreads>(static_cast<const std::byte*>(tensor_.data) + (2 * start_),
-                                      2 * tensor_.row_stride, rows_, 2 * dim);
+    tile.template copy_from<kThreads>(data(), kElementBytes * tensor_.row_stride, rows_, kElementBytes * dim);
   }
 
   // A warp's left operand, straight from global memory: for rows that it keeps throughout a task.
@@ -35,12 +35,11 @@ class HeadRows {
 #pragma unroll
     for (int half = 0; half < 2 * kStrips; ++half) {
       const HeadRows own = from(own_row(half));
-      const auto* pairs = reinterpret_cast<const std::uint32_t*>(static_cast<const std::uint16_t*>(tensor_.data) +
-                                                                 own.start_ + first_own_column());
-      const int columns = own.rows_ > 0 ? dim : 0;
+      const auto* words = reinterpret_cast<const std::uint32_t*>(own.data()) + (gpu::lane_index() % 4);
+      const int bytes = own.rows_ > 0 ? kElementBytes * dim : 0;
 #pragma unroll
       for (int i = 0; i < 2 * kDepth; ++i)
-        patches[half / 2][i / 2].words[(2 * (i % 2)) + (half % 2)] = 8 * i < columns ? pairs[4 * i] : 0;
+        patches[half / 2][i / 2].words[(2 * (i % 2)) + (half % 2)] = 16 * i < bytes ? words[4 * i] : 0;
     }
   }
 
@@ -59,6 +58,10 @@ class HeadRows {
  private:
   __device__ __forceinline__ HeadRows(const Heads& tensor, std::int64_t start, int rows)
       : tensor_(tensor), start_(start), rows_(rows) {}
+
+  __device__ __forceinline__ const std::byte* data() const {
+    return static_cast<const std::byte*>(tensor_.data) + (kElementBytes * start_);
+  }
 
   const Heads& tensor_;
   std::int64_t start_;

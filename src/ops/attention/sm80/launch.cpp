@@ -1,5 +1,7 @@
 #include "ops/attention/sm80/launch.h"
 
+#include <optional>
+
 #include "cuda/launch.h"
 #include "ops/attention/sm80/parameters.h"
 
@@ -7,6 +9,11 @@ namespace ridgeline::ops::attention::sm80 {
 namespace {
 
 bool can_address(const Heads& tensor, const Extents& /*extents*/, bool /*packed*/) { return tensor.has_vectors_of(16); }
+
+// Hopper's fp8 tensor cores are reached only by wgmma.
+bool has_fp8_mma(const DeviceFacts& device) {
+  return device.compute_capability == 89 || device.compute_capability > 90;
+}
 
 template <class Tile>
 gpu::LaunchShape shape_of(const Tile& tile, std::int64_t jobs) {
@@ -16,16 +23,24 @@ gpu::LaunchShape shape_of(const Tile& tile, std::int64_t jobs) {
 }  // namespace
 
 std::string name_of(const ForwardTile& tile) {
-  return concat("sm80_", tile.queries(), 'x', tile.keys, 'x', tile.dim, "_s", tile.stages);
+  return concat("sm80_", tile.fp8 ? "fp8_" : "", tile.queries(), 'x', tile.keys, 'x', tile.dim, "_s", tile.stages);
 }
 std::string name_of(const BackwardTile& tile) {
   return concat("sm80_", tile.queries, 'x', tile.keys(), 'x', tile.dim, "_s", tile.stages, "c", tile.chunk);
 }
 
-Objection why_not_forward(const Problem& problem, std::size_t tile, const DeviceFacts& /*device*/) {
+Objection why_not_forward(const Problem& problem, std::size_t tile, const DeviceFacts& device) {
   const ForwardTile& shape = kForwardTiles[tile];
   if (problem.dim > shape.dim) return cannot("its tile's dim is smaller");
   if (jobs_of(problem, shape.tiling()).count() > kMaxJobs) return cannot("it takes up to 2^30 tiles");
+  if (shape.fp8) {
+    if (!is_fp8(problem.q.dtype)) return cannot("it takes only fp8");
+    if (problem.dim % 16 != 0) return cannot("it takes dims that are multiples of 16");
+    if (problem.sequences.keys.length == 0) return cannot("it needs at least one key");
+    if (JobOrder{problem.sequences.key_blocks(shape.keys), problem.kv_heads}.count() > kMaxJobs)
+      return cannot("it takes up to 2^30 tiles");
+    if (!has_fp8_mma(device)) return slower("this card's mma.sync has no fp8");
+  }
   if (shape.dim > 64 && problem.dim <= shape.dim / 2) return slower("a narrower tile holds the dim");
   return {};
 }
@@ -36,12 +51,14 @@ void run_forward(Problem problem, std::size_t tile, const Call& call) {
   if (order.count() == 0) return;
   order.section_tiles = kSectionTiles * shape.blocks;
 
-  const DType dtype = problem.out.dtype;
+  const DType dtype = shape.fp8 ? problem.q.dtype : problem.out.dtype;
   AlignedCopies copies(call.context, problem.sequences.packed(), can_address);
   copies.for_input(problem.q, problem.q_extents(), dtype);
   copies.for_input(problem.k, problem.kv_extents(), dtype);
   copies.for_input(problem.v, problem.kv_extents(), dtype);
   copies.for_output(problem.out, problem.q_extents());
+  std::optional<TransposedValues> transposed;
+  if (shape.fp8) problem.v = transposed.emplace(problem, shape.dim, call.context).heads();
   gpu::launch(forward_instance(tile, dtype), shape_of(shape, order.count()), call.context, {problem, order});
   copies.write_outputs_back();
 }

@@ -7,7 +7,7 @@ namespace ridgeline::ops::attention::sm80 {
 
 // Both kernels have a block for each job.
 struct ForwardParameters {
-  Problem problem;
+  Problem problem;  // in fp8, with the transposed values as v
   JobOrder order;
 };
 

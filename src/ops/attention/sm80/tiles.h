@@ -6,6 +6,7 @@
 
 #include "ops/attention/tiled/backward_task.h"
 #include "ops/attention/tiled/forward_task.h"
+#include "ops/attention/tiled/transposed_values.h"
 
 namespace ridgeline::ops::attention::sm80 {
 
@@ -20,16 +21,18 @@ struct ForwardTile {
   int stages;  // of keys and of values; with only one, each is copied while the other is multiplied
   bool queries_in_registers;
   int blocks;  // that an SM has the registers for
+  bool fp8 = false;
 
+  RIDGELINE_HOST_DEVICE constexpr int row_bytes() const { return fp8 ? dim : 2 * dim; }
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 32 * warps; }
   RIDGELINE_HOST_DEVICE constexpr int queries() const { return kStripRows * strips * warps; }
-  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys}; }
+  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8}; }
 
   // Shared memory holds the stages, each of keys and then values, and then the queries.
-  RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return 4 * keys * dim; }
+  RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return 2 * keys * row_bytes(); }
   RIDGELINE_HOST_DEVICE constexpr int queries_at() const { return stages * stage_bytes(); }
   RIDGELINE_HOST_DEVICE constexpr int task_at() const {
-    return queries_at() + (queries_in_registers ? 0 : 2 * queries() * dim);
+    return queries_at() + (queries_in_registers ? 0 : queries() * row_bytes());
   }
 };
 
@@ -74,6 +77,8 @@ constexpr auto kForwardTiles = std::to_array<ForwardTile>({
     {4, 1, 64, 128, 1, true, 2},
     {8, 1, 32, 256, 2, true, 1},
     {4, 1, 32, 256, 1, true, 2},
+    {8, 1, kFp8Keys, 64, 2, true, 1, true},
+    {8, 1, kFp8Keys, 128, 2, true, 1, true},
 });
 
 constexpr auto kBackwardTiles = std::to_array<BackwardTile>({

@@ -4,6 +4,7 @@
 #include <cfloat>
 
 #include "core/quick_math.h"
+#include "cuda/common/operand_word.cuh"
 #include "ops/attention/tiled/fragments.cuh"
 
 namespace ridgeline::ops::attention {
@@ -94,7 +95,7 @@ struct Softmax {
     float sums[2] = {-0.0F, -0.0F};
     std::uint32_t carries = 0;
     const auto word_of = [&](int i) {
-      const std::uint32_t word = Weights::word_of(i, [&](int at) {
+      const std::uint32_t word = gpu::operand_word<Weights::kType>(i, [&](int at) {
         const int row = at / 2 % 2;
         const float weight = quick_exp2(fmaf(scores.values[at], scale, -base[row]));
         sums[row] += weight;

@@ -1,5 +1,7 @@
 #include "ops/attention/sm90/forward/launch.h"
 
+#include <optional>
+
 #include "cuda/launch.h"
 #include "ops/attention/sm90/forward/parameters.h"
 #include "ops/attention/tiled/aligned_copies.h"
@@ -66,13 +68,10 @@ void run(Problem problem, std::size_t tile, const Call& call) {
                         {},
                         {}};
 
-  const int key_blocks = problem.sequences.key_blocks(shape.keys).count();
-  const std::int64_t block_bytes = shape.ring(kV).stage_bytes();
-  const gpu::Scratch transposed(call.context, shape.fp8 ? block_bytes * key_blocks * problem.kv_heads : 0);
+  std::optional<TransposedValues> transposed;
   if (shape.fp8) {
-    transpose_values(problem, shape, transposed.data(), call.context);
-    parameters.maps[kV] = Map({transposed.data(), block_bytes, block_bytes * key_blocks, kFp8Keys, 1, dtype},
-                              {key_blocks, problem.kv_heads, shape.dim, kFp8Keys}, /*packed=*/false, shape.ring(kV));
+    transposed.emplace(problem, shape.dim, call.context);
+    parameters.maps[kV] = Map(transposed->heads(), transposed->extents(), /*packed=*/false, shape.ring(kV));
   } else {
     parameters.maps[kV] = Map(problem.v, problem.kv_extents(), packed, shape.ring(kV));
   }

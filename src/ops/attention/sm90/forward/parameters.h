@@ -16,11 +16,7 @@ using KernelFunction = void (*)(Parameters);
 
 KernelFunction instance(std::size_t tile, DType dtype);
 
-// The kernels that may come before it.
+// The kernel that comes before it for packed sequences.
 void list_tasks(const Problem& problem, const Tile& tile, const TaskList<Task>& list, const Context& context);
-
-// wgmma takes fp8 values only with their keys contiguous. The copy is [kv_heads, blocks of keys, tile.dim, kFp8Keys],
-// padded with zeros, and has the order of keys that gpu::RegisterOperand needs.
-void transpose_values(const Problem& problem, const Tile& tile, void* copy, const Context& context);
 
 }  // namespace ridgeline::ops::attention::sm90::forward

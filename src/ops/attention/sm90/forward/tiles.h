@@ -6,6 +6,7 @@
 
 #include "ops/attention/sm90/ring_layout.h"
 #include "ops/attention/tiled/forward_task.h"
+#include "ops/attention/tiled/transposed_values.h"
 
 namespace ridgeline::ops::attention::sm90::forward {
 
@@ -37,7 +38,7 @@ struct Tile {
   RIDGELINE_HOST_DEVICE constexpr int shared_bytes() const { return ring(kV).end() + (fp8 ? 4 * queries() * dim : 0); }
 };
 
-constexpr int kFp8Keys = kLineBytes;
+static_assert(kFp8Keys == kLineBytes);
 
 constexpr auto kTiles = std::to_array<Tile>({
     {2, 128, 64, 2, 4},
