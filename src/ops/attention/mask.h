@@ -39,10 +39,12 @@ struct Mask {
     return {first_key(last), end_key(first)};
   }
 
-  // Whether `rows` queries from `first`, as far as they are among the `queries`, see none of `columns` keys from `key`.
-  RIDGELINE_HOST_DEVICE constexpr bool hides_all(int first, int rows, int queries, int key, int columns) const {
-    const KeyRange seen = seen_by_any(first, first + rows - 1);
-    return first >= queries || seen.end <= key || seen.begin >= key + columns;
+  // Of the queries from `first` to `last`, and some keys.
+  RIDGELINE_HOST_DEVICE constexpr bool shows_all(int first, int last, const KeyRange& some) const {
+    return first_key(last) <= some.begin && end_key(first) >= some.end;
+  }
+  RIDGELINE_HOST_DEVICE constexpr bool hides_all(int first, int last, const KeyRange& some) const {
+    return end_key(last) <= some.begin || first_key(first) >= some.end;
   }
 };
 

@@ -12,7 +12,12 @@
 namespace ridgeline::ops::attention::sm80 {
 namespace {
 
-static_assert(sizeof(BackwardTask) <= kTaskBytes);
+// It stays in shared memory, which spares the warps' registers.
+struct SharedTask : BackwardTask {
+  HeadRows<> q;  // these two of the first head, from the first query on
+  HeadRows<> dout;
+};
+static_assert(sizeof(SharedTask) <= kTaskBytes);
 
 // One step's gradients of the scores, as [keys, queries] of patches. A patch is four matrices of 128 bytes, so neither
 // its stores nor its loads conflict.
@@ -41,14 +46,8 @@ struct SharedDscores {
 template <BackwardTile kTile, DType kDType>
 class BackwardWarp {
  public:
-  __device__ __forceinline__ BackwardWarp(const BackwardParameters& parameters, const BackwardTask& task)
-      : parameters_(parameters), problem_(parameters.problem), task_(task), warp_(gpu::warp_index()) {
-    const Sequence& sequence = task.sequence;
-    if (first_key() + kRows > sequence.mask.keys) return;
-    unmasked_ =
-        UnmaskedSteps(sequence.mask.transposed(sequence.queries).seen_by_all(first_key(), first_key() + kRows - 1),
-                      task.first_query, kTile.queries, parameters.group.value());
-  }
+  __device__ __forceinline__ BackwardWarp(const BackwardParameters& parameters, const SharedTask& task)
+      : parameters_(parameters), problem_(parameters.problem), task_(task), warp_(gpu::warp_index()) {}
 
   __device__ __forceinline__ void run() {
     if (const int steps = task_.steps; steps > 0) run_steps(steps);
@@ -129,24 +128,31 @@ class BackwardWarp {
 
   // Past the last step it reads no rows. A branch round it would keep its arithmetic from hiding behind dq's product.
   __device__ __forceinline__ void copy_queries(int index, const Stage& to) const {
-    const auto [head, query, block] = step_of(max(index, 0));
-    const int first = index < 0 ? task_.sequence.queries : query;
-    const HeadRows<> q = HeadRows<>::of_queries(problem_.q, task_.sequence, head, first);
-    const HeadRows<> dout = HeadRows<>::of_queries(problem_.dout, task_.sequence, head, first);
-    q.copy_to<kTile.threads()>(to.q, problem_.dim);
-    dout.copy_to<kTile.threads()>(to.dout, problem_.dim);
+    const auto [later_blocks, member] = parameters_.group.divide(max(index, 0));
+    const auto copy = [&, row = later_blocks * kTile.queries, head = static_cast<unsigned>(member)](HeadRows<> rows, const Heads& tensor, QueryTile tile) {
+      rows.start += 2 * head * tensor.head_stride;
+      if (index < 0) rows.count = 0;
+      rows.from(row).copy_to<kTile.threads()>(tile, problem_.dim);
+    };
+    copy(task_.q, problem_.q, to.q);
+    copy(task_.dout, problem_.dout, to.dout);
     if (const unsigned own = 4 * threadIdx.x; own < 2 * kTile.queries) {
       const RowTerms& terms = parameters_.workspace.terms;
       const float* from =
-          (own < kTile.queries ? terms.log2_totals : terms.means) + (std::int64_t{block} * kTile.queries);
+          (own < kTile.queries ? terms.log2_totals : terms.means) + (std::int64_t{step_of(max(index, 0)).block} * kTile.queries);
       gpu::copy_vector_async(gpu::shared_address(to.terms + own), from + (own % kTile.queries));
     }
     gpu::commit_copies();
   }
 
   __device__ __forceinline__ void step(int index) {
-    const bool masked = !unmasked_.contains(index);
-    if (masked && sees_nothing(index)) {
+    const Sequence& sequence = task_.sequence;
+    const Mask mask = sequence.mask.transposed(sequence.queries);
+    const int key = first_key();
+    const int query = step_of(index).query;
+    const KeyRange queries{query, query + kTile.queries};
+    const bool masked = key + kRows > sequence.mask.keys || !mask.shows_all(key, key + kRows - 1, queries);
+    if (masked && (key >= sequence.mask.keys || mask.hides_all(key, key + kRows - 1, queries))) {
 #pragma unroll
       for (int i = 0; i < kStrips * kTile.queries / gpu::kPatchRows; ++i)
         dscores(index).store((warp_ * kStrips) + (i % kStrips), i / kStrips, {});
@@ -155,12 +161,6 @@ class BackwardWarp {
 #pragma unroll
     for (int first = 0; first < kTile.queries / gpu::kPatchRows; first += kChunkPatches)
       take_chunk(index, first, masked);
-  }
-
-  __device__ __forceinline__ bool sees_nothing(int index) const {
-    const Sequence& sequence = task_.sequence;
-    return sequence.mask.transposed(sequence.queries)
-        .hides_all(first_key(), kRows, sequence.mask.keys, step_of(index).query, kTile.queries);
   }
 
   // `first` counts the step's patches of queries.
@@ -274,9 +274,8 @@ class BackwardWarp {
 
   const BackwardParameters& parameters_;
   const BackwardProblem& problem_;
-  const BackwardTask& task_;
+  const SharedTask& task_;
   int warp_;
-  UnmaskedSteps unmasked_;
   gpu::Patch keys_[kStrips][kDepth];
   gpu::Patch values_[kStrips][kDepth];
   Sums dk_[kStrips] = {};
@@ -288,13 +287,17 @@ template <std::size_t kIndex, DType kDType, int kThreads = kBackwardTiles[kIndex
 __global__ void __launch_bounds__(kThreads, kBlocks)
     attention_backward(const __grid_constant__ BackwardParameters parameters) {
   constexpr BackwardTile kTile = kBackwardTiles[kIndex];
-  auto& task = *reinterpret_cast<BackwardTask*>(gpu::dynamic_shared_memory() + kTile.task_at());
+  const BackwardProblem& problem = parameters.problem;
+  auto& task = *reinterpret_cast<SharedTask*>(gpu::dynamic_shared_memory() + kTile.task_at());
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
   if (threadIdx.x == 0) {
     // Nothing promises that blocks start in order, and a task may wait only for those that have started.
     const TaskList<BackwardTask>& list = parameters.workspace.list;
-    task = list.tasks[parameters.problem.deterministic ? atomicAdd(list.drawn, 1) : static_cast<int>(blockIdx.x)];
+    const BackwardTask own = list.tasks[problem.deterministic ? atomicAdd(list.drawn, 1) : static_cast<int>(blockIdx.x)];
+    const int head = own.kv_head * parameters.group.value();
+    task = {own, HeadRows<>::of_queries(problem.q, own.sequence, head, own.first_query),
+            HeadRows<>::of_queries(problem.dout, own.sequence, head, own.first_query)};
   }
   __syncthreads();
   if (task.steps != kSkip) BackwardWarp<kTile, kDType>(parameters, task).run();

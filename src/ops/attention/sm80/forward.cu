@@ -10,25 +10,19 @@
 namespace ridgeline::ops::attention::sm80 {
 namespace {
 
-static_assert(sizeof(ForwardTask) <= kTaskBytes);
+// It stays in shared memory, which spares the warps' registers.
+template <DType kDType>
+struct SharedTask : ForwardTask {
+  using Rows = HeadRows<size_of(kDType)>;
+  Rows k;  // these two from the first key on
+  Rows v;
+};
 
 template <ForwardTile kTile, DType kDType>
 class ForwardWarp {
-  using Inputs = HeadRows<size_of(kDType)>;
-
  public:
-  __device__ __forceinline__ ForwardWarp(const Problem& problem, const ForwardTask& task)
-      : problem_(problem),
-        task_(task),
-        first_row_(kRows * gpu::warp_index()),
-        k_rows_(Inputs::of_keys(problem.k, task.sequence, task.kv_head, task.first_key)),
-        v_rows_(Inputs::of_keys(problem.v, task.sequence, task.kv_head, task.first_key)) {
-    if (!(task.scale > 0)) return;
-    const int first_query = task.first_query + first_row_;
-    scale_ = task.scale;
-    unmasked_ =
-        UnmaskedSteps(task.sequence.mask.seen_by_all(first_query, first_query + kRows - 1), task.first_key, kTile.keys);
-  }
+  __device__ __forceinline__ ForwardWarp(const Problem& problem, const SharedTask<kDType>& task)
+      : problem_(problem), task_(task), first_row_(kRows * gpu::warp_index()) {}
 
   __device__ __forceinline__ void run() {
     int step = task_.steps - 1;
@@ -45,8 +39,11 @@ class ForwardWarp {
         copy_values(step - 1);
       }
 
-      const bool masked = !unmasked_.contains(step);
-      const bool idle = masked && sees_nothing(step);
+      const Sequence& sequence = task_.sequence;
+      const int first = task_.first_query + first_row_;
+      const int key = task_.first_key + (step * kTile.keys);
+      const bool idle = first >= sequence.queries || sequence.mask.hides_all(first, first + kRows - 1, {key, key + kTile.keys});
+      const bool masked = !(task_.scale > 0 && sequence.mask.shows_all(first, first + kRows - 1, {key, key + kTile.keys}));
       Scores scores[kStrips] = {};
       if (!idle) multiply_keys(scores, step);
       if constexpr (kTile.stages == 1) {
@@ -96,7 +93,7 @@ class ForwardWarp {
   __device__ __forceinline__ int row_of(int strip) const { return first_row_ + (strip * kStripRows); }
 
   __device__ __forceinline__ void copy_keys(int step) const {
-    k_rows_.from(step * kTile.keys).template copy_to<kTile.threads()>(keys(step), problem_.dim);
+    task_.k.from(step * kTile.keys).template copy_to<kTile.threads()>(keys(step), problem_.dim);
   }
   __device__ __forceinline__ void copy_values(int step) const {
     if constexpr (kTile.fp8) {
@@ -104,23 +101,17 @@ class ForwardWarp {
                           problem_.v.offset(task_.first_value_block + step, task_.kv_head, 0);
       values(step).template copy_from<kTile.threads()>(block, kFp8Keys, kTile.dim, kFp8Keys);
     } else {
-      v_rows_.from(step * kTile.keys).template copy_to<kTile.threads()>(values(step), problem_.dim);
+      task_.v.from(step * kTile.keys).template copy_to<kTile.threads()>(values(step), problem_.dim);
     }
   }
 
   __device__ __forceinline__ void load_queries() {
-    const Inputs rows = Inputs::of_queries(problem_.q, task_.sequence, task_.head, task_.first_query);
+    const auto rows = SharedTask<kDType>::Rows::of_queries(problem_.q, task_.sequence, task_.head, task_.first_query);
     if constexpr (kTile.queries_in_registers) {
       rows.from(first_row_).load(queries_, problem_.dim);
     } else {
       rows.template copy_to<kTile.threads()>(queries(0), problem_.dim);
     }
-  }
-
-  __device__ __forceinline__ bool sees_nothing(int step) const {
-    const Sequence& sequence = task_.sequence;
-    return sequence.mask.hides_all(task_.first_query + first_row_, kRows, sequence.queries,
-                                   task_.first_key + (step * kTile.keys), kTile.keys);
   }
 
   __device__ __forceinline__ void multiply_keys(Scores (&scores)[kStrips], int step) const {
@@ -134,13 +125,14 @@ class ForwardWarp {
 
   // The exponentials follow the last branch, so that ptxas can spread them over the next product.
   __device__ __forceinline__ void weigh(Scores (&scores)[kStrips]) {
+    const float scale = task_.scale > 0 ? task_.scale : 1;  // or hide_keys has applied it
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      if (Factors shrink; softmax_[strip].raise_base(scores[strip], scale_, /*must_move=*/false, shrink))
+      if (Factors shrink; softmax_[strip].raise_base(scores[strip], scale, /*must_move=*/false, shrink))
         for_each_value(sums_[strip], [&](float& sum, int row, int) { sum *= shrink[row]; });
     }
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) softmax_[strip].exponentiate(scores[strip], scale_);
+    for (int strip = 0; strip < kStrips; ++strip) softmax_[strip].exponentiate(scores[strip], scale);
   }
 
   __device__ __forceinline__ void multiply_values(const Scores (&weights)[kStrips], int step) {
@@ -167,12 +159,8 @@ class ForwardWarp {
   }
 
   const Problem& problem_;
-  const ForwardTask& task_;
+  const SharedTask<kDType>& task_;
   int first_row_;  // in the task
-  Inputs k_rows_;
-  Inputs v_rows_;
-  UnmaskedSteps unmasked_;
-  float scale_ = 1;
   gpu::Patch queries_[kStrips][kDepth];
   gpu::Fragment<kTile.dim> sums_[kStrips] = {};
   Softmax<kTile.fp8> softmax_[kStrips] = {};
@@ -183,13 +171,19 @@ template <std::size_t kIndex, DType kDType, int kThreads = kForwardTiles[kIndex]
 __global__ void __launch_bounds__(kThreads, kBlocks)
     attention_forward(const __grid_constant__ ForwardParameters parameters) {
   constexpr ForwardTile kTile = kForwardTiles[kIndex];
-  auto& task = *reinterpret_cast<ForwardTask*>(gpu::dynamic_shared_memory() + kTile.task_at());
+  using Task = SharedTask<kDType>;
+  static_assert(sizeof(Task) <= kTaskBytes);
+  const Problem& problem = parameters.problem;
+  auto& task = *reinterpret_cast<Task*>(gpu::dynamic_shared_memory() + kTile.task_at());
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
-  if (threadIdx.x == 0)
-    task = listed_task(parameters.problem, kTile.tiling(), parameters.order.at(static_cast<int>(blockIdx.x)));
+  if (threadIdx.x == 0) {
+    const ForwardTask own = listed_task(problem, kTile.tiling(), parameters.order.at(static_cast<int>(blockIdx.x)));
+    task = {own, Task::Rows::of_keys(problem.k, own.sequence, own.kv_head, own.first_key),
+            Task::Rows::of_keys(problem.v, own.sequence, own.kv_head, own.first_key)};
+  }
   __syncthreads();
-  if (task.steps != kSkip) ForwardWarp<kTile, kDType>(parameters.problem, task).run();
+  if (task.steps != kSkip) ForwardWarp<kTile, kDType>(problem, task).run();
 }
 
 }  // namespace

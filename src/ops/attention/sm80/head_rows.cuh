@@ -8,25 +8,27 @@
 namespace ridgeline::ops::attention::sm80 {
 
 template <int kElementBytes = 2>
-class HeadRows {
- public:
-  static __device__ __forceinline__ HeadRows of_queries(const Heads& tensor, const Sequence& sequence, int head,
-                                                        int first) {
-    return {tensor, tensor.offset(sequence.index, head, sequence.query_row + first), sequence.queries - first};
+struct HeadRows {
+  std::byte* start;
+  std::int64_t stride;  // in bytes
+  int count;
+
+  static __device__ __forceinline__ HeadRows of(const Heads& tensor, int batch, int head, int row, int rows) {
+    return {static_cast<std::byte*>(tensor.data) + (kElementBytes * tensor.offset(batch, head, row)), kElementBytes * tensor.row_stride, rows};
   }
-  static __device__ __forceinline__ HeadRows of_keys(const Heads& tensor, const Sequence& sequence, int kv_head,
-                                                     int first) {
-    return {tensor, tensor.offset(sequence.index, kv_head, sequence.key_row + first), sequence.mask.keys - first};
+  static __device__ __forceinline__ HeadRows of_queries(const Heads& tensor, const Sequence& sequence, int head, int first) {
+    return of(tensor, sequence.index, head, sequence.query_row + first, sequence.queries - first);
+  }
+  static __device__ __forceinline__ HeadRows of_keys(const Heads& tensor, const Sequence& sequence, int kv_head, int first) {
+    return of(tensor, sequence.index, kv_head, sequence.key_row + first, sequence.mask.keys - first);
   }
 
-  __device__ __forceinline__ HeadRows from(int row) const {
-    return {tensor_, start_ + (row * tensor_.row_stride), rows_ - row};
-  }
+  __device__ __forceinline__ HeadRows from(unsigned row) const { return {start + (row * stride), stride, count - static_cast<int>(row)}; }
 
   // The whole block calls this.
   template <int kThreads, class Tile>
   __device__ __forceinline__ void copy_to(const Tile& tile, int dim) const {
-    tile.template copy_from<kThreads>(data(), kElementBytes * tensor_.row_stride, rows_, kElementBytes * dim);
+    tile.template copy_from<kThreads>(start, stride, count, kElementBytes * dim);
   }
 
   // A warp's left operand, straight from global memory: for rows that it keeps throughout a task.
@@ -35,8 +37,8 @@ class HeadRows {
 #pragma unroll
     for (int half = 0; half < 2 * kStrips; ++half) {
       const HeadRows own = from(own_row(half));
-      const auto* words = reinterpret_cast<const std::uint32_t*>(own.data()) + (gpu::lane_index() % 4);
-      const int bytes = own.rows_ > 0 ? kElementBytes * dim : 0;
+      const auto* words = reinterpret_cast<const std::uint32_t*>(own.start) + (gpu::lane_index() % 4);
+      const int bytes = own.count > 0 ? kElementBytes * dim : 0;
 #pragma unroll
       for (int i = 0; i < 2 * kDepth; ++i)
         patches[half / 2][i / 2].words[(2 * (i % 2)) + (half % 2)] = 16 * i < bytes ? words[4 * i] : 0;
@@ -45,27 +47,13 @@ class HeadRows {
 
   // Writes a strip of sums to the columns from `first_column` on.
   template <DType kDType, int kWidth>
-  __device__ __forceinline__ void write(const gpu::Fragment<kWidth>& sums, const Factors& factors, int dim,
-                                        int first_column = 0) const {
+  __device__ __forceinline__ void write(const gpu::Fragment<kWidth>& sums, const Factors& factors, int dim, int first_column = 0) const {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const HeadRows own = from(own_row(row));
-      write_row<kDType>(sums, row, factors[row], tensor_.data, own.start_ + first_column,
-                        own.rows_ > 0 ? dim - first_column : 0);
+      write_row<kDType>(sums, row, factors[row], own.start, first_column, own.count > 0 ? dim - first_column : 0);
     }
   }
-
- private:
-  __device__ __forceinline__ HeadRows(const Heads& tensor, std::int64_t start, int rows)
-      : tensor_(tensor), start_(start), rows_(rows) {}
-
-  __device__ __forceinline__ const std::byte* data() const {
-    return static_cast<const std::byte*>(tensor_.data) + (kElementBytes * start_);
-  }
-
-  const Heads& tensor_;
-  std::int64_t start_;
-  int rows_;
 };
 
 }  // namespace ridgeline::ops::attention::sm80

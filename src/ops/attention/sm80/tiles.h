@@ -11,7 +11,7 @@
 namespace ridgeline::ops::attention::sm80 {
 
 constexpr int kStripRows = 16;
-constexpr int kTaskBytes = 64;  // the block's task ends its shared memory
+constexpr int kTaskBytes = 128;  // the block's task ends its shared memory
 
 struct ForwardTile {
   int warps;
