@@ -31,6 +31,31 @@ TEST(AttentionMask, MatchesItsDefinitionBothWaysAtEverySmallSize) {
   }
 }
 
+// A kernel skips the masking of a block that is wholly shown, and all the work of one that is wholly hidden.
+void expect_blocks(const Mask& mask, int queries) {
+  constexpr int kSide = 3;
+  for (int first = 0; first + kSide <= queries; ++first) {
+    for (int key = 0; key < mask.keys + kSide; ++key) {
+      int seen = 0;
+      for (int i = 0; i < kSide * kSide; ++i) seen += holds(mask.seen_by(first + (i / kSide)), key + (i % kSide)) ? 1 : 0;
+      ASSERT_EQ(mask.shows_all(first, first + kSide - 1, {key, key + kSide}), seen == kSide * kSide);
+      ASSERT_EQ(mask.hides_all(first, first + kSide - 1, {key, key + kSide}), seen == 0);
+    }
+  }
+}
+
+TEST(AttentionMask, KnowsTheBlocksThatItShowsOrHidesWhole) {
+  for (int queries = 1; queries <= 12; ++queries) {
+    for (int keys = 0; keys <= 12; ++keys) {
+      expect_blocks({keys}, queries);
+      for (int window = 1; window <= 13; ++window) {
+        expect_blocks(Mask::causal(queries, keys, window), queries);
+        expect_blocks(Mask::causal(queries, keys, window).transposed(queries), keys);
+      }
+    }
+  }
+}
+
 TEST(AttentionMask, HoldsAtTheLongestLengths) {
   EXPECT_EQ(Mask{kMaxLength}.seen_by(0).end, kMaxLength);
   EXPECT_EQ(Mask{kMaxLength}.seen_by(kMaxLength - 1).begin, 0);
