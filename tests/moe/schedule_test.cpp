@@ -27,11 +27,12 @@ std::vector<int> draw_counts(const Problem& problem) {
   return counts;
 }
 
-RC_GTEST_PROP(MoeSchedule, GivesEachRowEachPairOfWeightTilesOnceWithinThePlan, ()) {
+RC_GTEST_PROP(MoeSchedule, GivesEachRowEachTileOfWeightsOnceWithinThePlan, ()) {
   const Problem problem{
       .tokens = number(1, 3000 >> number(0, 8)), .top_k = number(1, 8), .w1 = {.experts = number(1, 40)}};
   const Plan plan = plan_for(problem);
-  const int pairs = number(1, 4);
+  const int weight_tiles = number(1, 7);
+  const int jobs = Band::jobs_of_a_tile(weight_tiles);
   std::vector<Band> bands(static_cast<std::size_t>(plan.tiles));
   int first_row = 0;
   int first_tile = 0;
@@ -41,14 +42,16 @@ RC_GTEST_PROP(MoeSchedule, GivesEachRowEachPairOfWeightTilesOnceWithinThePlan, (
     tiles.list(bands.data(), expert, first_row, first_tile);
 
     std::set<std::pair<int, int>> done;
-    for (int index = first_tile * pairs; index < (first_tile + tiles.count()) * pairs; ++index) {
-      const Job job = bands[static_cast<std::size_t>(index / pairs)].job(index, pairs);
-      RC_ASSERT(job.expert == expert && job.weight_pair < pairs && job.rows > 0 && job.rows <= plan.tile_rows);
-      RC_ASSERT(job.first_row % kSwizzleRows == 0 && job.first_row >= first_row);
-      RC_ASSERT(job.first_row + job.rows <= first_row + count);
-      for (int row = 0; row < job.rows; ++row) done.emplace(job.first_row + row, job.weight_pair);
+    for (int job = first_tile * jobs; job < (first_tile + tiles.count()) * jobs; ++job) {
+      for (int block = 0; block < kClusterBlocks; ++block) {
+        const Task task = bands[static_cast<std::size_t>(job / jobs)].task(job, block, weight_tiles);
+        RC_ASSERT(task.expert == expert && task.weight_tile < weight_tiles && task.rows <= tiles.tile_rows());
+        RC_ASSERT(task.rows == 0 || (task.first_row % kSwizzleRows == 0 && task.first_row >= first_row));
+        RC_ASSERT(task.first_row + task.rows <= first_row + count);
+        for (int row = 0; row < task.rows; ++row) RC_ASSERT(done.emplace(task.first_row + row, task.weight_tile).second);
+      }
     }
-    RC_ASSERT(std::ssize(done) == count * pairs);
+    RC_ASSERT(tiles.tile_rows() <= plan.tile_rows && std::ssize(done) == count * weight_tiles);
     first_row += round_up(count, kSwizzleRows);
     first_tile += tiles.count();
     ++expert;
@@ -59,9 +62,12 @@ RC_GTEST_PROP(MoeSchedule, GivesEachRowEachPairOfWeightTilesOnceWithinThePlan, (
 TEST(MoeSchedule, HasAtLeastFourStagesAtAnyWidth) {
   for (const Encoding encoding : {Encoding::bf16, Encoding::e4m3, Encoding::mxfp4_to_e5m2, Encoding::mxfp4_to_bf16}) {
     for (int rows = kRowsStep; rows <= kMaxTileRows; rows += kRowsStep) {
-      const Ring ring = Plan{rows, 0, 0, 0}.ring(encoding, h100());
+      const Plan plan{rows, 0, 0, 0};
+      const Ring ring(encoding, rows, plan.ring_bytes(encoding, h100()));
       EXPECT_GE(ring.stages, 4);
-      EXPECT_LE((ring.stages * ring.stage_bytes) + kStaticSharedBytes, h100().shared_bytes_per_block);
+      const int bytes = (ring.stages * ring.stage_bytes) + kStaticSharedBytes;
+      EXPECT_LE(bytes, h100().shared_bytes_per_block);
+      EXPECT_LT(bytes * plan.blocks_per_sm(encoding), h100().shared_bytes_per_sm);
     }
   }
 }

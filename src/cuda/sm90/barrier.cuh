@@ -28,6 +28,27 @@ class Barrier {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(&word_, rank)) : "memory");
   }
 
+  // Stores to block `rank`'s copy of `target`, and counts the bytes at its copy of this barrier.
+  template <class Value>
+  __device__ __forceinline__ void send_to_block(int rank, Value* target, const Value& value) {
+    const std::uint32_t there = address_in_block(target, rank);
+    const std::uint32_t counter = address_in_block(&word_, rank);
+    if constexpr (sizeof(Value) == 4) {
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(there),
+                   "r"(__builtin_bit_cast(std::uint32_t, value)), "r"(counter)
+                   : "memory");
+    } else if constexpr (sizeof(Value) == 8) {
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(there),
+                   "l"(__builtin_bit_cast(std::uint64_t, value)), "r"(counter)
+                   : "memory");
+    } else {
+      const auto words = __builtin_bit_cast(uint4, value);
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(there),
+                   "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(counter)
+                   : "memory");
+    }
+  }
+
   // Waits for the end of the phase with this parity; on a new barrier parity 1 has ended. Traps after seconds rather
   // than hang the card, so wait for the previous kernel first.
   __device__ __forceinline__ void wait(std::uint32_t parity) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "ops/mxfp4/format.h"
@@ -83,18 +84,21 @@ struct ToBf16 {
   }
 
   RIDGELINE_HOST_DEVICE static std::uint32_t bits_of(unsigned code, unsigned place) {
-    const unsigned sign = code >> 3U;
-    const unsigned bits = place < 6 ? ((sign << 15U) | ((code & 7U) << 6U)) >> (3 * (place / 2))
-                                    : (sign << 14U) | ((code & 4U) << 11U) | ((code & 3U) << 10U);
-    return bits << (16 * (place % 2));
+    const unsigned shift = 16 * (place % 2);
+    const std::uint32_t bits = ((code >> 3U << 15U) | ((code & 7U) << 6U)) << shift;
+    if (place < 4) return place < 2 ? bits : bits >> 6U;
+    return place < 6 ? std::rotl(bits, 4) : ((bits & ~kTopBits) >> 2U) | ((bits & kTopBits) << 6U);
   }
 
-  // Pairs, yet to be multiplied.
+  // Pairs, yet to be multiplied. No four shifts of a code's bits fill a word, so the last pair takes two.
   RIDGELINE_HOST_DEVICE static std::array<std::uint32_t, 4> widen(std::uint32_t word) {
-    constexpr std::uint32_t kCode = 0x81C081C0U;
-    return {word & kCode, word << 3U & kCode, word << 6U & kCode,
-            (word << 1U & 0x80008000U) | (word >> 5U & 0x01000100U) | (word >> 4U & 0x00C000C0U)};
+    constexpr std::uint32_t kCodes = 0x81C081C0U;
+    return {word & kCodes, word << 6U & kCodes, std::rotr(word, 4) & kCodes,
+            (word << 2U & (kCodes & ~kTopBits)) | (word >> 6U & kTopBits)};
   }
+
+ private:
+  static constexpr std::uint32_t kTopBits = 0x01000100U;  // of the magnitudes
 };
 
 template <class Format>

@@ -21,7 +21,11 @@ RIDGELINE_HOST_DEVICE int key_of(float logit) {
   return bits < 0 ? -(bits & INT_MAX) : bits;
 }
 
+RIDGELINE_HOST_DEVICE float logit_of(int key) { return __builtin_bit_cast(float, key < 0 ? -key | INT_MIN : key); }
+
 struct Route {
+  static constexpr int kHeld = 4;  // a lane's first keys, which it reads only once
+
   Grid ids;
   Grid weights;
   Grid logits;
@@ -40,13 +44,22 @@ struct Route {
 
   RIDGELINE_HOST_DEVICE std::int64_t items() const { return tokens; }
 
+  RIDGELINE_HOST_DEVICE int key_at(int token, int expert) const {
+    return expert < experts ? key_of(logits.at(token, expert, 0)) : INT_MIN;
+  }
+
   template <class Lanes>
-  RIDGELINE_HOST_DEVICE Pick best_after(const Pick& last, int token, Lanes lanes) const {
+  RIDGELINE_HOST_DEVICE Pick best_after(const Pick& last, int token, const int (&held)[kHeld], Lanes lanes) const {
     Pick best;
-    for (int expert = lanes.index; expert < experts; expert += Lanes::kCount) {
-      const Pick pick{key_of(logits.at(token, expert, 0)), expert};
-      if (last.beats(pick) && pick.beats(best)) best = pick;
+    const auto consider = [&](const Pick& pick) {
+      if (last.beats(pick) && pick.key > best.key) best = pick;
+    };
+    int expert = lanes.index;
+    for (const int key : held) {
+      consider({key, expert});
+      expert += Lanes::kCount;
     }
+    for (; expert < experts; expert += Lanes::kCount) consider({key_at(token, expert), expert});
     const int key = lanes.max(best.key);
     return {key, -lanes.max(best.key == key ? -best.expert : INT_MIN)};
   }
@@ -58,24 +71,31 @@ struct Route {
     float powers[kMaxTopK];
     float peak = 0;
     float total = 0;
+    int held[kHeld];
+    for (int i = 0; i < kHeld; ++i) held[i] = key_at(token, lanes.index + (i * Lanes::kCount));
     Pick last{INT_MAX, -1};
     for (int i = 0; i < kMaxTopK; ++i) {
       chosen[i] = INT_MAX;
       powers[i] = 0;
       if (i >= top_k) continue;
-      last = best_after(last, token, lanes);
-      const float logit = logits.at(token, last.expert, 0);
+      last = best_after(last, token, held, lanes);
+      const float logit = logit_of(last.key);
       if (i == 0) peak = logit;
       chosen[i] = last.expert;
       powers[i] = expf(logit - peak);
       total += powers[i];
     }
-    for (int i = 0; i < kMaxTopK; ++i) {
-      if (i >= top_k || i % Lanes::kCount != lanes.index) continue;
+    for (int own = lanes.index; own < top_k; own += Lanes::kCount) {
+      int expert = 0;
+      float power = 0;
+      for (int i = 0; i < kMaxTopK; ++i) {
+        expert = i == own ? chosen[i] : expert;
+        power = i == own ? powers[i] : power;
+      }
       int place = 0;
-      for (const int other : chosen) place += other < chosen[i] ? 1 : 0;
-      ids.element<int>(token, place) = chosen[i];
-      weights.element<float>(token, place) = powers[i] / total;
+      for (const int other : chosen) place += other < expert ? 1 : 0;
+      ids.element<int>(token, place) = expert;
+      weights.element<float>(token, place) = power / total;
     }
   }
 };

@@ -7,22 +7,6 @@
 namespace ridgeline::ops::rows {
 namespace {
 
-// Stores to block `rank`'s copy of `target`, and counts the bytes at its copy of `barrier`.
-template <class Value>
-__device__ __forceinline__ void send(const Value& value, Value* target, gpu::Barrier& barrier, int rank) {
-  const std::uint32_t there = gpu::address_in_block(target, rank);
-  const std::uint32_t counter = gpu::address_in_block(barrier.word(), rank);
-  if constexpr (sizeof(Value) == 4) {
-    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(there),
-                 "r"(reinterpret_cast<const std::uint32_t&>(value)), "r"(counter)
-                 : "memory");
-  } else {
-    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(there),
-                 "l"(reinterpret_cast<const std::uint64_t&>(value)), "r"(counter)
-                 : "memory");
-  }
-}
-
 // A block is one team. Each warp sends its statistic to every block, which waits once for them all. No block can end
 // while another still has something to send it, since it waits for that too.
 template <class Statistic>
@@ -51,7 +35,7 @@ class ClusterExchange {
     const Statistic of_warp = summarize().over_lanes(gpu::kWarpLanes);
     const int lane = static_cast<int>(threadIdx.x % gpu::kWarpLanes);
     const int warp = (gpu::rank_in_cluster() * warps) + static_cast<int>(threadIdx.x / gpu::kWarpLanes);
-    if (lane < tiling_.segments) send(of_warp, &box.of_warps[warp], box.filled, lane);
+    if (lane < tiling_.segments) box.filled.send_to_block(lane, &box.of_warps[warp], of_warp);
     box.filled.wait(turn_++ / 2 % 2);
     return gpu::merge_all(box.of_warps, count);
   }

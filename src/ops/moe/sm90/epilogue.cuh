@@ -1,4 +1,5 @@
-// Scales a consumer's sums, adds the bias, activates those of the first product, and writes them token by token.
+// Scales a consumer's sums, adds the bias, activates those of the first product, and writes them token by token. The
+// tensor cores idle meanwhile, so its terms are fetched beforehand and no step waits for a single load.
 #pragma once
 
 #include <cuda_fp8.h>
@@ -8,43 +9,37 @@
 namespace ridgeline::ops::moe::sm90 {
 
 constexpr int kConsumerPairs = gpu::kWgmmaRows / 2;
-constexpr int kChunkRows = 32;
+constexpr int kGroupRows = 32;  // whose results are worked out together
+constexpr int kChunkRows = 64;  // that pass through shared memory together
 
-// A consumer's own. Chunks take turns at the two buffers, whose rows are padded to spread them over the banks.
-struct alignas(16) Staging {
-  std::byte chunks[2][kChunkRows][(4 * kConsumerPairs) + 16];
+// What a task's sums need. A row's scale lies beside the others of its group that the same thread has.
+struct alignas(16) Terms {
+  struct alignas(16) OfPair {
+    float scales[2];
+    float biases[2];
+  } pairs[kTilePairs];
   float row_scales[kMaxTileRows];
+
+  static __device__ __forceinline__ int place_of(unsigned row) {
+    return static_cast<int>((row / kGroupRows * kGroupRows) + (row / 2 % 4 * 8) + (row / 8 % 4 * 2) + (row % 2));
+  }
 };
 
+// A consumer's own. Its rows are padded to spread them over the banks.
+struct alignas(16) Staging {
+  std::byte rows[kChunkRows][(4 * kConsumerPairs) + 16];
+};
+
+template <int kMostRows>
 class Epilogue {
  public:
-  // Starts the loads that write() will need, so make it before the main loop.
-  __device__ __forceinline__ Epilogue(const Product& product, const Job& job, int tile, int consumer, Staging& staging)
-      : product_(product),
-        job_(job),
-        first_pair_((tile * kTilePairs) + (consumer * kConsumerPairs)),
-        consumer_(consumer),
-        staging_(staging) {
-    const Matrices& weights = product.weights;
-    const int pair = min(first_pair_ + (thread() / 4), weights.pairs() - 1);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      scales_[half] = weights.scales.at(job.expert, weights.row_of(pair, half), 1);
-      biases_[half] = weights.bias.at(job.expert, weights.row_of(pair, half), 0);
-      const int row = thread() + (half * gpu::kWarpgroupThreads);
-      row_scales_[half] = product.in.row_scales != nullptr && row < job.rows
-                              ? product.in.row_scales[job.first_row + row]
-                              : product.in.scale;
-    }
-  }
+  __device__ __forceinline__ Epilogue(const Product& product, const Task& task, const Terms& terms, int consumer,
+                                      Staging& staging)
+      : product_(product), task_(task), terms_(terms), consumer_(consumer), staging_(staging) {}
 
-  __device__ __forceinline__ void write(const Sums& sums) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      staging_.row_scales[thread() + (half * gpu::kWarpgroupThreads)] = row_scales_[half];
-    meet();
+  __device__ __forceinline__ void write(const gpu::Accumulator<kMostRows>& sums) const {
     const Swiglu& swiglu = product_.swiglu;
-    if (product_.outputs != nullptr) {
+    if (product_.is_second()) {
       write_as<std::uint32_t>(sums,
                               [](float first, float second) { return gpu::pack_pair<DType::bf16>(first, second); });
     } else if (product_.hidden.lines.fp8) {
@@ -58,66 +53,102 @@ class Epilogue {
   }
 
  private:
-  static __device__ __forceinline__ int thread() { return static_cast<int>(threadIdx.x % gpu::kWarpgroupThreads); }
+  static constexpr int kOwnRows = kGroupRows / 4;
+
+  static __device__ __forceinline__ unsigned thread() { return threadIdx.x % gpu::kWarpgroupThreads; }
   __device__ __forceinline__ void meet() const { gpu::sync_threads(1 + consumer_, gpu::kWarpgroupThreads); }
+
+  // The vectors that a thread copies out: the same one of every kRowsApart-th row.
+  template <int kResultBytes>
+  struct Column {
+    static constexpr int kVectors = kConsumerPairs * kResultBytes / 16;
+    static constexpr int kRowsApart = gpu::kWarpgroupThreads / kVectors;
+
+    int first_row = static_cast<int>(thread() / kVectors);
+    int rows;  // of the tile, from first_row on
+    std::byte* target;
+    int row_bytes = kLineBytes;
+    bool is_padding;
+
+    __device__ __forceinline__ Column(const Product& product, const Task& task, int consumer) {
+      const int index = (((2 * task.weight_tile) + consumer) * kVectors) + static_cast<int>(thread() % kVectors);
+      const int vectors = product.weights.pairs() * kResultBytes / 16;
+      const int row = task.first_row + first_row;
+      is_padding = index >= vectors;
+      if constexpr (kResultBytes == 4) {
+        row_bytes = 16 * vectors;
+        target = product.outputs + (std::int64_t{row} * row_bytes) + (16 * index);
+        rows = is_padding ? 0 : task.rows - first_row;
+      } else {
+        target = product.hidden.lines.vector(row, index);
+        rows = task.rows - first_row;
+      }
+    }
+  };
 
   // Each pair of rows of weights gives a token one Result.
   template <class Result, class Finish>
-  __device__ __forceinline__ void write_as(const Sums& sums, Finish finish) const {
-    const int own_row = 2 * (thread() % 4);
+  __device__ __forceinline__ void write_as(const gpu::Accumulator<kMostRows>& sums, Finish finish) const {
+    using Scales = std::array<float, kOwnRows>;
+    const auto scales_of = [&](int first) {
+      const auto* fours = reinterpret_cast<const float4*>(&terms_.row_scales[first + (kOwnRows * (thread() % 4))]);
+      return __builtin_bit_cast(Scales, std::array{fours[0], fours[1]});
+    };
+    const Terms::OfPair pair = terms_.pairs[(consumer_ * kConsumerPairs) + (thread() / 4)];
+    Scales scales = scales_of(0);
+    const Column<sizeof(Result)> column(product_, task_, consumer_);
 #pragma unroll
-    for (int chunk = 0; chunk < kMaxTileRows / kChunkRows; ++chunk) {
-      if (chunk * kChunkRows >= job_.rows) break;
+    for (int first = 0; first < kMostRows; first += kGroupRows) {
+      Result results[kOwnRows];
 #pragma unroll
-      for (int row = 0; row < kChunkRows; row += 8) {
-        const int in_tile = (chunk * kChunkRows) + row;
-        const float2 both = *reinterpret_cast<const float2*>(&staging_.row_scales[in_tile + own_row]);
-#pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          const auto value = [&](int half) {
-            return fmaf(sums.values[(in_tile / 2) + (2 * half) + i] * (i == 0 ? both.x : both.y), scales_[half],
-                        biases_[half]);
-          };
-          reinterpret_cast<Result*>(staging_.chunks[chunk % 2][row + own_row + i])[thread() / 4] =
-              finish(value(0), value(1));
-        }
+      for (int i = 0; i < kOwnRows; ++i) {
+        const auto value = [&](int half) {
+          const float sum = sums.values[(first / 2) + (i / 2 * 4) + (2 * half) + (i % 2)];
+          return fmaf(sum * scales[i], pair.scales[half], pair.biases[half]);
+        };
+        results[i] = finish(value(0), value(1));
       }
-      meet();
-      copy_out<sizeof(Result)>(chunk);
+      if (first + kGroupRows < kMostRows) scales = scales_of(first + kGroupRows);
+      if (first % kChunkRows == 0) meet();  // the previous chunk has been read
+#pragma unroll
+      for (int i = 0; i < kOwnRows; ++i) {
+        const unsigned row = (first % kChunkRows) + (i / 2 * 8) + (2 * (thread() % 4)) + (i % 2);
+        reinterpret_cast<Result*>(staging_.rows[row])[thread() / 4] = results[i];
+      }
+      const bool is_last = first + kGroupRows >= task_.rows;
+      if (is_last || (first + kGroupRows) % kChunkRows == 0) copy_out(column, first / kChunkRows * kChunkRows);
+      if (is_last) break;
     }
   }
 
   // Hidden values past the weights' end are zeros, since the next product reads whole lines.
   template <int kResultBytes>
-  __device__ __forceinline__ void copy_out(int chunk) const {
-    constexpr int kVectors = kConsumerPairs * kResultBytes / 16;
-    const int own_vector = thread() % kVectors;
-    const int index = (first_pair_ * kResultBytes / 16) + own_vector;
-    const int row_vectors = product_.weights.pairs() * kResultBytes / 16;
+  __device__ __forceinline__ void copy_out(const Column<kResultBytes>& column, int first) const {
+    constexpr int kApart = Column<kResultBytes>::kRowsApart;
+    meet();
+    uint4 vectors[kChunkRows / kApart];
 #pragma unroll
-    for (int first = 0; first < kChunkRows; first += gpu::kWarpgroupThreads / kVectors) {
-      const int in_chunk = first + (thread() / kVectors);
-      const int in_tile = (chunk * kChunkRows) + in_chunk;
-      if (in_chunk >= kChunkRows || in_tile >= job_.rows) continue;
-      const int row = job_.first_row + in_tile;
-      const uint4 vector = reinterpret_cast<const uint4*>(staging_.chunks[chunk % 2][in_chunk])[own_vector];
-      if constexpr (kResultBytes == 4) {
-        if (index < row_vectors)
-          reinterpret_cast<uint4*>(product_.outputs)[(std::int64_t{row} * row_vectors) + index] = vector;
-      } else if (const Lines& lines = product_.hidden.lines; index < lines.row_vectors()) {
-        *reinterpret_cast<uint4*>(lines.vector(row, index)) = index < row_vectors ? vector : uint4{};
+    for (int i = 0; i < kChunkRows / kApart; ++i) {
+      vectors[i] = reinterpret_cast<const uint4*>(staging_.rows[column.first_row + (i * kApart)])[thread() % column.kVectors];
+    }
+#pragma unroll
+    for (int i = 0; i < kChunkRows / kApart; ++i) {
+      const int row = first + (i * kApart);
+      std::byte* const target = column.target + (row * column.row_bytes);
+      const uint4 vector = kResultBytes < 4 && column.is_padding ? uint4{} : vectors[i];
+      gpu::store_vector_if(row < column.rows, target, {vector.x, vector.y, vector.z, vector.w});
+      if constexpr (kResultBytes == 1) {  // a tile fills half a line, and the odd one has no neighbour
+        const std::uintptr_t other_half = reinterpret_cast<std::uintptr_t>(target) ^ (kLineBytes / 2);
+        gpu::store_vector_if(row < column.rows && !task_.shares_rows, reinterpret_cast<void*>(other_half), {});
       }
     }
   }
 
   const Product& product_;
-  Job job_;
-  int first_pair_;
+  const Task& task_;
+  const Terms& terms_;
   int consumer_;
   Staging& staging_;
-  float scales_[2];
-  float biases_[2];
-  float row_scales_[2];
 };
 
 }  // namespace ridgeline::ops::moe::sm90

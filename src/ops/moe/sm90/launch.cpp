@@ -48,11 +48,11 @@ void run(const Problem& problem, const Call& call) {
   const std::int64_t row_scales = workspace.reserve(kWord * plan.rows);
   const std::int64_t ranks = workspace.reserve(kWord * problem.slots());
   const std::int64_t starts = workspace.reserve(kWord * problem.w1.experts);
-  const std::int64_t tile_count = workspace.reserve(kWord);
+  const std::int64_t totals = workspace.reserve(sizeof(Totals));
   const std::int64_t bands = workspace.reserve(std::int64_t{sizeof(Band)} * plan.tiles);
   workspace.allocate(call.context);
 
-  const Sorting sorting{workspace.at<int>(ranks), workspace.at<int>(starts), workspace.at<int>(tile_count),
+  const Sorting sorting{workspace.at<int>(ranks), workspace.at<int>(starts), workspace.at<Totals>(totals),
                         workspace.at<Band>(bands)};
   tokens.lines.data = workspace.at(outputs);
   tokens.row_scales = workspace.at<float>(row_scales);
@@ -62,11 +62,12 @@ void run(const Problem& problem, const Call& call) {
   if (hidden.lines.fp8 && !narrows) hidden.scale = plan.hidden_scale;
 
   const auto product_of = [&](const Matrices& weights, const Activations& in) {
-    return Product{map_of(weights), weights, sorting, plan.ring(weights.encoding, call.device), in};
+    return Product{map_of(weights), weights, sorting, plan.ring_bytes(weights.encoding, call.device), in};
   };
   const auto launch = [&](const Product& product) {
-    multiply(product, std::min(plan.tiles * product.weight_pairs(), call.device.sm_count / kClusterBlocks),
-             call.context);
+    const int blocks_per_sm = plan.blocks_per_sm(product.weights.encoding);
+    const int places = blocks_per_sm * (call.device.sm_count / kClusterBlocks);
+    multiply(product, std::min(plan.tiles * product.jobs_of_a_tile(), places), blocks_per_sm, call.context);
   };
   Product first = product_of(problem.w1, tokens);
   first.swiglu = problem.swiglu;

@@ -18,14 +18,15 @@ struct Product {
   CUtensorMap map;  // of weights that are not packed
   Matrices weights;
   Sorting sorting;
-  Ring ring;
+  int ring_bytes;
   Activations in;
   // The first product writes hidden values, and the second bf16 [rows, width].
   Swiglu swiglu = {};
   Activations hidden = {};
   std::byte* outputs = nullptr;
 
-  RIDGELINE_HOST_DEVICE int weight_pairs() const { return ceil_div(weights.tiles(), kClusterBlocks); }
+  RIDGELINE_HOST_DEVICE bool is_second() const { return outputs != nullptr; }
+  RIDGELINE_HOST_DEVICE int jobs_of_a_tile() const { return Band::jobs_of_a_tile(weights.tiles()); }
 };
 
 void sort_slots(const Problem& problem, const Sorting& sorting, int tile_rows, const Context& context);
@@ -33,7 +34,7 @@ void sort_slots(const Problem& problem, const Sorting& sorting, int tile_rows, c
 // Copies each token to its rows.
 void gather_tokens(const Problem& problem, const Sorting& sorting, const Activations& to, const Context& context);
 
-void multiply(const Product& product, int clusters, const Context& context);
+void multiply(const Product& product, int clusters, int blocks_per_sm, const Context& context);
 
 // From bf16 to fp8, with a scale for each row.
 void narrow_hidden(const Problem& problem, const Sorting& sorting, const Lines& from, const Activations& to,

@@ -15,18 +15,17 @@ float hidden_scale_for(const Swiglu& swiglu) {
 
 }  // namespace
 
-Ring Plan::ring(Encoding encoding, const DeviceFacts& device) const {
-  constexpr int kSwizzleBytes = kSwizzleRows * kLineBytes;
-  const int weights_at = tile_rows * kLineBytes;
-  const int stage_bytes = round_up(weights_at + weight_bytes_of_a_step(encoding), kSwizzleBytes);
-  return {std::min((device.shared_bytes_per_block - kStaticSharedBytes) / stage_bytes, kMaxStages), stage_bytes,
-          weights_at};
+int Plan::ring_bytes(Encoding encoding, const DeviceFacts& device) const {
+  const int reserved = device.shared_bytes_per_sm - device.shared_bytes_per_block;
+  return (device.shared_bytes_per_sm / blocks_per_sm(encoding)) - reserved - kStaticSharedBytes;
 }
 
 Plan plan_for(const Problem& problem) {
   // Room for an expert twice as busy as the mean. Any more would only leave fewer stages of weights in flight.
   const int mean = ceil_div(problem.slots(), problem.w1.experts);
-  const int tile_rows = std::min(round_up(std::min((2 * mean) + kRowsStep, problem.tokens), kRowsStep), kMaxTileRows);
+  const bool narrow = is_packed(problem.w1.encoding) && mean <= kNarrowTileRows * 3 / 4;
+  const int tile_rows = std::min(round_up(std::min((2 * mean) + kRowsStep, problem.tokens), kRowsStep),
+                                 narrow ? kNarrowTileRows : kMaxTileRows);
   const int busy_experts = std::min(problem.w1.experts, problem.slots());
   return {.tile_rows = tile_rows,
           .rows = round_up(problem.slots() + (busy_experts * (kSwizzleRows - 1)), kSwizzleRows),

@@ -3,6 +3,7 @@
 #include "cuda/common/launch_order.cuh"
 #include "cuda/launch.h"
 #include "ops/moe/sm90/epilogue.cuh"
+#include "ops/moe/sm90/producer.cuh"
 
 namespace ridgeline::ops::moe::sm90 {
 namespace {
@@ -10,71 +11,35 @@ namespace {
 constexpr int kConsumers = 2;
 constexpr int kThreads = (1 + kConsumers) * gpu::kWarpgroupThreads;
 
-// Calls visit(job, tile of weights). The last pair's second tile may lie past the end.
-template <class Visit>
-__device__ __forceinline__ void for_each_job(const Product& product, Visit visit) {
-  const int pairs = product.weight_pairs();
-  const int jobs = gpu::uniform(*product.sorting.tile_count) * pairs;
-  const auto clusters = static_cast<int>(gridDim.x / kClusterBlocks);
-  int index = gpu::cluster_index();
-  if (index >= jobs) return;
-  Band band = product.sorting.bands[index / pairs];
-  for (; index < jobs; index += clusters) {
-    const Job own = band.job(index, pairs);
-    const Job job{gpu::uniform(own.expert), gpu::uniform(own.first_row), gpu::uniform(own.rows),
-                  gpu::uniform(own.weight_pair)};
-    if (index + clusters < jobs) band = product.sorting.bands[(index + clusters) / pairs];  // it arrives during the job
-    visit(job, (kClusterBlocks * job.weight_pair) + gpu::rank_in_cluster());
+template <Encoding kEncoding, int kMostRows>
+__device__ __forceinline__ void consume(const Product& product, Stages& stages, const Ring& ring, int consumer,
+                                        TermRing& slots, Staging& staging) {
+  Multiplier<kEncoding, kMostRows> multiplier(product, stages, ring, consumer,
+                                              static_cast<int>(threadIdx.x) - gpu::kWarpgroupThreads);
+  gpu::RingReader terms(slots.barriers, TermRing::kSlots, 1);
+  for (Task task = multiplier.wait_for_task(); task.expert >= 0; task = multiplier.wait_for_task()) {
+    gpu::Accumulator<kMostRows> sums;
+    multiplier.multiply(sums, task.rows);
+    terms.wait_full();
+    Epilogue<kMostRows>(product, task, slots.terms[terms.slot()], consumer, staging).write(sums);
+    terms.release_and_advance();
   }
+  multiplier.finish();
 }
 
-template <Encoding kEncoding>
-__device__ __forceinline__ void load_weights(const Product& product, int expert, int tile, int step, std::byte* target,
-                                             gpu::Barrier& full) {
-  const Matrices& weights = product.weights;
-  if constexpr (kEncoding == Encoding::bf16 || kEncoding == Encoding::e4m3) {
-    constexpr int kColumns = multiplies_fp8(kEncoding) ? kLineBytes : kLineBytes / 2;
-    const int first_warp = (expert * (weights.rows / (weights.stacked ? 8 : 16))) + (tile * (kTilePairs / 8));
-    gpu::load_box(target, product.map, {step * kColumns, 0, 0, first_warp}, full);
-  } else {
-    using Layout = StepLayout<std::conditional_t<multiplies_fp8(kEncoding), ToE5m2, ToBf16>>;
-    gpu::load_bytes(target, weights.data + Layout::start(weights.tiles(), weights.columns, expert, tile, step),
-                    Layout::kBytes, full);
-  }
-}
-
-template <Encoding kEncoding>
-__device__ __forceinline__ void produce(const Product& product, gpu::SlotBarriers* barriers) {
-  gpu::RingWriter ring(barriers, product.ring.stages);
-  for_each_job(product, [&](const Job& job, int tile) {
-    const int token_bytes = round_up(job.rows, kSwizzleRows) * kLineBytes;
-    const int own_bytes = token_bytes / kClusterBlocks;
-    const int skipped = gpu::rank_in_cluster() * own_bytes;
-    const int real_tile = min(tile, product.weights.tiles() - 1);
-#pragma unroll 1
-    for (int step = 0; step < product.in.lines.steps; ++step, ring.advance()) {
-      gpu::Barrier& full = ring.wait_empty();
-      if (gpu::elect_one()) {
-        std::byte* stage = gpu::dynamic_shared_memory() + (ring.slot() * product.ring.stage_bytes);
-        full.arrive_expecting(token_bytes + weight_bytes_of_a_step(kEncoding));
-        load_weights<kEncoding>(product, job.expert, real_tile, step, stage + product.ring.weights_at, full);
-        gpu::multicast_bytes(stage + skipped, product.in.lines.line(step, job.first_row) + skipped, own_bytes, full,
-                             0b11);
-      }
-      __syncwarp();
-    }
-  });
-  ring.wait_until_drained();
-}
-
-template <Encoding kEncoding>
-__global__ void __launch_bounds__(kThreads, 1) moe_product(const __grid_constant__ Product product) {
-  __shared__ gpu::SlotBarriers barriers[kMaxStages];
+template <Encoding kEncoding, int kBlocksPerSm>
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) moe_product(const __grid_constant__ Product product) {
+  __shared__ Stages stages;
+  __shared__ Mailbox mailbox;
+  __shared__ TermRing terms;
   __shared__ Staging staging[kConsumers];
-  static_assert(sizeof(barriers) + sizeof(staging) <= kStaticSharedBytes);
+  static_assert(sizeof(stages) + sizeof(mailbox) + sizeof(terms) + sizeof(staging) <= kStaticSharedBytes);
+  constexpr int kMostRows = kBlocksPerSm == 1 ? kMaxTileRows : kNarrowTileRows;
   const int warp = gpu::warp_index();
   if (threadIdx.x < kMaxStages) {
-    barriers[threadIdx.x].init(1, kClusterBlocks * kConsumers * gpu::kWarpgroupWarps);
+    stages.barriers[threadIdx.x].init(1, kClusterBlocks * kConsumers * gpu::kWarpgroupWarps);
+    if (threadIdx.x == 0) mailbox.barriers.init(1, kClusterBlocks * kMailboxReaders);
+    if (threadIdx.x < TermRing::kSlots) terms.barriers[threadIdx.x].init(kTilePairs, kConsumers * gpu::kWarpgroupWarps);
     gpu::publish_barriers();
   }
   __syncthreads();
@@ -83,33 +48,38 @@ __global__ void __launch_bounds__(kThreads, 1) moe_product(const __grid_constant
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
 
+  const auto ring = [&] { return Ring(kEncoding, gpu::uniform(product.sorting.totals->widest_tile), product.ring_bytes); };
   if (warp < gpu::kWarpgroupWarps) {
-    gpu::shrink_registers<40>();
-    if (warp == 0) produce<kEncoding>(product, barriers);
+    gpu::shrink_registers<kBlocksPerSm == 1 ? 40 : 32>();
+    if (warp < kTermWarps) fetch_terms<kMostRows>(product, mailbox, terms, static_cast<int>(threadIdx.x));
+    if (warp == kTermWarps) Loader<kEncoding>(product, stages, ring(), mailbox).run();
+    if (warp == kTermWarps + 1 && gpu::rank_in_cluster() == 0 && gpu::lane_index() < kClusterBlocks)
+      draw_jobs(product, mailbox, gpu::lane_index());
   } else {
-    gpu::grow_registers<232>();
+    gpu::grow_registers<kBlocksPerSm == 1 ? 232 : 104>();
     const int consumer = (warp / gpu::kWarpgroupWarps) - 1;
-    Multiplier<kEncoding> multiplier(product, barriers, consumer,
-                                     static_cast<int>(threadIdx.x) - gpu::kWarpgroupThreads);
-    // The compiler would make a call of so large a lambda, and wgmma cannot cross one.
-    for_each_job(product, [&](const Job& job, int tile) __attribute__((always_inline)) {
-      const Epilogue epilogue(product, job, tile, consumer, staging[consumer]);
-      Sums sums;
-      multiplier.multiply(sums, job.rows);
-      epilogue.write(sums);
-    });
+    consume<kEncoding, kMostRows>(product, stages, ring(), consumer, terms,
+                                                                           staging[consumer]);
   }
+}
+
+template <Encoding kEncoding>
+auto instance(int blocks_per_sm) {
+  if constexpr (is_packed(kEncoding)) {
+    if (blocks_per_sm == 2) return moe_product<kEncoding, 2>;
+  }
+  return moe_product<kEncoding, 1>;
 }
 
 }  // namespace
 
-void multiply(const Product& product, int clusters, const Context& context) {
-  constexpr std::array kInstances{moe_product<Encoding::bf16>, moe_product<Encoding::e4m3>,
-                                  moe_product<Encoding::mxfp4_to_e5m2>, moe_product<Encoding::mxfp4_to_bf16>};
-  gpu::launch(kInstances.at(static_cast<std::size_t>(product.weights.encoding)),
+void multiply(const Product& product, int clusters, int blocks_per_sm, const Context& context) {
+  constexpr std::array kInstances{instance<Encoding::bf16>, instance<Encoding::e4m3>, instance<Encoding::mxfp4_to_e5m2>,
+                                  instance<Encoding::mxfp4_to_bf16>};
+  gpu::launch(kInstances.at(static_cast<std::size_t>(product.weights.encoding))(blocks_per_sm),
               {.grid = static_cast<unsigned>(kClusterBlocks * clusters),
                .block = kThreads,
-               .shared_bytes = product.ring.stages * product.ring.stage_bytes,
+               .shared_bytes = product.ring_bytes,
                .cluster = kClusterBlocks},
               context, product);
 }

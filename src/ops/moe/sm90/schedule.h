@@ -19,11 +19,15 @@ constexpr int kMaxTileRows = 256;
 constexpr int kBandTiles = 8;
 constexpr int kClusterBlocks = 2;
 
-struct Job {
-  int expert;
+// A block's part of a job.
+struct alignas(16) Task {
+  int expert;  // -1 once the jobs have run out
+  int weight_tile;
   int first_row;
-  int rows;
-  int weight_pair;  // which two tiles of weights, one for each block
+  std::int16_t rows;
+  bool shares_rows;  // with the other block
+
+  RIDGELINE_HOST_DEVICE static Task none() { return {-1, 0, 0, 0, false}; }
 };
 
 // The list has a copy of this for each of its tiles.
@@ -34,12 +38,22 @@ struct Band {
   int tile_rows;
   int first_tile;  // in the list
 
-  // Tile i of the list stands for jobs from i * weight_pairs on.
-  RIDGELINE_HOST_DEVICE Job job(int index, int weight_pairs) const {
+  RIDGELINE_HOST_DEVICE static int jobs_of_a_tile(int weight_tiles) { return ceil_div(weight_tiles, kClusterBlocks); }
+
+  // Tile i of the list stands for jobs from i * jobs_of_a_tile on. The blocks take neighbouring tiles of weights, or
+  // else the odd one and half the rows each.
+  RIDGELINE_HOST_DEVICE Task task(int job, int block, int weight_tiles) const {
     const int tiles = ceil_div(rows, tile_rows);
-    const int own = index - (first_tile * weight_pairs);
+    const int own = job - (first_tile * jobs_of_a_tile(weight_tiles));
     const int skipped = own % tiles * tile_rows;
-    return {expert, first_row + skipped, std::min(rows - skipped, tile_rows), own / tiles};
+    const int count = std::min(rows - skipped, tile_rows);
+    const int weight_tile = kClusterBlocks * (own / tiles);
+    if (weight_tile + 1 < weight_tiles) {
+      return {expert, weight_tile + block, first_row + skipped, static_cast<std::int16_t>(count), true};
+    }
+    const int half = std::min(round_up(ceil_div(count, 2), kRowsStep), count);
+    return {expert, weight_tile, first_row + skipped + (block * half),
+            static_cast<std::int16_t>(block == 0 ? half : count - half), false};
   }
 };
 
@@ -49,6 +63,7 @@ class ExpertTiles {
       : rows_(rows),
         tile_rows_(rows == 0 ? kRowsStep : round_up(ceil_div(rows, ceil_div(rows, most_rows)), kRowsStep)) {}
 
+  RIDGELINE_HOST_DEVICE int tile_rows() const { return tile_rows_; }
   RIDGELINE_HOST_DEVICE int count() const { return ceil_div(rows_, tile_rows_); }
 
   RIDGELINE_HOST_DEVICE void list(Band* bands, int expert, int first_row, int first_tile) const {
@@ -65,11 +80,17 @@ class ExpertTiles {
   int tile_rows_;
 };
 
+struct alignas(16) Totals {
+  int tiles;
+  int widest_tile;
+  int drawn_jobs[2];  // by each product
+};
+
 // What the sort leaves in scratch. A slot's place among its expert's is left to chance, since no sum depends on it.
 struct Sorting {
   int* ranks;   // [slots]
   int* starts;  // [experts]
-  int* tile_count;
+  Totals* totals;
   Band* bands;
 
   // -1 for a slot without an expert.

@@ -21,9 +21,11 @@ __global__ void __launch_bounds__(kThreads) moe_sort(const __grid_constant__ Par
   using Scan = cub::BlockScan<int2, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan;
   __shared__ int counts[kThreads];
+  __shared__ int widest;
   const auto& [problem, sorting, tile_rows] = parameters;
   const auto thread = static_cast<int>(threadIdx.x);
   counts[thread] = 0;
+  if (thread == 0) widest = 0;
   __syncthreads();
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
@@ -42,11 +44,13 @@ __global__ void __launch_bounds__(kThreads) moe_sort(const __grid_constant__ Par
   __syncthreads();
 
   const ExpertTiles tiles(counts[thread], tile_rows);
+  atomicMax(&widest, tiles.tile_rows());
+  __syncthreads();
   int2 earlier{};  // rows and tiles
   Scan(scan).ExclusiveScan(int2{round_up(counts[thread], kSwizzleRows), tiles.count()}, earlier, int2{},
                            [](int2 x, int2 y) { return int2{x.x + y.x, x.y + y.y}; });
   if (thread < problem.w1.experts) sorting.starts[thread] = earlier.x;
-  if (thread == kThreads - 1) *sorting.tile_count = earlier.y + tiles.count();
+  if (thread == kThreads - 1) *sorting.totals = {earlier.y + tiles.count(), widest, {0, 0}};
   tiles.list(sorting.bands, thread, earlier.x, earlier.y);
 }
 

@@ -1,0 +1,163 @@
+// The warps that feed a block's consumers: one draws the cluster's jobs, one loads each task's steps into the ring, and
+// two fetch the terms of its epilogue.
+//
+// Jobs are drawn only just before they are needed. Those that share weights then run at the same time, so all but one
+// find them in L2.
+#pragma once
+
+#include "ops/moe/sm90/epilogue.cuh"
+
+namespace ridgeline::ops::moe::sm90 {
+
+// Each block has one, which the cluster's first fills. Only that block's `empty` is used.
+struct Mailbox {
+  gpu::SlotBarriers barriers;
+  Task task;
+};
+
+constexpr int kTermWarps = kTilePairs / gpu::kWarpThreads;
+constexpr int kMailboxReaders = 1 + kTermWarps;
+
+struct TermRing {
+  static constexpr int kSlots = 2;
+  gpu::SlotBarriers barriers[kSlots];
+  Terms terms[kSlots];
+};
+
+// A thread for each block of the cluster calls this, in the first block.
+__device__ __forceinline__ void draw_jobs(const Product& product, Mailbox& mailbox, int block) {
+  constexpr unsigned kLanes = (1U << kClusterBlocks) - 1;
+  Totals& totals = *product.sorting.totals;
+  const int jobs = totals.tiles * product.jobs_of_a_tile();
+  const auto clusters = static_cast<int>(gridDim.x / kClusterBlocks);
+  int job = gpu::cluster_index();
+  for (std::uint32_t lap = 0; job < jobs; lap ^= 1U) {
+    const Band band = product.sorting.bands[job / product.jobs_of_a_tile()];
+    mailbox.barriers.full.send_to_block(block, &mailbox.task, band.task(job, block, product.weights.tiles()));
+    mailbox.barriers.empty.wait(lap);
+    if (block == 0) job = clusters + atomicAdd(&totals.drawn_jobs[product.is_second() ? 1 : 0], 1);
+    job = __shfl_sync(kLanes, job, 0);
+  }
+  mailbox.barriers.full.send_to_block(block, &mailbox.task, Task::none());
+}
+
+// A thread for each pair of rows of weights calls this.
+template <int kMostRows>
+__device__ __forceinline__ void fetch_terms(const Product& product, Mailbox& mailbox, TermRing& slots, int thread) {
+  const Matrices& weights = product.weights;
+  gpu::RingWriter ring(slots.barriers, TermRing::kSlots);
+  for (std::uint32_t lap = 0;; lap ^= 1U, ring.advance()) {
+    mailbox.barriers.full.wait(lap);
+    const Task task = mailbox.task;
+    if (task.expert < 0) return;
+    __syncwarp();
+    if (gpu::elect_one()) mailbox.barriers.empty.arrive_in_block(0);
+
+    float row_scales[ceil_div(kMostRows, kTilePairs)];
+#pragma unroll
+    for (int row = 0; row < kMostRows; row += kTilePairs) {
+      const bool is_scaled = product.in.row_scales != nullptr && row + thread < task.rows;
+      row_scales[row / kTilePairs] = is_scaled ? product.in.row_scales[task.first_row + row + thread] : product.in.scale;
+    }
+    const int pair = min((task.weight_tile * kTilePairs) + thread, weights.pairs() - 1);
+    Terms::OfPair of_pair{};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      of_pair.scales[half] = weights.scales.at(task.expert, weights.row_of(pair, half), 1);
+      of_pair.biases[half] = weights.bias.at(task.expert, weights.row_of(pair, half), 0);
+    }
+
+    gpu::Barrier& full = ring.wait_empty();
+    Terms& terms = slots.terms[ring.slot()];
+    terms.pairs[thread] = of_pair;
+#pragma unroll
+    for (int row = 0; row < kMostRows; row += kTilePairs)
+      terms.row_scales[row + Terms::place_of(thread)] = row_scales[row / kTilePairs];
+    full.arrive();
+  }
+}
+
+template <Encoding kEncoding>
+class Loader {
+ public:
+  __device__ __forceinline__ Loader(const Product& product, Stages& stages, const Ring& ring, Mailbox& mailbox)
+      : product_(product),
+        tasks_(stages.tasks),
+        ring_(stages.barriers, ring.stages),
+        stage_bytes_(ring.stage_bytes),
+        mailbox_(mailbox) {}
+
+  __device__ __forceinline__ void run() {
+    for (Task task = pass_on_task(); task.expert >= 0; task = pass_on_task()) load(task);
+    ring_.advance();
+    ring_.wait_until_drained();
+  }
+
+ private:
+  // A draw takes about as long as this many of the shortest steps.
+  static constexpr int kLeadSteps = 8;
+
+  // The consumers find it with its first stage.
+  __device__ __forceinline__ Task pass_on_task() {
+    if (gpu::elect_one()) mailbox_.barriers.full.arrive_expecting(sizeof(Task));
+    mailbox_.barriers.full.wait(mailbox_lap_);
+    mailbox_lap_ ^= 1U;
+    const Task task = mailbox_.task;
+    gpu::Barrier& full = ring_.wait_empty();
+    if (gpu::elect_one()) {
+      tasks_[ring_.slot()] = task;
+      if (task.expert < 0) full.arrive();
+    }
+    __syncwarp();
+    return task;
+  }
+
+  __device__ __forceinline__ void load(const Task& task) {
+    const Lines& lines = product_.in.lines;
+    const int row_bytes = round_up<int>(task.rows, kSwizzleRows) * kLineBytes;
+    const int own_bytes = task.shares_rows ? row_bytes / kClusterBlocks : row_bytes;
+    const int skipped = task.shares_rows ? gpu::rank_in_cluster() * own_bytes : 0;
+    const int drawing_step = max(lines.steps - kLeadSteps, 0);
+#pragma unroll 1
+    for (int step = 0; step < lines.steps; ++step, ring_.advance()) {
+      gpu::Barrier& full = ring_.wait_empty();
+      if (gpu::elect_one()) {
+        std::byte* stage = gpu::dynamic_shared_memory() + (ring_.slot() * stage_bytes_);
+        full.arrive_expecting(row_bytes + weight_bytes_of_a_step(kEncoding));
+        load_weights(task, step, stage, full);
+        std::byte* target = stage + Ring::rows_at(kEncoding) + skipped;
+        const std::byte* source = lines.line(step, task.first_row) + skipped;
+        if (task.shares_rows) {
+          gpu::multicast_bytes(target, source, own_bytes, full, 0b11);
+        } else if (own_bytes > 0) {
+          gpu::load_bytes(target, source, own_bytes, full);
+        }
+        if (step == drawing_step) mailbox_.barriers.empty.arrive_in_block(0);
+      }
+      __syncwarp();
+    }
+  }
+
+  __device__ __forceinline__ void load_weights(const Task& task, int step, std::byte* target, gpu::Barrier& full) const {
+    const Matrices& weights = product_.weights;
+    if constexpr (is_packed(kEncoding)) {
+      using Layout = StepLayout<std::conditional_t<multiplies_fp8(kEncoding), ToE5m2, ToBf16>>;
+      const std::int64_t start = Layout::start(weights.tiles(), weights.columns, task.expert, task.weight_tile, step);
+      gpu::load_bytes(target, weights.data + start, Layout::kBytes, full);
+    } else {
+      constexpr int kColumns = multiplies_fp8(kEncoding) ? kLineBytes : kLineBytes / 2;
+      const int first_warp =
+          (task.expert * (weights.rows / (weights.stacked ? 8 : 16))) + (task.weight_tile * (kTilePairs / 8));
+      gpu::load_box(target, product_.map, {step * kColumns, 0, 0, first_warp}, full);
+    }
+  }
+
+  const Product& product_;
+  Task* tasks_;
+  gpu::RingWriter ring_;
+  int stage_bytes_;
+  Mailbox& mailbox_;
+  std::uint32_t mailbox_lap_ = 0;
+};
+
+}  // namespace ridgeline::ops::moe::sm90
