@@ -14,9 +14,9 @@ namespace ridgeline::ops::attention::decode {
 namespace {
 
 // What is wrong with how the teams share the sequences; empty if nothing is.
-std::string fault_in_shares(const std::vector<TileRange>& sequences, int teams) {
+std::string fault_in_shares(const std::vector<TileRange>& sequences, int teams, int granule) {
   int total = 0;
-  for (const TileRange& tiles : sequences) total += tiles.cost();
+  for (const TileRange& tiles : sequences) total += tiles.cost_in(granule);
   const Shares shares(total, teams);
   const int fair_share = std::max(ceil_div(total, teams), kSmallestShare);
 
@@ -39,7 +39,7 @@ std::string fault_in_shares(const std::vector<TileRange>& sequences, int teams) 
       if (split.teams > 1 && (slot / 2 != team || !slots.insert(slot).second)) return "a slot is not the team's to use";
     }
     if (next != tiles.first + tiles.count) return "tiles are left over";
-    start += tiles.cost();
+    start += tiles.cost_in(granule);
   }
   return {};
 }
@@ -49,7 +49,9 @@ TEST(DecodeSchedule, EveryTileOfShortSequencesIsTakenOnce) {
   for (int teams = 1; teams <= 13; ++teams) {
     for (int i = 0; i < kCounts * kCounts * kCounts; ++i) {
       const std::vector<TileRange> sequences{{0, i % kCounts}, {5, i / kCounts % kCounts}, {0, i / kCounts / kCounts}};
-      ASSERT_EQ(fault_in_shares(sequences, teams), "") << teams << " teams, combination " << i;
+      for (const int granule : {1, 4}) {
+        ASSERT_EQ(fault_in_shares(sequences, teams, granule), "") << teams << " teams, combination " << i;
+      }
     }
   }
 }
@@ -58,7 +60,7 @@ RC_GTEST_PROP(DecodeSchedule, EveryTileOfAnyBatchIsTakenOnce, ()) {
   std::vector<TileRange> sequences(static_cast<std::size_t>(draw(1, 200)));
   for (TileRange& tiles : sequences)
     tiles = {static_cast<int>(draw(0, 9)), static_cast<int>(draw(0, 1 << draw(0, 22)))};
-  RC_ASSERT(fault_in_shares(sequences, static_cast<int>(draw(1, 1056))) == "");
+  RC_ASSERT(fault_in_shares(sequences, static_cast<int>(draw(1, 1056)), 1 << draw(0, 6)) == "");
 }
 
 TEST(DecodeSchedule, EveryVectorIsMergedByOneTeam) {
@@ -105,8 +107,17 @@ TEST(DecodePlan, OneLongSequenceFillsEachCardEvenlyInOneWave) {
       EXPECT_LE(plan.shared_bytes, card.shared_bytes_per_block);
       const int places = card.sm_count * (card.shared_bytes_per_sm / (plan.shared_bytes + kReservedSharedBytes));
       EXPECT_LE(plan.warps(), places);
-      EXPECT_GT(plan.warps(), places - plan.team_warps);
+      EXPECT_GT(plan.warps(), (places - plan.team_warps) * 15 / 16);
     }
+  }
+}
+
+TEST(DecodePlan, SharesEndWhereSequencesOfOneLengthDo) {
+  for (const int batch : {2, 16, 32, 63, 64, 128, 192}) {
+    const Plan plan = plan_for(problem_of({batch, 32, 1, 64}, {batch, 8, 8192, 64}), kTiles[0], h100());
+    const int cost = TileRange::covering({0, 8192}, kTiles[0].keys).cost_in(plan.granule);
+    const int share = Shares(batch * cost, plan.teams).end(0);
+    EXPECT_EQ(std::max(cost, share) % std::min(cost, share), 0) << batch;
   }
 }
 

@@ -1,6 +1,9 @@
 // A warp's copies of one sequence's keys and values, contiguous or paged, into shared memory.
 #pragma once
 
+#include <array>
+
+#include "cuda/common/vector_access.cuh"
 #include "ops/attention/decode/problem.h"
 #include "ops/attention/decode/shared_tile.cuh"
 
@@ -17,18 +20,31 @@ class CacheReader {
   // Tiles must be asked for in ascending order. Rows outside the range repeat the nearest key within it, so what lies
   // there is never read.
   __device__ __forceinline__ void copy(int tile, SharedTile<kKeys, kDim> k_tile, SharedTile<kKeys, kDim> v_tile) {
-    const int key = nearest((tile * kKeys) + (own_lane() % kKeys));
-    const auto [page, row] = problem_.locate(key, sequence_, [this](int index) { return look_up(index); });
-    k_tile.copy_from(static_cast<const Element*>(problem_.k.data) + problem_.k.offset(page, kv_head_, row), kKeys,
-                     problem_.dim);
-    v_tile.copy_from(static_cast<const Element*>(problem_.v.data) + problem_.v.offset(page, kv_head_, row), kKeys,
-                     problem_.dim);
+    const auto [k_row, v_row] = own_rows(tile);
+    k_tile.copy_from(k_row, kKeys, problem_.dim);
+    v_tile.copy_from(v_row, kKeys, problem_.dim);
+  }
+
+  __device__ __forceinline__ void prefetch(int tile) {
+    constexpr int kStride = 64 / sizeof(Element);  // L2 fetches two sectors at a time
+    const auto [k_row, v_row] = own_rows(tile);
+    for (int column = own_lane() / kKeys * kStride; column < problem_.dim; column += kStride * (gpu::kWarpLanes / kKeys)) {
+      gpu::prefetch_to_l2_if(true, k_row + column);
+      gpu::prefetch_to_l2_if(true, v_row + column);
+    }
   }
 
   // Page 0 was read in its place.
   __device__ __forceinline__ bool met_missing_page() const { return __any_sync(gpu::kWholeWarp, missing_); }
 
  private:
+  __device__ __forceinline__ std::array<const Element*, 2> own_rows(int tile) {
+    const int key = nearest((tile * kKeys) + (own_lane() % kKeys));
+    const auto [page, row] = problem_.locate(key, sequence_, [this](int index) { return look_up(index); });
+    return {static_cast<const Element*>(problem_.k.data) + problem_.k.offset(page, kv_head_, row),
+            static_cast<const Element*>(problem_.v.data) + problem_.v.offset(page, kv_head_, row)};
+  }
+
   __device__ __forceinline__ int nearest(int key) const { return min(max(key, keys_.begin), keys_.end - 1); }
 
   // The lanes hold 32 entries of the page table, so that most tiles need not wait for one.

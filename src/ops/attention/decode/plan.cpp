@@ -1,6 +1,7 @@
 #include "ops/attention/decode/plan.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "core/text.h"
@@ -26,6 +27,19 @@ std::int64_t highest_cost(const Problem& problem, const Tile& tile) {
 int shared_bytes_to_admit(int blocks, const DeviceFacts& device) {
   constexpr int kGranule = 128;
   return round_up((device.shared_bytes_per_sm / (blocks + 1)) + 1, kGranule) - kReservedSharedBytes;
+}
+
+// Of keys, and as many of values: what memory delivers while the previous kernel ends.
+constexpr int kEarlyElementsPerSm = 32 * 1024;
+
+// Gives up a few teams if the shares then end where sequences of one length do. A team that crosses from one sequence to
+// the next drains its ring on the way, and leaves more to merge.
+void align_shares(Plan& plan, int batch) {
+  const auto granule = static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(plan.teams / batch, 1))));
+  const int teams = granule * ceil_div(batch, ceil_div(batch, plan.teams));
+  if (16 * teams < 15 * plan.teams) return;
+  plan.teams = teams;
+  plan.granule = granule;
 }
 
 }  // namespace
@@ -54,6 +68,8 @@ Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& devic
       std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), tile.warps_per_sm);
   const int resident_teams = std::max(device.sm_count * warps_per_sm / plan.team_warps, 1);
   plan.teams = std::min(resident_teams, ceil_div(static_cast<int>(highest_cost(problem, tile)), kSmallestShare));
+  plan.early_tiles = kEarlyElementsPerSm / (warps_per_sm * tile.keys * tile.dim);
+  align_shares(plan, problem.batch());
   plan.shared_bytes = std::max(tile.shared_bytes(), shared_bytes_to_admit(warps_per_sm, device));
   return plan;
 }

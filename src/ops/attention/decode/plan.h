@@ -31,6 +31,8 @@ struct Plan {
   int rows = 0;       // in the fullest of those
   int team_warps = 0;
   int teams = 0;
+  int granule = 1;       // a power of two, to which each sequence's cost is rounded up
+  int early_tiles = 0;   // that a warp asks L2 for before the previous kernel has ended
   int shared_bytes = 0;  // for each warp
 
   int warps() const { return teams * team_warps; }

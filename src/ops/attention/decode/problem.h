@@ -16,7 +16,12 @@ struct IndexTable {
   std::int64_t column_stride = 0;
 
   RIDGELINE_HOST_DEVICE int at(int sequence, int column = 0) const {
-    return data[(sequence * row_stride) + (column * column_stride)];
+    const std::int32_t* const entry = data + (sequence * row_stride) + (column * column_stride);
+#ifdef __CUDA_ARCH__
+    return __ldcg(entry);  // an early look must leave no stale copy in L1
+#else
+    return *entry;
+#endif
   }
 };
 

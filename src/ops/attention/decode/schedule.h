@@ -30,6 +30,7 @@ struct TileRange {
   // A sequence without keys still needs a team to write its result.
   RIDGELINE_HOST_DEVICE constexpr int places() const { return std::max(count, 1); }
   RIDGELINE_HOST_DEVICE constexpr int cost() const { return kSequenceCost + places(); }
+  RIDGELINE_HOST_DEVICE constexpr int cost_in(int granule) const { return (cost() + granule - 1) & -granule; }
 };
 
 // The teams that share a sequence.

@@ -70,11 +70,9 @@ __global__ void __launch_bounds__(2 * kSlotThreads, 8)
   gpu::preload_parameters(parameters);
   gpu::let_next_kernel_start();
 
-  // The lengths need no wait: the split kernel let this one start only after its own. The fence rules out
-  // stale copies in L1.
-  __threadfence();
+  // The lengths need no wait: the split kernel let this one start only after its own.
   Split split{};
-  for_each_sequence(problem, parameters.tile_keys, team, parameters.plan.teams, [&](const Split& one, int, TileRange) {
+  for_each_sequence(problem, parameters.plan, parameters.tile_keys, team, [&](const Split& one, int, TileRange) {
     if (one.teams > 1 && one.slot_of(team) == (2 * team) + static_cast<int>(threadIdx.y)) split = one;
   });
   if (split.teams == 0) return gpu::wait_for_previous_kernel();  // the next kernel waits only for this one

@@ -29,10 +29,17 @@ __global__ void __launch_bounds__(gpu::kWarpLanes, 4) decode_split(const __grid_
   const QueryRows rows(parameters, member);
   const QueryRows::Query own_query = rows[own_lane()];
   gpu::preload_parameters(parameters);
+  // Memory idles while the previous kernel ends. The lengths and pages may yet change, so this is only a guess.
+  int early_tiles = plan.early_tiles;
+  for_each_sequence(problem, plan, kKeys, team, [&](const Split& split, int length, TileRange tiles) {
+    CacheReader<Element, kDim, kKeys> cache(problem, split.sequence, rows.kv_head(), problem.keys_read(length));
+#pragma unroll 1
+    for (int step = 0; step < tiles.count && early_tiles > 0; ++step, --early_tiles) cache.prefetch(tiles.first + step);
+  });
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();  // only now, since the merging kernel reads the lengths at once
 
-  for_each_sequence(problem, kKeys, team, plan.teams, [&](const Split& split, int length, TileRange tiles) {
+  for_each_sequence(problem, plan, kKeys, team, [&](const Split& split, int length, TileRange tiles) {
     CacheReader<Element, kDim, kKeys> cache(problem, split.sequence, rows.kv_head(), problem.keys_read(length));
     const auto fill = [&](int stage, int step) {
       if (step < tiles.count) cache.copy(tiles.first + step, k_tile(stage), v_tile(stage));

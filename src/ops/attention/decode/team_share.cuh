@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "ops/attention/decode/problem.h"
+#include "ops/attention/decode/plan.h"
 #include "ops/attention/decode/schedule.h"
 #include "ops/attention/decode/shared_tile.cuh"
 
@@ -22,22 +22,22 @@ __device__ __forceinline__ int sum_of_earlier_lanes(int value) {
 // Calls take(split, length, tiles) for each sequence in the team's share. Every warp works the schedule out for itself,
 // 32 sequences at a time, which is quicker than a kernel to do it for them.
 template <class Take>
-__device__ __forceinline__ void for_each_sequence(const Problem& problem, int tile_keys, int team, int teams,
+__device__ __forceinline__ void for_each_sequence(const Problem& problem, const Plan& plan, int tile_keys, int team,
                                                   Take take) {
   const int lane = own_lane();
   const auto tiles_of = [&](int length) { return TileRange::covering(problem.keys_read(length), tile_keys); };
   int own_cost = 0;
 #pragma unroll 4
   for (int sequence = lane; sequence < problem.batch(); sequence += gpu::kWarpLanes) {
-    own_cost += tiles_of(problem.lengths.at(sequence)).cost();
+    own_cost += tiles_of(problem.lengths.at(sequence)).cost_in(plan.granule);
   }
-  const Shares shares(__reduce_add_sync(gpu::kWholeWarp, own_cost), teams);
+  const Shares shares(__reduce_add_sync(gpu::kWholeWarp, own_cost), plan.teams);
 
   int passed = 0;
   for (int first = 0; first < problem.batch() && passed < shares.end(team); first += gpu::kWarpLanes) {
     const bool exists = first + lane < problem.batch();
     const int own_length = exists ? problem.lengths.at(first + lane) : 0;
-    const int cost = exists ? tiles_of(own_length).cost() : 0;
+    const int cost = exists ? tiles_of(own_length).cost_in(plan.granule) : 0;
     const int before = std::exchange(passed, passed + __reduce_add_sync(gpu::kWholeWarp, cost));
     if (passed <= shares.begin(team)) continue;
 
