@@ -25,6 +25,13 @@ struct RegisterOperand {
     for (int i = 0; i < kWords; ++i) set(i, operand_word<kDType>(i, [&](int at) { return sums.values[at]; }));
   }
 
+  __device__ __forceinline__ float sum_of_word(int i) const
+    requires(kHalf)
+  {
+    using Element = std::conditional_t<kDType == DType::fp16, __half, __nv_bfloat16>;
+    return unpack<Element>(words[i / 4][i % 4], 0) + unpack<Element>(words[i / 4][i % 4], 1);
+  }
+
   __device__ __forceinline__ void set(int i, std::uint32_t word) {
     asm volatile("" : "+r"(word)::"memory");  // keeps the write ahead of the next wgmma_begin
     words[i / 4][i % 4] = word;

@@ -15,10 +15,12 @@ template <bool kFp8>
 struct Softmax {
   // e4m3 ends at 448, and needs its weights near the top of its short range.
   static constexpr float kPeak = kFp8 ? 6 : 0;
-  static constexpr float kLimit = kFp8 ? 8.8F : 8;
+  static constexpr float kLimit = kFp8 ? 8.8F : 0;
 
   float base[2] = {-FLT_MAX, -FLT_MAX};  // never -inf, which would be subtracted from itself
   float total[2] = {};                   // of this lane's weights
+  // What rounding added to the largest weights. The sums are divided by a total that includes it, so that it cancels.
+  float rounding[2] = {};
 
   struct Result {
     float factor;  // for the weighted sums
@@ -41,8 +43,10 @@ struct Softmax {
   __device__ __forceinline__ Result finish(int row, float sink) const {
     const float top = fmaxf(base[row], sink);
     const float shrink = quick_exp2(base[row] - top);
-    const float all = (shrink * over_row(total[row], [](float x, float y) { return x + y; })) + quick_exp2(sink - top);
-    return {all == 0 ? 0 : shrink * quick_reciprocal(all), top + __log2f(all)};
+    const auto add = [](float x, float y) { return x + y; };
+    const float all = (shrink * over_row(total[row], add)) + quick_exp2(sink - top);
+    const float rounded = kFp8 ? all : all + (shrink * over_row(rounding[row], add));
+    return {all == 0 ? 0 : shrink * quick_reciprocal(rounded), top + __log2f(all)};
   }
 
   // Makes room for these scores; `scale` is positive. Returns whether the earlier sums must be multiplied by `shrink`.
@@ -64,6 +68,7 @@ struct Softmax {
             fmaxf(base[row], over_row(peak[row], [](float x, float y) { return fmaxf(x, y); }) - kPeak);
         shrink[row] = quick_exp2(base[row] - higher);
         total[row] *= shrink[row];
+        rounding[row] *= shrink[row];
         base[row] = higher;
       }
     }
@@ -112,8 +117,21 @@ struct Softmax {
 #pragma unroll
     for (int i = 0; i < Weights::kWords; ++i) weights.set(i, i < kEarly ? early[i] + blockIdx.y : word_of(i));
 
-    constexpr float kSafeInFp16 = 32768;
-    if (__any_sync(~0U, kFp8 ? (carries & 0x80808080U) != 0 : fmaxf(sums[0], sums[1]) > kSafeInFp16)) return false;
+    if constexpr (kFp8) {
+      if (__any_sync(~0U, (carries & 0x80808080U) != 0)) return false;
+    } else {
+      // A weight that outweighs all before it would pass its rounding error on whole.
+      constexpr float kSafeInFp16 = 32768;
+      const auto stands_out = [&](int row) { return sums[row] > fminf((2 * total[row]) + 1, kSafeInFp16); };
+      if (__any_sync(~0U, stands_out(0) || stands_out(1))) [[unlikely]] {
+        if (__any_sync(~0U, fmaxf(sums[0], sums[1]) > kSafeInFp16)) return false;
+        float errors[2] = {-sums[0], -sums[1]};
+#pragma unroll
+        for (int i = 0; i < Weights::kWords; ++i) errors[i % 2] += weights.sum_of_word(i);
+        rounding[0] += errors[0];
+        rounding[1] += errors[1];
+      }
+    }
     total[0] += sums[0];
     total[1] += sums[1];
     return true;
