@@ -40,7 +40,12 @@ __device__ __forceinline__ void multiply_patches(Fragment<kWidth> (&sums)[kStrip
       for (int i = 0; i < 2 * kStrips; ++i) {
         auto& four = reinterpret_cast<float (&)[4]>(sums[i / 2].values[(8 * column) + (4 * (i % 2))]);
         const std::uint32_t half[] = {b.words[2 * (i % 2)], b.words[(2 * (i % 2)) + 1]};
-        if constexpr (size_of(kDType) == 1) {
+        if constexpr (size_of(kDType) == 1 && kNarrowFp8Sums) {
+          float part[4] = {};
+          mma_fp8<kDType, kRightDType>(part, a[i / 2].words, half);
+#pragma unroll
+          for (int j = 0; j < 4; ++j) four[j] += part[j];
+        } else if constexpr (size_of(kDType) == 1) {
           mma_fp8<kDType, kRightDType>(four, a[i / 2].words, half);
         } else {
           mma_16x8x16<HalfOf<kDType>>(four, a[i / 2].words, half);
