@@ -1,4 +1,4 @@
-// The wgmma kernel's tiles and jobs, without a card.
+// The tensor-core kernels' tiles and jobs, without a card.
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ops/moe/sm80/launch.h"
 #include "ops/moe/sm90/plan.h"
 #include "support/cards.h"
 #include "support/draw.h"
@@ -30,9 +31,9 @@ std::vector<int> draw_counts(const Problem& problem) {
 RC_GTEST_PROP(MoeSchedule, GivesEachRowEachTileOfWeightsOnceWithinThePlan, ()) {
   const Problem problem{
       .tokens = number(1, 3000 >> number(0, 8)), .top_k = number(1, 8), .w1 = {.experts = number(1, 40)}};
-  const Plan plan = plan_for(problem);
+  const Plan plan = plan_for(problem, one_in(2) ? most_tile_rows(problem) : sm80::kTileRows.at(number(0, 2)));
   const int weight_tiles = number(1, 7);
-  const int jobs = Band::jobs_of_a_tile(weight_tiles);
+  const int jobs = jobs_of_a_tile(weight_tiles);
   std::vector<Band> bands(static_cast<std::size_t>(plan.tiles));
   int first_row = 0;
   int first_tile = 0;
@@ -44,7 +45,7 @@ RC_GTEST_PROP(MoeSchedule, GivesEachRowEachTileOfWeightsOnceWithinThePlan, ()) {
     std::set<std::pair<int, int>> done;
     for (int job = first_tile * jobs; job < (first_tile + tiles.count()) * jobs; ++job) {
       for (int block = 0; block < kClusterBlocks; ++block) {
-        const Task task = bands[static_cast<std::size_t>(job / jobs)].task(job, block, weight_tiles);
+        const Task task = task_of_block(bands[static_cast<std::size_t>(job / jobs)], job, block, weight_tiles);
         RC_ASSERT(task.expert == expert && task.weight_tile < weight_tiles && task.rows <= tiles.tile_rows());
         RC_ASSERT(task.rows == 0 || (task.first_row % kSwizzleRows == 0 && task.first_row >= first_row));
         RC_ASSERT(task.first_row + task.rows <= first_row + count);
@@ -62,13 +63,21 @@ RC_GTEST_PROP(MoeSchedule, GivesEachRowEachTileOfWeightsOnceWithinThePlan, ()) {
 TEST(MoeSchedule, HasAtLeastFourStagesAtAnyWidth) {
   for (const Encoding encoding : {Encoding::bf16, Encoding::e4m3, Encoding::mxfp4_to_e5m2, Encoding::mxfp4_to_bf16}) {
     for (int rows = kRowsStep; rows <= kMaxTileRows; rows += kRowsStep) {
-      const Plan plan{rows, 0, 0, 0};
-      const Ring ring(encoding, rows, plan.ring_bytes(encoding, h100()));
+      const int blocks = blocks_per_sm(encoding, rows);
+      const Ring ring(encoding, rows, ring_bytes(blocks, h100()));
       EXPECT_GE(ring.stages, 4);
       const int bytes = (ring.stages * ring.stage_bytes) + kStaticSharedBytes;
       EXPECT_LE(bytes, h100().shared_bytes_per_block);
-      EXPECT_LT(bytes * plan.blocks_per_sm(encoding), h100().shared_bytes_per_sm);
+      EXPECT_LT(bytes * blocks, h100().shared_bytes_per_sm);
     }
+  }
+}
+
+TEST(MoeSchedule, FitsTheSmallestCardsWithTwoBlocksOfPackedWeights) {
+  for (const int rows : sm80::kTileRows) {
+    EXPECT_LE((sm80::Tile{Encoding::bf16, rows}.shared_bytes()), 99 * 1024);
+    for (const Encoding encoding : {Encoding::mxfp4_to_e5m2, Encoding::mxfp4_to_bf16})
+      EXPECT_LE((2 * (sm80::Tile{encoding, rows}.shared_bytes() + 1024)), 100 * 1024);
   }
 }
 

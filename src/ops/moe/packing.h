@@ -1,4 +1,4 @@
-// How packed MXFP4 weights lie in memory, and the few instructions that turn them into wgmma's register operand.
+// How packed MXFP4 weights lie in memory, and the few instructions that turn them into the tensor cores' operand.
 //
 // A matrix is cut into tiles of 64 pairs of rows, and those into steps along k. A step is contiguous: the codes of each
 // of 256 threads in 16-byte vectors, and then the scales. Thread t has pair t / 4 and a quarter of its columns. A

@@ -2,9 +2,8 @@
 // tensor cores idle meanwhile, so its terms are fetched beforehand and no step waits for a single load.
 #pragma once
 
-#include <cuda_fp8.h>
-
 #include "ops/moe/sm90/mainloop.cuh"
+#include "ops/moe/sorted/results.cuh"
 
 namespace ridgeline::ops::moe::sm90 {
 
@@ -14,10 +13,7 @@ constexpr int kChunkRows = 64;  // that pass through shared memory together
 
 // What a task's sums need. A row's scale lies beside the others of its group that the same thread has.
 struct alignas(16) Terms {
-  struct alignas(16) OfPair {
-    float scales[2];
-    float biases[2];
-  } pairs[kTilePairs];
+  PairTerms pairs[kTilePairs];
   float row_scales[kMaxTileRows];
 
   static __device__ __forceinline__ int place_of(unsigned row) {
@@ -38,18 +34,7 @@ class Epilogue {
       : product_(product), task_(task), terms_(terms), consumer_(consumer), staging_(staging) {}
 
   __device__ __forceinline__ void write(const gpu::Accumulator<kMostRows>& sums) const {
-    const Swiglu& swiglu = product_.swiglu;
-    if (product_.is_second()) {
-      write_as<std::uint32_t>(sums,
-                              [](float first, float second) { return gpu::pack_pair<DType::bf16>(first, second); });
-    } else if (product_.hidden.lines.fp8) {
-      const float factor = quick_reciprocal(product_.hidden.scale);
-      write_as<__nv_fp8_e4m3>(
-          sums, [&](float gate, float linear) { return __nv_fp8_e4m3(factor * activate(swiglu, gate, linear)); });
-    } else {
-      write_as<__nv_bfloat16>(
-          sums, [&](float gate, float linear) { return __float2bfloat16_rn(activate(swiglu, gate, linear)); });
-    }
+    with_finish(product_, [&](auto finish) __attribute__((always_inline)) { write_as(sums, finish); });
   }
 
  private:
@@ -86,15 +71,15 @@ class Epilogue {
     }
   };
 
-  // Each pair of rows of weights gives a token one Result.
-  template <class Result, class Finish>
+  template <class Finish>
   __device__ __forceinline__ void write_as(const gpu::Accumulator<kMostRows>& sums, Finish finish) const {
+    using Result = decltype(finish(0, 0));
     using Scales = std::array<float, kOwnRows>;
     const auto scales_of = [&](int first) {
       const auto* fours = reinterpret_cast<const float4*>(&terms_.row_scales[first + (kOwnRows * (thread() % 4))]);
       return __builtin_bit_cast(Scales, std::array{fours[0], fours[1]});
     };
-    const Terms::OfPair pair = terms_.pairs[(consumer_ * kConsumerPairs) + (thread() / 4)];
+    const PairTerms pair = terms_.pairs[(consumer_ * kConsumerPairs) + (thread() / 4)];
     Scales scales = scales_of(0);
     const Column<sizeof(Result)> column(product_, task_, consumer_);
 #pragma unroll
@@ -103,8 +88,7 @@ class Epilogue {
 #pragma unroll
       for (int i = 0; i < kOwnRows; ++i) {
         const auto value = [&](int half) {
-          const float sum = sums.values[(first / 2) + (i / 2 * 4) + (2 * half) + (i % 2)];
-          return fmaf(sum * scales[i], pair.scales[half], pair.biases[half]);
+          return pair.apply(half, sums.values[(first / 2) + (i / 2 * 4) + (2 * half) + (i % 2)] * scales[i]);
         };
         results[i] = finish(value(0), value(1));
       }

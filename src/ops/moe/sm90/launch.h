@@ -1,11 +1,22 @@
 #pragma once
 
-#include "core/kernel_table.h"
-#include "ops/moe/problem.h"
+#include <cuda.h>
+
+#include "ops/moe/sm90/plan.h"
+#include "ops/moe/sorted/layer.h"
 
 namespace ridgeline::ops::moe::sm90 {
 
-Objection why_not(const Problem& problem, const DeviceFacts& device);
+struct Parameters {
+  CUtensorMap map;  // of weights that are not packed
+  Product product;
+  int ring_bytes;
+};
+
+using KernelFunction = void (*)(Parameters);
+constexpr int kThreads = 384;
+
+KernelFunction instance_for(Encoding encoding, int blocks_per_sm);
 void run(const Problem& problem, const Call& call);
 
 }  // namespace ridgeline::ops::moe::sm90

@@ -2,49 +2,13 @@
 // wgmma's first operand, so the tokens are padded only to 16, and MXFP4 can be widened in registers.
 #pragma once
 
-#include <type_traits>
-
 #include "cuda/sm90/ring.cuh"
 #include "cuda/sm90/tma.cuh"
 #include "cuda/sm90/wgmma_registers.cuh"
-#include "ops/moe/sm90/passes.h"
+#include "ops/moe/sm90/launch.h"
+#include "ops/moe/sorted/codes.cuh"
 
 namespace ridgeline::ops::moe::sm90 {
-
-// Each is half a step.
-using Fp8Operand = gpu::RegisterOperand<DType::e5m2, ToE5m2::kColumns / 2>;
-using Bf16Operand = gpu::RegisterOperand<DType::bf16, ToBf16::kColumns / 2>;
-
-// A thread's part of a step of packed weights.
-struct Codes {
-  std::uint32_t words[ToE5m2::kWords];
-  std::uint32_t scales[ToE5m2::kWords / 4];
-
-  __device__ __forceinline__ std::uint32_t scale(unsigned index) const {
-    return pick_bytes(scales[index / 4], 0, 0x4440U + (index % 4));
-  }
-};
-
-__device__ __forceinline__ void widen(Fp8Operand& operand, const Codes& codes, int half) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const auto [low, high] = ToE5m2::widen(codes.words[(4 * half) + i], codes.scale((4 * half) + i));
-    const int first = (4 * (i / 2)) + (i % 2);
-    operand.set(first, low);
-    operand.set(first + 2, high);
-  }
-}
-
-__device__ __forceinline__ void widen(Bf16Operand& operand, const Codes& codes, int half) {
-#pragma unroll
-  for (int i = 0; i < Bf16Operand::kWords; ++i) {
-    const std::uint32_t pair = ToBf16::widen(codes.words[(2 * half) + (i / 4)])[i % 4];
-    // A row's two multipliers, of which the instruction itself picks one.
-    const auto both = __builtin_bit_cast(__nv_bfloat162_raw, (i % 2 == 0 ? codes.scales[0] << 7U : codes.scales[0] >> 1U) & 0x7F807F80U);
-    const __nv_bfloat162 product = __hmul2(__builtin_bit_cast(__nv_bfloat162_raw, pair), half == 0 ? __low2bfloat162(both) : __high2bfloat162(both));
-    operand.set(i, reinterpret_cast<const std::uint32_t&>(product));
-  }
-}
 
 // A stage's header, which only a task's first stage fills in.
 struct Stages {
@@ -94,7 +58,8 @@ class Multiplier {
 
  private:
   using Format = gpu::OperandFormat<multiplies_fp8(kEncoding) ? DType::e4m3 : DType::bf16>;
-  using Operand = std::conditional_t<multiplies_fp8(kEncoding), Fp8Operand, Bf16Operand>;
+  using Operand = gpu::RegisterOperand<multiplies_fp8(kEncoding) ? DType::e5m2 : DType::bf16, FormatOf<kEncoding>::kColumns>;
+  using OwnCodes = Codes<FormatOf<kEncoding>>;
   static constexpr int kToRows = Ring::rows_at(kEncoding) / 16;
   static constexpr bool kTakesTurns = is_packed(kEncoding) && kMostRows == kMaxTileRows;
 
@@ -117,19 +82,18 @@ class Multiplier {
   // ptxas would then hold registers for each width's operand at once.
   template <int kRows>
   __device__ __forceinline__ void run_packed(gpu::Accumulator<kRows>& sums) {
-    Codes codes = wait_for_codes();
+    OwnCodes codes = wait_for_codes();
 #pragma unroll 1
     for (int step = 0; step < product_.in.lines.steps; ++step) {
-      Operand halves[2];
-      widen(halves[0], codes, 0);
-      widen(halves[1], codes, 1);
+      Operand operand;
+#pragma unroll
+      for (int i = 0; i < Operand::kWords; ++i) operand.set(i, codes.widen(i / 4)[i % 4]);
       const std::uint32_t rows = tokens();
       const int slot = ring_.slot();
       ring_.advance();
       wait_for_turn();
       gpu::wgmma_begin();
-      gpu::multiply_from_registers<Format>(sums, halves[0], rows, /*accumulate=*/step > 0);
-      gpu::multiply_from_registers<Format>(sums, halves[1], rows + (kLineBytes / 32), /*accumulate=*/true);
+      gpu::multiply_from_registers<Format>(sums, operand, rows, /*accumulate=*/step > 0);
       gpu::wgmma_commit();
       end_turn();
       if (step + 1 < product_.in.lines.steps) codes = wait_for_codes();
@@ -158,20 +122,9 @@ class Multiplier {
     ring_.release(last_slot);
   }
 
-  __device__ __forceinline__ Codes wait_for_codes() {
+  __device__ __forceinline__ OwnCodes wait_for_codes() {
     ring_.wait_full();
-    const std::byte* weights = stage();
-    using Packed = std::conditional_t<multiplies_fp8(kEncoding), ToE5m2, ToBf16>;
-    Codes codes{};
-#pragma unroll
-    for (int word = 0; word < Packed::kWords; word += 4) {
-      const uint4 four = *reinterpret_cast<const uint4*>(weights + StepLayout<Packed>::word_at(thread_, word));
-      memcpy(&codes.words[word], &four, sizeof(four));
-    }
-    using Scales = std::conditional_t<Packed::kWords == 8, uint2, std::uint32_t>;
-    const Scales scales = *reinterpret_cast<const Scales*>(weights + StepLayout<Packed>::scales_at(thread_));
-    memcpy(codes.scales, &scales, sizeof(scales));
-    return codes;
+    return OwnCodes::read(stage(), thread_);
   }
 
   const Product& product_;

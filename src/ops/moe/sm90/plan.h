@@ -1,27 +1,28 @@
-// The sizes that follow from a problem's shapes. The routing is known only on the device.
+// The wgmma kernel's tasks and resources.
 #pragma once
 
 #include "core/device_facts.h"
-#include "ops/moe/sm90/schedule.h"
+#include "ops/moe/sorted/plan.h"
 
 namespace ridgeline::ops::moe::sm90 {
 
+constexpr int kMaxTileRows = 256;
+constexpr int kClusterBlocks = 2;
 constexpr int kMaxStages = 16;
 constexpr int kStaticSharedBytes = 23 * 1024;  // the barriers, and the epilogue's buffers
 // Few tokens leave the widening of MXFP4 bound by latency. Tiles up to this wide run two blocks to an SM.
 constexpr int kNarrowTileRows = 96;
 
-RIDGELINE_HOST_DEVICE constexpr bool is_packed(Encoding encoding) {
-  return encoding == Encoding::mxfp4_to_e5m2 || encoding == Encoding::mxfp4_to_bf16;
-}
+RIDGELINE_HOST_DEVICE int jobs_of_a_tile(int weight_tiles) { return ceil_div(weight_tiles, kClusterBlocks); }
 
-RIDGELINE_HOST_DEVICE constexpr bool multiplies_fp8(Encoding encoding) {
-  return encoding == Encoding::e4m3 || encoding == Encoding::mxfp4_to_e5m2;
-}
-
-RIDGELINE_HOST_DEVICE constexpr int weight_bytes_of_a_step(Encoding encoding) {
-  if (encoding == Encoding::mxfp4_to_e5m2) return StepLayout<ToE5m2>::kBytes;
-  return encoding == Encoding::mxfp4_to_bf16 ? StepLayout<ToBf16>::kBytes : 2 * kTilePairs * kLineBytes;
+// A cluster's blocks take neighbouring tiles of weights, or else the odd one and half the rows each.
+RIDGELINE_HOST_DEVICE Task task_of_block(const Band& band, int job, int block, int weight_tiles) {
+  const Task both = band.task(job, jobs_of_a_tile(weight_tiles));
+  const int weight_tile = kClusterBlocks * both.weight_tile;
+  if (weight_tile + 1 < weight_tiles) return {both.expert, weight_tile + block, both.first_row, both.rows, true};
+  const int half = std::min<int>(round_up(ceil_div<int>(both.rows, 2), kRowsStep), both.rows);
+  return {both.expert, weight_tile, both.first_row + (block * half),
+          static_cast<std::int16_t>(block == 0 ? half : both.rows - half), false};
 }
 
 // A stage holds the weights, and then the rows' lines. The widest tile, and so the ring, is known only on the device.
@@ -38,17 +39,18 @@ struct Ring {
         stages(std::min(bytes / stage_bytes, int{kMaxStages})) {}
 };
 
-struct Plan {
-  int tile_rows;  // at most
-  int rows;       // at most, with each expert's padding
-  int tiles;      // likewise
-  // For fp8 hidden values, if the limit bounds them closely enough. Otherwise zero, and each row gets its own.
-  float hidden_scale;
+inline int most_tile_rows(const Problem& problem) {
+  const bool narrow = is_packed(problem.w1.encoding) && mean_rows_of_an_expert(problem) <= kNarrowTileRows * 3 / 4;
+  return narrow ? kNarrowTileRows : kMaxTileRows;
+}
 
-  int blocks_per_sm(Encoding encoding) const { return is_packed(encoding) && tile_rows <= kNarrowTileRows ? 2 : 1; }
-  int ring_bytes(Encoding encoding, const DeviceFacts& device) const;
-};
+inline int blocks_per_sm(Encoding encoding, int tile_rows) {
+  return is_packed(encoding) && tile_rows <= kNarrowTileRows ? 2 : 1;
+}
 
-Plan plan_for(const Problem& problem);
+inline int ring_bytes(int blocks, const DeviceFacts& device) {
+  const int reserved = device.shared_bytes_per_sm - device.shared_bytes_per_block;
+  return (device.shared_bytes_per_sm / blocks) - reserved - kStaticSharedBytes;
+}
 
 }  // namespace ridgeline::ops::moe::sm90

@@ -28,12 +28,13 @@ struct TermRing {
 __device__ __forceinline__ void draw_jobs(const Product& product, Mailbox& mailbox, int block) {
   constexpr unsigned kLanes = (1U << kClusterBlocks) - 1;
   Totals& totals = *product.sorting.totals;
-  const int jobs = totals.tiles * product.jobs_of_a_tile();
+  const int weight_tiles = product.weights.tiles();
+  const int jobs = totals.tiles * jobs_of_a_tile(weight_tiles);
   const auto clusters = static_cast<int>(gridDim.x / kClusterBlocks);
   int job = gpu::cluster_index();
   for (std::uint32_t lap = 0; job < jobs; lap ^= 1U) {
-    const Band band = product.sorting.bands[job / product.jobs_of_a_tile()];
-    mailbox.barriers.full.send_to_block(block, &mailbox.task, band.task(job, block, product.weights.tiles()));
+    const Band band = product.sorting.bands[job / jobs_of_a_tile(weight_tiles)];
+    mailbox.barriers.full.send_to_block(block, &mailbox.task, task_of_block(band, job, block, weight_tiles));
     mailbox.barriers.empty.wait(lap);
     if (block == 0) job = clusters + atomicAdd(&totals.drawn_jobs[product.is_second() ? 1 : 0], 1);
     job = __shfl_sync(kLanes, job, 0);
@@ -44,7 +45,6 @@ __device__ __forceinline__ void draw_jobs(const Product& product, Mailbox& mailb
 // A thread for each pair of rows of weights calls this.
 template <int kMostRows>
 __device__ __forceinline__ void fetch_terms(const Product& product, Mailbox& mailbox, TermRing& slots, int thread) {
-  const Matrices& weights = product.weights;
   gpu::RingWriter ring(slots.barriers, TermRing::kSlots);
   for (std::uint32_t lap = 0;; lap ^= 1U, ring.advance()) {
     mailbox.barriers.full.wait(lap);
@@ -55,17 +55,9 @@ __device__ __forceinline__ void fetch_terms(const Product& product, Mailbox& mai
 
     float row_scales[ceil_div(kMostRows, kTilePairs)];
 #pragma unroll
-    for (int row = 0; row < kMostRows; row += kTilePairs) {
-      const bool is_scaled = product.in.row_scales != nullptr && row + thread < task.rows;
-      row_scales[row / kTilePairs] = is_scaled ? product.in.row_scales[task.first_row + row + thread] : product.in.scale;
-    }
-    const int pair = min((task.weight_tile * kTilePairs) + thread, weights.pairs() - 1);
-    Terms::OfPair of_pair{};
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      of_pair.scales[half] = weights.scales.at(task.expert, weights.row_of(pair, half), 1);
-      of_pair.biases[half] = weights.bias.at(task.expert, weights.row_of(pair, half), 0);
-    }
+    for (int row = 0; row < kMostRows; row += kTilePairs)
+      row_scales[row / kTilePairs] = row_scale(product.in, task, row + thread);
+    const PairTerms of_pair = PairTerms::of(product.weights, task, thread);
 
     gpu::Barrier& full = ring.wait_empty();
     Terms& terms = slots.terms[ring.slot()];
@@ -80,8 +72,9 @@ __device__ __forceinline__ void fetch_terms(const Product& product, Mailbox& mai
 template <Encoding kEncoding>
 class Loader {
  public:
-  __device__ __forceinline__ Loader(const Product& product, Stages& stages, const Ring& ring, Mailbox& mailbox)
-      : product_(product),
+  __device__ __forceinline__ Loader(const Parameters& parameters, Stages& stages, const Ring& ring, Mailbox& mailbox)
+      : product_(parameters.product),
+        map_(parameters.map),
         tasks_(stages.tasks),
         ring_(stages.barriers, ring.stages),
         stage_bytes_(ring.stage_bytes),
@@ -141,18 +134,19 @@ class Loader {
   __device__ __forceinline__ void load_weights(const Task& task, int step, std::byte* target, gpu::Barrier& full) const {
     const Matrices& weights = product_.weights;
     if constexpr (is_packed(kEncoding)) {
-      using Layout = StepLayout<std::conditional_t<multiplies_fp8(kEncoding), ToE5m2, ToBf16>>;
+      using Layout = StepLayout<FormatOf<kEncoding>>;
       const std::int64_t start = Layout::start(weights.tiles(), weights.columns, task.expert, task.weight_tile, step);
       gpu::load_bytes(target, weights.data + start, Layout::kBytes, full);
     } else {
       constexpr int kColumns = multiplies_fp8(kEncoding) ? kLineBytes : kLineBytes / 2;
       const int first_warp =
           (task.expert * (weights.rows / (weights.stacked ? 8 : 16))) + (task.weight_tile * (kTilePairs / 8));
-      gpu::load_box(target, product_.map, {step * kColumns, 0, 0, first_warp}, full);
+      gpu::load_box(target, map_, {step * kColumns, 0, 0, first_warp}, full);
     }
   }
 
   const Product& product_;
+  const CUtensorMap& map_;
   Task* tasks_;
   gpu::RingWriter ring_;
   int stage_bytes_;

@@ -1,7 +1,6 @@
 // The persistent kernel of both products. The two blocks of a cluster take neighbouring tiles of weights and the same
 // tokens, of which each loads half for both.
 #include "cuda/common/launch_order.cuh"
-#include "cuda/launch.h"
 #include "ops/moe/sm90/epilogue.cuh"
 #include "ops/moe/sm90/producer.cuh"
 
@@ -9,7 +8,7 @@ namespace ridgeline::ops::moe::sm90 {
 namespace {
 
 constexpr int kConsumers = 2;
-constexpr int kThreads = (1 + kConsumers) * gpu::kWarpgroupThreads;
+static_assert(kThreads == (1 + kConsumers) * gpu::kWarpgroupThreads);
 
 template <Encoding kEncoding, int kMostRows>
 __device__ __forceinline__ void consume(const Product& product, Stages& stages, const Ring& ring, int consumer,
@@ -28,7 +27,8 @@ __device__ __forceinline__ void consume(const Product& product, Stages& stages, 
 }
 
 template <Encoding kEncoding, int kBlocksPerSm>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm) moe_product(const __grid_constant__ Product product) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) moe_product(const __grid_constant__ Parameters parameters) {
+  const Product& product = parameters.product;
   __shared__ Stages stages;
   __shared__ Mailbox mailbox;
   __shared__ TermRing terms;
@@ -48,11 +48,11 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) moe_product(const __gr
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
 
-  const auto ring = [&] { return Ring(kEncoding, gpu::uniform(product.sorting.totals->widest_tile), product.ring_bytes); };
+  const auto ring = [&] { return Ring(kEncoding, gpu::uniform(product.sorting.totals->widest_tile), parameters.ring_bytes); };
   if (warp < gpu::kWarpgroupWarps) {
     gpu::shrink_registers<kBlocksPerSm == 1 ? 40 : 32>();
     if (warp < kTermWarps) fetch_terms<kMostRows>(product, mailbox, terms, static_cast<int>(threadIdx.x));
-    if (warp == kTermWarps) Loader<kEncoding>(product, stages, ring(), mailbox).run();
+    if (warp == kTermWarps) Loader<kEncoding>(parameters, stages, ring(), mailbox).run();
     if (warp == kTermWarps + 1 && gpu::rank_in_cluster() == 0 && gpu::lane_index() < kClusterBlocks)
       draw_jobs(product, mailbox, gpu::lane_index());
   } else {
@@ -73,15 +73,10 @@ auto instance(int blocks_per_sm) {
 
 }  // namespace
 
-void multiply(const Product& product, int clusters, int blocks_per_sm, const Context& context) {
+KernelFunction instance_for(Encoding encoding, int blocks_per_sm) {
   constexpr std::array kInstances{instance<Encoding::bf16>, instance<Encoding::e4m3>, instance<Encoding::mxfp4_to_e5m2>,
                                   instance<Encoding::mxfp4_to_bf16>};
-  gpu::launch(kInstances.at(static_cast<std::size_t>(product.weights.encoding))(blocks_per_sm),
-              {.grid = static_cast<unsigned>(kClusterBlocks * clusters),
-               .block = kThreads,
-               .shared_bytes = product.ring_bytes,
-               .cluster = kClusterBlocks},
-              context, product);
+  return kInstances.at(static_cast<std::size_t>(encoding))(blocks_per_sm);
 }
 
 }  // namespace ridgeline::ops::moe::sm90

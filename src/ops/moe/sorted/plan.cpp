@@ -1,8 +1,8 @@
-#include "ops/moe/sm90/plan.h"
+#include "ops/moe/sorted/plan.h"
 
 #include <cmath>
 
-namespace ridgeline::ops::moe::sm90 {
+namespace ridgeline::ops::moe {
 namespace {
 
 float hidden_scale_for(const Swiglu& swiglu) {
@@ -15,17 +15,10 @@ float hidden_scale_for(const Swiglu& swiglu) {
 
 }  // namespace
 
-int Plan::ring_bytes(Encoding encoding, const DeviceFacts& device) const {
-  const int reserved = device.shared_bytes_per_sm - device.shared_bytes_per_block;
-  return (device.shared_bytes_per_sm / blocks_per_sm(encoding)) - reserved - kStaticSharedBytes;
-}
-
-Plan plan_for(const Problem& problem) {
+Plan plan_for(const Problem& problem, int most_tile_rows) {
   // Room for an expert twice as busy as the mean. Any more would only leave fewer stages of weights in flight.
-  const int mean = ceil_div(problem.slots(), problem.w1.experts);
-  const bool narrow = is_packed(problem.w1.encoding) && mean <= kNarrowTileRows * 3 / 4;
-  const int tile_rows = std::min(round_up(std::min((2 * mean) + kRowsStep, problem.tokens), kRowsStep),
-                                 narrow ? kNarrowTileRows : kMaxTileRows);
+  const int busiest = std::min((2 * mean_rows_of_an_expert(problem)) + kRowsStep, problem.tokens);
+  const int tile_rows = std::min(round_up(busiest, kRowsStep), most_tile_rows);
   const int busy_experts = std::min(problem.w1.experts, problem.slots());
   return {.tile_rows = tile_rows,
           .rows = round_up(problem.slots() + (busy_experts * (kSwizzleRows - 1)), kSwizzleRows),
@@ -33,4 +26,4 @@ Plan plan_for(const Problem& problem) {
           .hidden_scale = hidden_scale_for(problem.swiglu)};
 }
 
-}  // namespace ridgeline::ops::moe::sm90
+}  // namespace ridgeline::ops::moe

@@ -1,4 +1,4 @@
-// How slots become rows, rows tiles, and tiles the jobs of a pair of blocks.
+// How slots become rows, rows tiles, and tiles jobs.
 //
 // Slots are sorted by expert into rows. An expert's rows are cut into equal tiles, and those go in bands. A band's jobs
 // run through its tiles first, so that those in flight share both their weights and their tokens in L2.
@@ -10,14 +10,12 @@
 
 #include "ops/moe/problem.h"
 
-namespace ridgeline::ops::moe::sm90 {
+namespace ridgeline::ops::moe {
 
 constexpr int kLineBytes = 128;
 constexpr int kSwizzleRows = 8;  // an expert's rows start at a multiple of this
-constexpr int kRowsStep = 16;    // between the widths of wgmma that are compiled
-constexpr int kMaxTileRows = 256;
+constexpr int kRowsStep = 16;    // a tile's width is a multiple of this
 constexpr int kBandTiles = 8;
-constexpr int kClusterBlocks = 2;
 
 // A block's part of a job.
 struct alignas(16) Task {
@@ -25,7 +23,7 @@ struct alignas(16) Task {
   int weight_tile;
   int first_row;
   std::int16_t rows;
-  bool shares_rows;  // with the other block
+  bool shares_rows;  // with the other block of its cluster
 
   RIDGELINE_HOST_DEVICE static Task none() { return {-1, 0, 0, 0, false}; }
 };
@@ -38,22 +36,13 @@ struct Band {
   int tile_rows;
   int first_tile;  // in the list
 
-  RIDGELINE_HOST_DEVICE static int jobs_of_a_tile(int weight_tiles) { return ceil_div(weight_tiles, kClusterBlocks); }
-
-  // Tile i of the list stands for jobs from i * jobs_of_a_tile on. The blocks take neighbouring tiles of weights, or
-  // else the odd one and half the rows each.
-  RIDGELINE_HOST_DEVICE Task task(int job, int block, int weight_tiles) const {
+  // Tile i of the list stands for jobs from i * weight_tiles on.
+  RIDGELINE_HOST_DEVICE Task task(int job, int weight_tiles) const {
     const int tiles = ceil_div(rows, tile_rows);
-    const int own = job - (first_tile * jobs_of_a_tile(weight_tiles));
+    const int own = job - (first_tile * weight_tiles);
     const int skipped = own % tiles * tile_rows;
-    const int count = std::min(rows - skipped, tile_rows);
-    const int weight_tile = kClusterBlocks * (own / tiles);
-    if (weight_tile + 1 < weight_tiles) {
-      return {expert, weight_tile + block, first_row + skipped, static_cast<std::int16_t>(count), true};
-    }
-    const int half = std::min(round_up(ceil_div(count, 2), kRowsStep), count);
-    return {expert, weight_tile, first_row + skipped + (block * half),
-            static_cast<std::int16_t>(block == 0 ? half : count - half), false};
+    return {expert, own / tiles, first_row + skipped, static_cast<std::int16_t>(std::min(rows - skipped, tile_rows)),
+            false};
   }
 };
 
@@ -123,4 +112,4 @@ struct Lines {
   }
 };
 
-}  // namespace ridgeline::ops::moe::sm90
+}  // namespace ridgeline::ops::moe

@@ -3,9 +3,9 @@
 #include "cuda/common/reduce.cuh"
 #include "cuda/common/vector_access.cuh"
 #include "cuda/launch.h"
-#include "ops/moe/sm90/passes.h"
+#include "ops/moe/sorted/passes.h"
 
-namespace ridgeline::ops::moe::sm90 {
+namespace ridgeline::ops::moe {
 namespace {
 
 constexpr int kThreads = 256;
@@ -63,4 +63,4 @@ void combine(const Problem& problem, const Sorting& sorting, const std::byte* ou
               {problem, sorting, reinterpret_cast<const __nv_bfloat16*>(outputs)});
 }
 
-}  // namespace ridgeline::ops::moe::sm90
+}  // namespace ridgeline::ops::moe

@@ -4,9 +4,9 @@
 #include "cuda/common/reduce.cuh"
 #include "cuda/common/vector_access.cuh"
 #include "cuda/launch.h"
-#include "ops/moe/sm90/passes.h"
+#include "ops/moe/sorted/passes.h"
 
-namespace ridgeline::ops::moe::sm90 {
+namespace ridgeline::ops::moe {
 namespace {
 
 constexpr int kThreads = 256;
@@ -132,4 +132,4 @@ void narrow_hidden(const Problem& problem, const Sorting& sorting, const Lines& 
               {problem, sorting, to, from});
 }
 
-}  // namespace ridgeline::ops::moe::sm90
+}  // namespace ridgeline::ops::moe

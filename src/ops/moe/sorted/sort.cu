@@ -3,9 +3,9 @@
 
 #include "cuda/common/launch_order.cuh"
 #include "cuda/launch.h"
-#include "ops/moe/sm90/passes.h"
+#include "ops/moe/sorted/passes.h"
 
-namespace ridgeline::ops::moe::sm90 {
+namespace ridgeline::ops::moe {
 namespace {
 
 constexpr int kThreads = 1024;
@@ -60,4 +60,4 @@ void sort_slots(const Problem& problem, const Sorting& sorting, int tile_rows, c
   gpu::launch(moe_sort, {1, kThreads}, context, {problem, sorting, tile_rows});
 }
 
-}  // namespace ridgeline::ops::moe::sm90
+}  // namespace ridgeline::ops::moe

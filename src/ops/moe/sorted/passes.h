@@ -1,11 +1,9 @@
-// The kernels of a call, in their order.
+// The kernels round a call's two products, in their order.
 #pragma once
 
-#include <cuda.h>
+#include "ops/moe/sorted/plan.h"
 
-#include "ops/moe/sm90/plan.h"
-
-namespace ridgeline::ops::moe::sm90 {
+namespace ridgeline::ops::moe {
 
 // A row's true values are these times its scale, if it has one, and times the common scale.
 struct Activations {
@@ -15,10 +13,8 @@ struct Activations {
 };
 
 struct Product {
-  CUtensorMap map;  // of weights that are not packed
   Matrices weights;
   Sorting sorting;
-  int ring_bytes;
   Activations in;
   // The first product writes hidden values, and the second bf16 [rows, width].
   Swiglu swiglu = {};
@@ -26,7 +22,6 @@ struct Product {
   std::byte* outputs = nullptr;
 
   RIDGELINE_HOST_DEVICE bool is_second() const { return outputs != nullptr; }
-  RIDGELINE_HOST_DEVICE int jobs_of_a_tile() const { return Band::jobs_of_a_tile(weights.tiles()); }
 };
 
 void sort_slots(const Problem& problem, const Sorting& sorting, int tile_rows, const Context& context);
@@ -34,12 +29,10 @@ void sort_slots(const Problem& problem, const Sorting& sorting, int tile_rows, c
 // Copies each token to its rows.
 void gather_tokens(const Problem& problem, const Sorting& sorting, const Activations& to, const Context& context);
 
-void multiply(const Product& product, int clusters, int blocks_per_sm, const Context& context);
-
 // From bf16 to fp8, with a scale for each row.
 void narrow_hidden(const Problem& problem, const Sorting& sorting, const Lines& from, const Activations& to,
                    const Context& context);
 
 void combine(const Problem& problem, const Sorting& sorting, const std::byte* outputs, const Context& context);
 
-}  // namespace ridgeline::ops::moe::sm90
+}  // namespace ridgeline::ops::moe
