@@ -1,6 +1,8 @@
 // A warp's product of matrices on mma.sync, patch by patch.
 #pragma once
 
+#include <climits>
+
 #include "cuda/common/operand_word.cuh"
 #include "cuda/sm80/mma_precisions.cuh"
 
@@ -25,8 +27,9 @@ __device__ __forceinline__ Patch patch_of(const Fragment<kWidth>& sums, int inde
 }
 
 // sums += left * right', where the fragments lie one below the other and both operands are kDepth patches deep.
-// left(row, depth) and right(row, depth) count in patches, and are asked for each once.
-template <DType kDType, int kDepth, DType kRightDType = kDType, int kStrips, int kWidth, class Left, class Right>
+// left(row, depth) and right(row, depth) count in patches, and are asked for each once. Only the first kColumns
+// are worked out.
+template <DType kDType, int kDepth, DType kRightDType = kDType, int kColumns = INT_MAX, int kStrips, int kWidth, class Left, class Right>
 __device__ __forceinline__ void multiply_patches(Fragment<kWidth> (&sums)[kStrips], Left left, Right right) {
 #pragma unroll
   for (int depth = 0; depth < kDepth; ++depth) {
@@ -34,7 +37,7 @@ __device__ __forceinline__ void multiply_patches(Fragment<kWidth> (&sums)[kStrip
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) a[strip] = left(strip, depth);
 #pragma unroll
-    for (int column = 0; column < kWidth / kPatchRows; ++column) {
+    for (int column = 0; column < min(kColumns, kWidth) / kPatchRows; ++column) {
       const Patch b = right(column, depth);
 #pragma unroll
       for (int i = 0; i < 2 * kStrips; ++i) {

@@ -25,10 +25,8 @@ struct RegisterOperand {
     for (int i = 0; i < kWords; ++i) set(i, operand_word<kDType>(i, [&](int at) { return sums.values[at]; }));
   }
 
-  __device__ __forceinline__ float sum_of_word(int i) const
-    requires(kHalf)
-  {
-    using Element = std::conditional_t<kDType == DType::fp16, __half, __nv_bfloat16>;
+  __device__ __forceinline__ float sum_of_word(int i) const {
+    using Element = HalfOf<kDType>;
     return unpack<Element>(words[i / 4][i % 4], 0) + unpack<Element>(words[i / 4][i % 4], 1);
   }
 

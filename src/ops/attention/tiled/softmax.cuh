@@ -68,7 +68,6 @@ struct Softmax {
             fmaxf(base[row], over_row(peak[row], [](float x, float y) { return fmaxf(x, y); }) - kPeak);
         shrink[row] = quick_exp2(base[row] - higher);
         total[row] *= shrink[row];
-        rounding[row] *= shrink[row];
         base[row] = higher;
       }
     }
@@ -87,6 +86,10 @@ struct Softmax {
   template <int kKeys>
   __device__ __forceinline__ bool weigh(gpu::Fragment<kKeys>& scores, float scale, bool must_move, Factors& shrink) {
     const bool moves = raise_base(scores, scale, must_move, shrink);
+    if (moves) {
+      rounding[0] *= shrink[0];
+      rounding[1] *= shrink[1];
+    }
     exponentiate(scores, scale);
     return moves;
   }

@@ -94,13 +94,13 @@ class Feeder {
   int step_ = 0;
 };
 
-template <Encoding kEncoding, int kRows>
-__device__ __forceinline__ void multiply_stage(gpu::Fragment<kRows> (&sums)[kStrips], std::uint32_t stage) {
+template <Encoding kEncoding, int kRows, int kMostRows>
+__device__ __forceinline__ void multiply_stage(gpu::Fragment<kMostRows> (&sums)[kStrips], std::uint32_t stage) {
   constexpr DType kRowType = multiplies_fp8(kEncoding) ? DType::e4m3 : DType::bf16;
   constexpr DType kWeightType = kEncoding == Encoding::mxfp4_to_e5m2 ? DType::e5m2 : kRowType;
   const gpu::SharedTile<kRows, kLineBytes> rows{stage + weight_bytes_of_a_step(kEncoding)};
   const auto multiply = [&](auto weights) __attribute__((always_inline)) {
-    gpu::multiply_patches<kWeightType, kLineBytes / gpu::kPatchBytes, kRowType>(
+    gpu::multiply_patches<kWeightType, kLineBytes / gpu::kPatchBytes, kRowType, kRows>(
         sums, weights, [&](int row, int slice) { return rows.right(row, slice); });
   };
   if constexpr (is_packed(kEncoding)) {
@@ -116,24 +116,21 @@ __device__ __forceinline__ void multiply_stage(gpu::Fragment<kRows> (&sums)[kStr
 // Each of a few widths has a loop of its own, and fills the first of the sums.
 template <Encoding kEncoding, int kMostRows, int kStep = std::max(kMostRows / 4, kRowsStep), int kRows = kStep>
 __device__ __forceinline__ void multiply(const Product& product, const Task& task,
-                                         gpu::Fragment<kMostRows> (&all)[kStrips]) {
+                                         gpu::Fragment<kMostRows> (&sums)[kStrips]) {
   if constexpr (kRows < kMostRows) {
-    if (task.rows > kRows) return multiply<kEncoding, kMostRows, kStep, kRows + kStep>(product, task, all);
+    if (task.rows > kRows) return multiply<kEncoding, kMostRows, kStep, kRows + kStep>(product, task, sums);
   }
   constexpr Tile kTile{kEncoding, kMostRows};
   gpu::CopyRing<kTile.stages(), kTile.stage_bytes()> ring(gpu::shared_address(gpu::dynamic_shared_memory()));
   Feeder<kEncoding, kRows> feeder(product, task);
 #pragma unroll 1
   for (int stage = 0; stage < kTile.stages() - 1; ++stage) feeder.copy(ring.stage(stage));
-  gpu::Fragment<kRows> sums[kStrips] = {};
 #pragma unroll 1
   for (int step = product.in.lines.steps; step > 0; --step) {
     ring.advance();
     feeder.copy(ring.free_stage());
-    multiply_stage<kEncoding>(sums, ring.ready_stage());
+    multiply_stage<kEncoding, kRows>(sums, ring.ready_stage());
   }
-#pragma unroll
-  for (int i = 0; i < kStrips * kRows / 2; ++i) all[i % kStrips].values[i / kStrips] = sums[i % kStrips].values[i / kStrips];
 }
 
 // Takes the ring's place. Its rows are padded to spread them over the banks.
@@ -197,7 +194,7 @@ __device__ __forceinline__ void write(const Product& product, const Task& task,
 }
 
 template <Encoding kEncoding, int kMostRows>
-__global__ void __launch_bounds__(kThreads, kMostRows == kTileRows.back() ? 2 : 3)
+__global__ void __launch_bounds__(kThreads, kMostRows == kTileRows.front() ? 4 : 2)
     moe_product(const __grid_constant__ Product product) {
   static_assert(kMostRows <= kThreads && sizeof(Staging<kMostRows>) <= Tile{kEncoding, kMostRows}.shared_bytes());
   const auto job = static_cast<int>(blockIdx.x);
