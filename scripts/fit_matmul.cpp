@@ -1,6 +1,7 @@
 // Fits the constants of matmul's cost models to an H100. CONTRIBUTING.md says how to use it.
 //
 //   fit_matmul time SEED... >times.txt   times the likeliest plans for each shape of matmul-random, on the card
+//                                        (for the seed `awkward`, of matmul-awkward)
 //   fit_matmul fit <times.txt            prints the constants that best predict those times; needs no card
 //
 // The file has a line `# m n k a_is_column_major b_is_column_major dtype` for each shape, and then one for each plan:
@@ -40,7 +41,10 @@ struct Candidate {
   measure::Implementation run;
   double microseconds = 0;
 };
-using Race = std::vector<Candidate>;
+
+struct Race : std::vector<Candidate> {
+  std::string shape;
+};
 
 Race candidates_for(const Problem& problem) {
   Race race;
@@ -108,7 +112,7 @@ std::vector<Race> read_races(std::istream& file) {
     if (first == "#") {
       std::istringstream line(rest);
       untimed = candidates_for(problem_of(line));
-      races.emplace_back();
+      races.emplace_back().shape = rest;
     } else if (const auto found = std::ranges::find(untimed, rest, &Candidate::name); found != untimed.end()) {
       races.back().emplace_back(*found).microseconds = std::stod(first);
     }
@@ -145,6 +149,19 @@ Score score_of(const std::vector<Race>& races, const Values& values) {
   return score;
 }
 
+// Each shape's plan by the model, beside its fastest.
+void show_choices(const std::vector<Race>& races, const Constants& constants) {
+  const auto predicted = [&](const Candidate& one) { return one.clocks(constants) / kClocksPerMicrosecond; };
+  for (const Race& race : races) {
+    const Candidate chosen = std::ranges::min(race, {}, predicted);
+    const Candidate best = std::ranges::min(race, {}, &Candidate::microseconds);
+    std::cout << best.microseconds / chosen.microseconds << " | " << race.shape;
+    for (const Candidate& one : {chosen, best})
+      std::cout << " | " << one.name << ": " << one.microseconds << " us, predicted " << predicted(one);
+    std::cout << '\n';
+  }
+}
+
 // Scales one constant at a time, in ever smaller steps.
 void fit(const std::vector<Race>& races) {
   auto values = std::bit_cast<Values>(Constants{});
@@ -163,6 +180,7 @@ void fit(const std::vector<Race>& races) {
     }
   }
   std::cout.precision(3);
+  show_choices(races, std::bit_cast<Constants>(values));
   std::cout << "error " << best.error << ", loss " << best.loss << "; skinny/cost.h, then sm90/cost.h, in order:\n";
   for (const double value : values) std::cout << value << '\n';
 }
@@ -181,7 +199,7 @@ int main(int count, char** words) try {
   measure::Rig rig(cuda_device(0));
   for (const std::string& seed : std::span(arguments).subspan(1)) {
     for (const workloads::Case& which : workloads::select_cases(
-             workloads::standard_catalog(), {.names = {"matmul-random"}, .seed = std::stoull(seed)})) {
+             workloads::standard_catalog(), seed == "awkward" ? workloads::Selection{.names = {"matmul-awkward"}} : workloads::Selection{.names = {"matmul-random"}, .seed = std::stoull(seed)})) {
       ops::matmul::time_case(rig, which);
       rig.free_scratch();
     }

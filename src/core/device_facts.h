@@ -7,6 +7,8 @@
 
 namespace ridgeline {
 
+constexpr int kReservedSharedBytes = 1024;  // by CUDA, for each block
+
 // What kernel choice and planning may know of a device. A value, so that tests can describe cards that they lack.
 struct DeviceFacts {
   Device::Kind kind = Device::Kind::cpu;

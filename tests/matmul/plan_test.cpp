@@ -22,7 +22,7 @@ Shape draw_shape() {
           .n = draw_extent(12),
           .steps = draw_extent(10),
           .batch = {draw_extent(1), draw_extent(2)},
-          .a_k_major = promotes || one_in(2),
+          .a = {.k_major = promotes || one_in(2)},
           .promotes = promotes,
           .extra_precision = !promotes && one_in(4),
           .four_byte_out = one_in(4)};
@@ -53,7 +53,7 @@ RC_GTEST_PROP(MatmulSchedule, CoversEveryOutputAndEveryStep, ()) {
       for (int rank = 0; rank < cluster_size(plan.sharing); ++rank) {
         const Task task = schedule.task(job, rank);
         RC_ASSERT(task.outer_batch < shape.batch.outer && task.inner_batch < shape.batch.inner);
-        RC_ASSERT(task.column % 8 == 0 && (shape.a_k_major || task.row % 8 == 0));
+        RC_ASSERT(task.column % 8 == 0 && (shape.a.k_major || task.row % 8 == 0));
         rows.insert(task.row);
         columns.insert(task.column);
         splits_of_tile[{task.outer_batch, task.inner_batch, task.row, task.column}][task.split] = task;

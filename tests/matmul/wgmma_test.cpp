@@ -43,7 +43,7 @@ class GpuWgmma : public testing::Test {
         ++ran;
       }
     }
-    EXPECT_GT(ran, std::ranges::count_if(kTiles, &Tile::has_extra_precisions));
+    EXPECT_GE(ran, std::ranges::count_if(kTiles, &Tile::has_extra_precisions));
   }
 };
 

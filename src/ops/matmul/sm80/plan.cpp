@@ -61,13 +61,12 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
 }
 
 std::optional<Plan> unsplit_plan(const Shape& shape, Size size, const DeviceFacts& device) {
-  constexpr int kReservedBytes = 1024;  // by CUDA, for each block
   const Tile tile = tile_of(shape.math, size);
   const std::int64_t jobs = ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns) * shape.batch.count();
   if (jobs > kMaxCount || tile.shared_bytes() > device.shared_bytes_per_block) return std::nullopt;
   if (shape.math == Math::fp8 && shape.exact && device.compute_capability == 89 && !tile.can_promote()) return std::nullopt;
   const int blocks_per_sm =
-      std::min(tile.blocks_per_sm, device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedBytes));
+      std::min(tile.blocks_per_sm, device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes));
   // The blocks that run together cover a square, which reads the least from DRAM.
   const double band = std::sqrt(1.0 * device.sm_count * blocks_per_sm * tile.rows / tile.columns);
   return Plan{size, tile, 1, static_cast<int>(jobs), blocks_per_sm, static_cast<int>(std::lround(band))};

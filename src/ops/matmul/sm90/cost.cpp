@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace ridgeline::ops::matmul::sm90 {
 namespace {
@@ -28,30 +29,43 @@ double multiply_clocks(const Shape& shape, const Tile& tile) {
   return tile.panels() > 1 ? 1.045 * clocks : clocks;
 }
 
-// The lines that one block asks for in a step.
-struct Lines {
-  double a;
-  double b;
+// What one block asks of an operand in a step.
+struct Fetch {
+  double lines;
+  double straddling;  // a share of those
+  double clocks = 0;  // of TMA
+  double last_clocks = 0;  // more in the last step
 };
 
-Lines lines_fetched(const Plan& plan) {
-  const Tile& tile = kTiles[plan.tile];
-  return {plan.sharing == Sharing::a ? tile.rows / 2.0 : tile.rows,
-          plan.sharing == Sharing::b ? tile.columns / 2.0 : tile.columns};
+double clipping_clocks(int missing_bytes, const Constants& clocks) {
+  return missing_bytes > kLineBytes - 32 ? clocks.tiny_line : clocks.clipped_line;
 }
 
-// Ragged lines are limited by the rate at which TMA asks for them, and the others by the rate at which they arrive.
-double load_clocks(const Shape& shape, const Plan& plan) {
-  const Lines lines = lines_fetched(plan);
-  const auto clocks_a_line = [](bool ragged) { return ragged ? 4.8 : 2; };
-  return std::max(plan.stage_bytes / kDeliveredBytesPerClock,
-                  (lines.a * clocks_a_line(shape.a_ragged)) + (lines.b * clocks_a_line(shape.b_ragged)));
+// TMA is slow to fill in zeros: for lines past the operand's end, and much more so for the end of a line.
+Fetch fetch_of(const Lines& source, std::int64_t extent, int tile_extent, bool shared, double waves, const Shape& shape,
+               const Constants& clocks) {
+  const double share = shared ? 0.5 : 1;
+  const int loaded = source.k_major ? tile_extent : round_up(tile_extent, kBoxSide);
+  const auto present = static_cast<int>(std::min<std::int64_t>(extent, loaded));
+  const int alignment = source.k_major || extent <= tile_extent ? source.alignment : std::gcd(source.alignment, 2 * tile_extent);
+  Fetch fetch{.lines = share * (source.k_major ? present : round_up(present, kBoxSide)), .straddling = 1 - (1.0 * alignment / kLineBytes)};
+  const double ragged = alignment >= 32 ? 0 : source.k_major ? clocks.ragged_line : clocks.ragged_across;
+  fetch.clocks = fetch.lines * (2 + ragged);
+  if (shared || !source.k_major) fetch.clocks += ((share * loaded) - fetch.lines) * clocks.absent_line;
+  if (!source.k_major && (extent <= tile_extent ? extent : tile_extent) % kBoxSide != 0) {
+    const auto tiles = static_cast<double>(ceil_div(extent, tile_extent));
+    fetch.clocks += share * kBoxSide * clipping_clocks(kLineBytes - (2 * static_cast<int>(std::min<std::int64_t>(extent, tile_extent) % kBoxSide)), clocks) / std::min(tiles, waves);
+  }
+  if (source.k_major && shape.missing_bytes > 0) fetch.last_clocks = fetch.lines * clipping_clocks(shape.missing_bytes, clocks) * clocks.clipped_k;
+  return fetch;
 }
 
-// Over a long run blocks drift apart and stop sharing their trips to L2, mostly for the larger operand.
-double l2_clocks(const Shape& shape, const Plan& plan) {
-  const Lines lines = lines_fetched(plan);
-  return 0.225 * std::lerp(lines.b, lines.a, shape.bytes_of(shape.m) / shape.operand_bytes());
+double store_clocks(const Shape& shape, const Tile& tile, const Constants& clocks) {
+  const auto rows = static_cast<double>(std::min<std::int64_t>(shape.m, tile.rows));
+  const double lines = rows * tile.columns / kPanelColumns;
+  if (!shape.stored_by_threads) return shape.n % 16 == 0 ? 0 : lines * clocks.ragged_stored_line;
+  return (lines * (shape.stored_across ? clocks.across_stored_line : clocks.thread_stored_line)) +
+         (std::min(rows, 16.0) * ceil_div(tile.patches(), 4) * clocks.thread_stored_latency);
 }
 
 }  // namespace
@@ -64,28 +78,32 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const double waves = ceil_div(plan.jobs, plan.clusters);
   const auto steps = static_cast<double>(ceil_div(shape.steps, plan.splits));
 
-  double step =
-      slower_of(multiply_clocks(shape, tile), load_clocks(shape, plan) + (shape.unfilled_lines * clocks.unfilled_line));
-  if (shape.short_k) step += (tile.rows + tile.columns) * clocks.short_line;
-  if (waves * steps > 32) step += busy * l2_clocks(shape, plan);
+  const Fetch a = fetch_of(shape.a, shape.m, tile.rows, plan.sharing == Sharing::a, waves, shape, clocks);
+  const Fetch b = fetch_of(shape.b, shape.n, tile.columns, plan.sharing == Sharing::b, waves, shape, clocks);
+  const double share_of_a = shape.bytes_of(shape.m) / shape.operand_bytes();
+  const double straddling = std::lerp(b.straddling, a.straddling, share_of_a);
+  const bool from_dram = !fits_l2(shape.operand_bytes(), device);
+
+  const double delivery = std::max(plan.stage_bytes / kDeliveredBytesPerClock, a.clocks + b.clocks + (busy * clocks.straddling_in_l2 * ((a.lines * a.straddling) + (b.lines * b.straddling))));
+  const double latency = (from_dram ? clocks.dram_stage_latency : clocks.stage_latency) + (plan.sharing == Sharing::none ? 0 : clocks.pair_latency);
+  double step = slower_of(multiply_clocks(shape, tile), delivery);
+  if (steps > plan.stages) step = slower_of(step, latency / plan.stages);
+  // Over a long run blocks drift apart and stop sharing their trips to L2, mostly for the larger operand.
+  if (waves * steps > 32) step += busy * 0.225 * std::lerp(b.lines, a.lines, share_of_a);
   if (plan.stages < 4 && steps > 3) step *= 1.04;
 
   // A last wave that is not full runs a little faster.
   const double full_waves = std::lerp(waves, std::max(plan.jobs * blocks_per_sm, 1.0), 0.22);
   double loop = (full_waves * steps * step) + ((waves - 1) * (580 + (0.083 * area)) * (plan.lead > 0 ? 0.6 : 1));
-  if (shape.stored_by_threads && plan.splits == 1) {
-    const auto lines = static_cast<double>(std::min<std::int64_t>(shape.m, tile.rows));
-    const double line = shape.stored_across ? clocks.across_stored_line : clocks.thread_stored_line;
-    loop += waves * ((lines * tile.columns / kPanelColumns * line) +
-                     (std::min(lines, 16.0) * ceil_div(tile.patches(), 4) * clocks.thread_stored_latency));
-  }
-  if (!fits_l2(shape.operand_bytes(), device)) loop = slower_of(loop, shape.operand_bytes() / kDramBytesPerClock);
-
-  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing == Sharing::none ? 0 : 200);
+  loop += waves * (a.last_clocks + b.last_clocks + (plan.splits > 1 ? 0 : store_clocks(shape, tile, clocks)));
+  if (from_dram) loop = slower_of(loop, shape.operand_bytes() / kDramBytesPerClock);
   const double outputs = static_cast<double>(shape.m * shape.n) * static_cast<double>(shape.batch.count());
-  const double splits = clocks.split + (clocks.split_sum * outputs * plan.splits) + (clocks.split_tile * area);
-  const double copies = clocks.repack + (clocks.repacked_byte * static_cast<double>(shape.copied_bytes));
-  if (!fits_l2(2 * outputs, device)) loop = slower_of(loop, 2 * outputs * clocks.dram_output_byte);
+  if (!fits_l2(2 * outputs, device)) loop = slower_of(loop, 2 * outputs * (clocks.dram_output_byte + (shape.stored_by_threads ? clocks.dram_thread_stored_byte : 0)));
+
+  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing == Sharing::none ? 0 : 200) + (straddling > 0 || shape.missing_bytes > 0 ? clocks.awkward_start : 0);
+  const double splits = clocks.split + (outputs * ((clocks.split_sum * plan.splits) + (shape.stored_across ? clocks.across_sum : 0)));
+  const auto copied = static_cast<double>(shape.copied_bytes);
+  const double copies = clocks.repack + (copied * (clocks.repacked_byte + (fits_l2(2 * copied, device) ? 0 : clocks.repacked_dram_byte)));
   return loop + start_and_end + (plan.splits > 1 ? splits : 0) + (shape.copied_bytes > 0 ? copies : 0);
 }
 

@@ -102,30 +102,26 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
 }  // namespace
 
 Shape shape_of(const Problem& problem) {
-  const auto a = map_operand(operand_a(problem), Backend::sm90);
-  const auto b = map_operand(operand_b(problem), Backend::sm90);
-  const auto unfilled = [](const std::optional<MappedOperand>& operand) {
-    return operand && !operand->k_major && operand->tensor.extents[0] < kBoxSide ? kBoxSide : 0;
-  };
-  const auto ragged = [](const std::optional<MappedOperand>& operand) {
-    if (!operand || operand->tensor.extents[1] == 1) return false;
-    const gpu::MappedTensor& tensor = operand->tensor;
-    return (reinterpret_cast<std::intptr_t>(tensor.data) | (tensor.outer_strides[0] * tensor.element_bytes)) % 32 != 0;
+  const auto lines_of = [](const Operand& operand) -> Lines {
+    const auto mapped = map_operand(operand, Backend::sm90);
+    if (!mapped) return {};
+    const gpu::MappedTensor& tensor = mapped->tensor;
+    const std::int64_t stride = tensor.extents[1] == 1 ? 0 : tensor.outer_strides[0] * tensor.element_bytes;
+    const std::int64_t starts = reinterpret_cast<std::intptr_t>(tensor.data) | stride | kLineBytes;
+    return {mapped->k_major, static_cast<int>(starts & -starts)};
   };
   return {.m = problem.m,
           .n = problem.n,
           .steps = ceil_div(problem.k * size_of(problem.a.dtype), kLineBytes),
           .batch = problem.batch,
-          .a_k_major = !a || a->k_major,
-          .a_ragged = ragged(a),
-          .b_ragged = ragged(b),
+          .a = lines_of(operand_a(problem)),
+          .b = lines_of(operand_b(problem)),
           .promotes = is_fp8(problem.a.dtype) && problem.accumulation == Accumulation::exact,
           .extra_precision = !is_half(problem.a.dtype) && !is_fp8(problem.a.dtype),
           .four_byte_out = !is_half(problem.out.dtype),
           .stored_by_threads = is_half(problem.out.dtype) && !map_output(problem),
           .stored_across = problem.n > 1 && problem.out.column_stride != 1,
-          .unfilled_lines = unfilled(a) + unfilled(b),
-          .short_k = problem.k * size_of(problem.a.dtype) < kLineBytes,
+          .missing_bytes = static_cast<int>(-problem.k * size_of(problem.a.dtype) & (kLineBytes - 1)),
           .copied_bytes = repacked_bytes(problem, Backend::sm90)};
 }
 

@@ -14,16 +14,15 @@ constexpr std::int64_t kMaxJobs = std::int64_t{1} << 30;
 // Blocks that read one line at the same moment share a trip to L2, and a short ring keeps them in step. A small tile's
 // ring also leaves half of the SM to the next kernel. Operands that come from DRAM need every stage.
 int most_useful_stages(const Plan& plan, const Shape& shape, const DeviceFacts& device) {
-  constexpr int kReservedBytes = 1024;  // by CUDA, for each block
   if (!fits_l2(shape.operand_bytes(), device)) return kMaxStages;
   const Tile& tile = kTiles[plan.tile];
   if (tile.blocks_per_sm() == 1) return 5;
-  return std::min(6, ((device.shared_bytes_per_sm / 2) - kReservedBytes - tile.bookkeeping_bytes()) / plan.stage_bytes);
+  return std::min(6, ((device.shared_bytes_per_sm / 2) - kReservedSharedBytes - tile.bookkeeping_bytes()) / plan.stage_bytes);
 }
 
 bool place_in_shared_memory(Plan& plan, const Shape& shape, const DeviceFacts& device) {
   const Tile& tile = kTiles[plan.tile];
-  plan.a_bytes = (shape.a_k_major ? tile.rows : round_up(tile.rows, kBoxSide)) * kLineBytes;
+  plan.a_bytes = (shape.a.k_major ? tile.rows : round_up(tile.rows, kBoxSide)) * kLineBytes;
   plan.stage_bytes = plan.a_bytes + (tile.columns * kLineBytes);
 
   // A block's last tile leaves through the ring's memory. The others need a buffer, since the next is loading by then.
@@ -113,7 +112,7 @@ std::optional<Plan> lay_out(const Shape& shape, const Choice& choice, const Devi
 Schedule schedule_of(const Shape& shape, const Plan& plan) {
   constexpr int kAlignment = 8;  // TMA starts only on 16 bytes along the contiguous index
   const Tile& tile = kTiles[plan.tile];
-  return {{.rows = {shape.m, tile.rows, shape.a_k_major ? 1 : kAlignment},
+  return {{.rows = {shape.m, tile.rows, shape.a.k_major ? 1 : kAlignment},
            .columns = {shape.n, tile.columns, kAlignment},
            .outer_batches = static_cast<int>(shape.batch.outer),
            .inner_batches = static_cast<int>(shape.batch.inner),

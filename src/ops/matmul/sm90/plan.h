@@ -13,22 +13,28 @@
 
 namespace ridgeline::ops::matmul::sm90 {
 
+// How an operand lies in memory, after any repacking.
+struct Lines {
+  bool k_major = true;
+  int alignment = kLineBytes;  // of their starts, up to this
+
+  bool operator==(const Lines&) const = default;
+};
+
 // All that a plan depends on.
 struct Shape {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t steps = 0;  // lines of k
   Batch batch = {1, 1};
-  bool a_k_major = true;
-  bool a_ragged = false;  // its lines start in the middle of 32-byte sectors
-  bool b_ragged = false;
+  Lines a = {};
+  Lines b = {};
   bool promotes = false;         // exact fp8
   bool extra_precision = false;  // tf32 or int8
   bool four_byte_out = false;
   bool stored_by_threads = false;  // a 16-bit output that TMA cannot address
   bool stored_across = false;      // along its longer stride
-  int unfilled_lines = 0;          // TMA must fill this many with zeros in every step, since they are too short
-  bool short_k = false;            // less than a line
+  int missing_bytes = 0;  // of the last step
   std::int64_t copied_bytes = 0;   // by repacking
 
   bool operator==(const Shape&) const = default;

@@ -49,8 +49,7 @@ inline int blocks_per_sm(Encoding encoding, int tile_rows) {
 }
 
 inline int ring_bytes(int blocks, const DeviceFacts& device) {
-  const int reserved = device.shared_bytes_per_sm - device.shared_bytes_per_block;
-  return (device.shared_bytes_per_sm / blocks) - reserved - kStaticSharedBytes;
+  return (device.shared_bytes_per_sm / blocks) - kReservedSharedBytes - kStaticSharedBytes;
 }
 
 }  // namespace ridgeline::ops::moe::sm90
