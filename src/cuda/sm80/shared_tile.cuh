@@ -26,10 +26,13 @@ struct SharedTile {
   __device__ __forceinline__ void copy_from(const std::byte* source, std::int64_t stride, int rows, int bytes) const {
     constexpr int kPassRows = kThreads / kLineVectors;
     static_assert(kRows % kPassRows == 0);
-    const auto row = static_cast<int>(threadIdx.x / kLineVectors);
-    const auto byte = static_cast<int>(16 * (threadIdx.x % kLineVectors));
-    const std::uint32_t target = start + offset_of(row, threadIdx.x % kLineVectors);
-    source += (row * stride) + byte;
+    const unsigned thread = fresh_thread_index();
+    const auto row = static_cast<int>(thread / kLineVectors);
+    const auto byte = static_cast<int>(16 * (thread % kLineVectors));
+    const std::uint32_t target = start + offset_of(row, thread % kLineVectors);
+    source += row * stride;
+    // An addition would hold `byte` in two registers from one copy to the next.
+    asm("mad.wide.u32 %0, %1, 16, %0;" : "+l"(source) : "r"(thread % kLineVectors));
 #pragma unroll
     for (int first = 0; first < kRows; first += kPassRows, source += kPassRows * stride) {
 #pragma unroll

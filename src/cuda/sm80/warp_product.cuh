@@ -28,8 +28,8 @@ __device__ __forceinline__ Patch patch_of(const Fragment<kWidth>& sums, int inde
 
 // sums += left * right', where the fragments lie one below the other and both operands are kDepth patches deep.
 // left(row, depth) and right(row, depth) count in patches, and are asked for each once. Only the first kColumns
-// are worked out.
-template <DType kDType, int kDepth, DType kRightDType = kDType, int kColumns = INT_MAX, int kStrips, int kWidth, class Left, class Right>
+// are worked out. kFastSums leaves fp8 sums at the tensor cores' precision.
+template <DType kDType, int kDepth, DType kRightDType = kDType, int kColumns = INT_MAX, bool kFastSums = false, int kStrips, int kWidth, class Left, class Right>
 __device__ __forceinline__ void multiply_patches(Fragment<kWidth> (&sums)[kStrips], Left left, Right right) {
 #pragma unroll
   for (int depth = 0; depth < kDepth; ++depth) {
@@ -43,7 +43,7 @@ __device__ __forceinline__ void multiply_patches(Fragment<kWidth> (&sums)[kStrip
       for (int i = 0; i < 2 * kStrips; ++i) {
         auto& four = reinterpret_cast<float (&)[4]>(sums[i / 2].values[(8 * column) + (4 * (i % 2))]);
         const std::uint32_t half[] = {b.words[2 * (i % 2)], b.words[(2 * (i % 2)) + 1]};
-        if constexpr (size_of(kDType) == 1 && kNarrowFp8Sums) {
+        if constexpr (size_of(kDType) == 1 && kNarrowFp8Sums && !kFastSums) {
           float part[4] = {};
           mma_fp8<kDType, kRightDType>(part, a[i / 2].words, half);
 #pragma unroll

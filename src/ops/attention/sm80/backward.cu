@@ -47,7 +47,7 @@ template <BackwardTile kTile, DType kDType>
 class BackwardWarp {
  public:
   __device__ __forceinline__ BackwardWarp(const BackwardParameters& parameters, const SharedTask& task)
-      : parameters_(parameters), problem_(parameters.problem), task_(task), warp_(gpu::warp_index()) {}
+      : parameters_(parameters), problem_(parameters.problem), task_(task) {}
 
   __device__ __forceinline__ void run() {
     if (const int steps = task_.steps; steps > 0) run_steps(steps);
@@ -89,7 +89,7 @@ class BackwardWarp {
     return {{address}, {address + QueryTile::kBytes}, reinterpret_cast<float*>(start + (2 * QueryTile::kBytes))};
   }
 
-  __device__ __forceinline__ int first_key() const { return task_.first_key + (warp_ * kRows); }
+  __device__ __forceinline__ int first_key() const { return task_.first_key + (gpu::fresh_warp_index() * kRows); }
   __device__ __forceinline__ int first_column() const { return kColumns < kTile.dim ? task_.slice * kColumns : 0; }
 
   __device__ __forceinline__ HeadRows<> rows_of(const Heads& tensor, int strip = 0) const {
@@ -155,7 +155,7 @@ class BackwardWarp {
     if (masked && (key >= sequence.mask.keys || mask.hides_all(key, key + kRows - 1, queries))) {
 #pragma unroll
       for (int i = 0; i < kStrips * kTile.queries / gpu::kPatchRows; ++i)
-        dscores(index).store((warp_ * kStrips) + (i % kStrips), i / kStrips, {});
+        dscores(index).store((gpu::fresh_warp_index() * kStrips) + (i % kStrips), i / kStrips, {});
       return;
     }
 #pragma unroll
@@ -173,7 +173,7 @@ class BackwardWarp {
     gpu::multiply_patches<kDType, kDepth>(
         weights,
         [&](int strip, int depth) {
-          return kTile.keys_in_registers ? keys_[strip][depth] : keys(warp_ * kRows).left(strip, depth);
+          return kTile.keys_in_registers ? keys_[strip][depth] : keys(gpu::fresh_warp_index() * kRows).left(strip, depth);
         },
         [&](int query, int depth) { return q.right(first + query, depth); });
     for_each_score(weights, log2_totals,
@@ -199,7 +199,7 @@ class BackwardWarp {
     multiply_along_queries(dk_, gradients, q, first);
 #pragma unroll
     for (int i = 0; i < kStrips * kChunkPatches; ++i) {
-      dscores(index).store((warp_ * kStrips) + (i % kStrips), first + (i / kStrips),
+      dscores(index).store((gpu::fresh_warp_index() * kStrips) + (i % kStrips), first + (i / kStrips),
                            gpu::patch_of<kDType>(gradients[i % kStrips], i / kStrips));
     }
   }
@@ -230,8 +230,8 @@ class BackwardWarp {
     constexpr int kOwnColumns = kColumns / kAcross;
     constexpr int kOwnStrips = kTile.queries / kStripRows * kAcross / kTile.warps;
     static_assert(kTiling.piece_rows() == kTile.queries && kOwnColumns <= kPieceSide);
-    const unsigned column = first_column() + (warp_ % kAcross * kOwnColumns);
-    const unsigned first_strip = kAcross < kTile.warps ? warp_ / kAcross * kOwnStrips : 0;
+    const unsigned column = first_column() + (gpu::fresh_warp_index() % kAcross * kOwnColumns);
+    const unsigned first_strip = kAcross < kTile.warps ? gpu::fresh_warp_index() / kAcross * kOwnStrips : 0;
 
     gpu::Fragment<kOwnColumns> dq[kOwnStrips] = {};
     gpu::multiply_patches<kDType, kTile.keys() / gpu::kPatchRows>(
@@ -275,7 +275,6 @@ class BackwardWarp {
   const BackwardParameters& parameters_;
   const BackwardProblem& problem_;
   const SharedTask& task_;
-  int warp_;
   gpu::Patch keys_[kStrips][kDepth];
   gpu::Patch values_[kStrips][kDepth];
   Sums dk_[kStrips] = {};

@@ -22,7 +22,7 @@ template <ForwardTile kTile, DType kDType>
 class ForwardWarp {
  public:
   __device__ __forceinline__ ForwardWarp(const Problem& problem, const SharedTask<kDType>& task)
-      : problem_(problem), task_(task), first_row_(kRows * gpu::warp_index()) {}
+      : problem_(problem), task_(task) {}
 
   __device__ __forceinline__ void run() {
     int step = task_.steps - 1;
@@ -39,20 +39,14 @@ class ForwardWarp {
         copy_values(step - 1);
       }
 
-      const Sequence& sequence = task_.sequence;
-      const int first = task_.first_query + first_row_;
-      const int key = task_.first_key + (step * kTile.keys);
-      const bool idle = first >= sequence.queries || sequence.mask.hides_all(first, first + kRows - 1, {key, key + kTile.keys});
-      const bool masked = !(task_.scale > 0 && sequence.mask.shows_all(first, first + kRows - 1, {key, key + kTile.keys}));
       Scores scores[kStrips] = {};
-      if (!idle) multiply_keys(scores, step);
+      multiply_keys(scores, step);
       if constexpr (kTile.stages == 1) {
         wait_for_copies();
         if (step > 0) copy_keys(step - 1);
       }
-      if (idle) continue;
 
-      if (masked) {
+      if (is_masked(step)) {
 #pragma unroll
         for (int strip = 0; strip < kStrips; ++strip) hide_keys(scores[strip], task_, row_of(strip), step);
       }
@@ -79,8 +73,8 @@ class ForwardWarp {
     return {shared(step % kTile.stages * kTile.stage_bytes())};
   }
   static __device__ __forceinline__ ValueTile values(unsigned step) { return {keys(step).start + KeyTile::kBytes}; }
-  static __device__ __forceinline__ QueryTile queries(int first_row) {
-    return {shared(kTile.queries_at() + (first_row * kTile.row_bytes()))};
+  static __device__ __forceinline__ QueryTile queries(int row) {
+    return {shared(kTile.queries_at() + (row * kTile.row_bytes()))};
   }
 
   // Past this, no warp still reads what the next copies replace.
@@ -90,7 +84,14 @@ class ForwardWarp {
     __syncthreads();
   }
 
-  __device__ __forceinline__ int row_of(int strip) const { return first_row_ + (strip * kStripRows); }
+  static __device__ __forceinline__ int first_row() { return kRows * gpu::fresh_warp_index(); }  // in the task
+  __device__ __forceinline__ int row_of(int strip) const { return first_row() + (strip * kStripRows); }
+
+  __device__ __forceinline__ bool is_masked(int step) const {
+    const int first = task_.first_query + first_row();
+    const int key = task_.first_key + (step * kTile.keys);
+    return !(task_.scale > 0 && task_.sequence.mask.shows_all(first, first + kRows - 1, {key, key + kTile.keys}));
+  }
 
   __device__ __forceinline__ void copy_keys(int step) const {
     task_.k.from(step * kTile.keys).template copy_to<kTile.threads()>(keys(step), problem_.dim);
@@ -108,17 +109,17 @@ class ForwardWarp {
   __device__ __forceinline__ void load_queries() {
     const auto rows = SharedTask<kDType>::Rows::of_queries(problem_.q, task_.sequence, task_.head, task_.first_query);
     if constexpr (kTile.queries_in_registers) {
-      rows.from(first_row_).load(queries_, problem_.dim);
+      rows.from(first_row()).load(queries_, problem_.dim);
     } else {
       rows.template copy_to<kTile.threads()>(queries(0), problem_.dim);
     }
   }
 
   __device__ __forceinline__ void multiply_keys(Scores (&scores)[kStrips], int step) const {
-    gpu::multiply_patches<kDType, kDepth>(
+    gpu::multiply_patches<kDType, kDepth, kDType, kTile.keys, /*kFastSums=*/true>(
         scores,
         [&](int strip, int depth) {
-          return kTile.queries_in_registers ? queries_[strip][depth] : queries(first_row_).left(strip, depth);
+          return kTile.queries_in_registers ? queries_[strip][depth] : queries(first_row()).left(strip, depth);
         },
         [&](int key, int depth) { return keys(step).right(key, depth); });
   }
@@ -160,7 +161,6 @@ class ForwardWarp {
 
   const Problem& problem_;
   const SharedTask<kDType>& task_;
-  int first_row_;  // in the task
   gpu::Patch queries_[kStrips][kDepth];
   gpu::Fragment<kTile.dim> sums_[kStrips] = {};
   Softmax<kTile.fp8> softmax_[kStrips] = {};

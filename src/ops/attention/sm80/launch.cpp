@@ -23,10 +23,10 @@ gpu::LaunchShape shape_of(const Tile& tile, std::int64_t jobs) {
 }  // namespace
 
 std::string name_of(const ForwardTile& tile) {
-  return concat("sm80_", tile.fp8 ? "fp8_" : "", tile.queries(), 'x', tile.keys, 'x', tile.dim, "_s", tile.stages);
+  return concat("sm80_", tile.fp8 ? "fp8_" : "", tile.queries(), 'x', tile.keys, 'x', tile.dim);
 }
 std::string name_of(const BackwardTile& tile) {
-  return concat("sm80_", tile.queries, 'x', tile.keys(), 'x', tile.dim, "_s", tile.stages, "c", tile.chunk);
+  return concat("sm80_", tile.queries, 'x', tile.keys(), 'x', tile.dim);
 }
 
 Objection why_not_forward(const Problem& problem, std::size_t tile, const DeviceFacts& device) {
@@ -42,6 +42,8 @@ Objection why_not_forward(const Problem& problem, std::size_t tile, const Device
     if (!has_fp8_mma(device)) return slower("this card's mma.sync has no fp8");
   }
   if (shape.dim > 64 && problem.dim <= shape.dim / 2) return slower("a narrower tile holds the dim");
+  if (shape.blocks * (shared_bytes(shape) + kReservedSharedBytes) > device.shared_bytes_per_sm)
+    return slower("an SM would hold one block, whose softmax nothing hides");
   return {};
 }
 

@@ -66,28 +66,16 @@ constexpr int shared_bytes(const Tile& tile) {
 }
 
 constexpr auto kForwardTiles = std::to_array<ForwardTile>({
-    {4, 2, 64, 64, 2, true, 2},
-    {4, 2, 64, 64, 1, true, 2},
     {4, 2, 128, 64, 1, false, 2},
-    {4, 2, 32, 64, 2, false, 3},
-    {4, 2, 64, 128, 2, false, 2},
     {4, 2, 64, 128, 1, false, 2},
     {4, 2, 32, 128, 1, false, 2},
-    {8, 2, 32, 128, 2, false, 1},
-    {4, 1, 64, 128, 1, true, 2},
     {8, 1, 32, 256, 2, true, 1},
-    {4, 1, 32, 256, 1, true, 2},
     {8, 1, kFp8Keys, 64, 2, true, 1, true},
-    {8, 1, kFp8Keys, 128, 2, true, 1, true},
+    {8, 1, kFp8Keys, 128, 2, false, 1, true},
 });
 
 constexpr auto kBackwardTiles = std::to_array<BackwardTile>({
     {4, 2, 32, 64, 2, 16, false, 2},
-    {4, 2, 32, 64, 2, 32, false, 2},
-    {8, 2, 32, 64, 3, 16, false, 1},
-    {8, 1, 64, 64, 2, 64, true, 1},
-    {8, 1, 32, 128, 2, 32, false, 1},
-    {8, 1, 32, 128, 3, 32, false, 1},
     {8, 1, 32, 128, 3, 16, true, 1},
     {4, 1, 16, 256, 3, 16, false, 1},
 });
