@@ -31,7 +31,7 @@ std::vector<int> draw_counts(const Problem& problem) {
 RC_GTEST_PROP(MoeSchedule, GivesEachRowEachTileOfWeightsOnceWithinThePlan, ()) {
   const Problem problem{
       .tokens = number(1, 3000 >> number(0, 8)), .top_k = number(1, 8), .w1 = {.experts = number(1, 40)}};
-  const Plan plan = plan_for(problem, one_in(2) ? most_tile_rows(problem) : sm80::kTileRows.at(number(0, 2)));
+  const Plan plan = plan_for(problem, one_in(2) ? most_tile_rows(problem) : 32 * number(1, 4));
   const int weight_tiles = number(1, 7);
   const int jobs = jobs_of_a_tile(weight_tiles);
   std::vector<Band> bands(static_cast<std::size_t>(plan.tiles));
@@ -74,10 +74,10 @@ TEST(MoeSchedule, HasAtLeastFourStagesAtAnyWidth) {
 }
 
 TEST(MoeSchedule, FitsTheSmallestCardsWithTwoBlocksOfPackedWeights) {
-  for (const int rows : sm80::kTileRows) {
-    EXPECT_LE((sm80::Tile{Encoding::bf16, rows}.shared_bytes()), 99 * 1024);
+  for (std::size_t width = 0; width < sm80::kWidths; ++width) {
+    EXPECT_LE(sm80::tile_of(Encoding::bf16, width).shared_bytes(), 99 * 1024);
     for (const Encoding encoding : {Encoding::mxfp4_to_e5m2, Encoding::mxfp4_to_bf16})
-      EXPECT_LE((2 * (sm80::Tile{encoding, rows}.shared_bytes() + 1024)), 100 * 1024);
+      EXPECT_LE((2 * (sm80::tile_of(encoding, width).shared_bytes() + 1024)), 100 * 1024);
   }
 }
 

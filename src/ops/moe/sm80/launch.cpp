@@ -6,25 +6,30 @@ namespace ridgeline::ops::moe::sm80 {
 namespace {
 
 // Narrower tiles leave room for more blocks, and so for more weights in flight.
-std::size_t narrowest_to_hold(int rows) {
-  return static_cast<std::size_t>(std::lower_bound(kTileRows.begin(), kTileRows.end() - 1, rows) - kTileRows.begin());
+std::size_t narrowest_to_hold(Encoding encoding, int rows) {
+  std::size_t width = 0;
+  while (width + 1 < kWidths && tile_of(encoding, width).rows < rows) ++width;
+  return width;
 }
 
 // There is a block for each job that any routing could need. Those that this one lacks end at once.
 void multiply(const Product& product, const Plan& plan, const Call& call) {
   const Encoding encoding = product.weights.encoding;
-  const std::size_t width = narrowest_to_hold(plan.tile_rows);
+  const std::size_t width = narrowest_to_hold(encoding, plan.tile_rows);
   gpu::launch(instance_for(encoding, width),
               {.grid = static_cast<unsigned>(plan.tiles * product.weights.tiles()),
                .block = kThreads,
-               .shared_bytes = Tile{encoding, kTileRows.at(width)}.shared_bytes()},
+               .shared_bytes = tile_of(encoding, width).shared_bytes()},
               call.context, product);
 }
 
 }  // namespace
 
 void run(const Problem& problem, const Call& call) {
-  run_sorted(problem, call, kTileRows.at(narrowest_to_hold(mean_rows_of_an_expert(problem) * 4 / 3)), multiply);
+  const auto most_rows = [&](Encoding encoding) {
+    return tile_of(encoding, narrowest_to_hold(encoding, mean_rows_of_an_expert(problem) * 4 / 3)).rows;
+  };
+  run_sorted(problem, call, std::min(most_rows(problem.w1.encoding), most_rows(problem.w2.encoding)), multiply);
 }
 
 }  // namespace ridgeline::ops::moe::sm80

@@ -6,7 +6,7 @@
 namespace ridgeline::ops::moe::sm80 {
 
 constexpr int kThreads = 128;
-inline constexpr std::array kTileRows{32, 64, 128};
+constexpr std::size_t kWidths = 3;
 
 // A stage holds the weights, and then the rows' lines.
 struct Tile {
@@ -21,9 +21,14 @@ struct Tile {
   constexpr int shared_bytes() const { return stages() * stage_bytes(); }
 };
 
+// Widening fp8, as most cards must, takes the registers of 32 rows.
+constexpr Tile tile_of(Encoding encoding, std::size_t width) {
+  return {encoding, std::min(32 << width, multiplies_fp8(encoding) ? 96 : 128)};
+}
+
 using KernelFunction = void (*)(Product);
 
-KernelFunction instance_for(Encoding encoding, std::size_t width);  // an index into kTileRows
+KernelFunction instance_for(Encoding encoding, std::size_t width);
 void run(const Problem& problem, const Call& call);
 
 }  // namespace ridgeline::ops::moe::sm80

@@ -19,7 +19,7 @@ constexpr int kLineChunks = kLineBytes / kChunkBytes;
 using WeightLines = gpu::SharedTile<2 * kTilePairs, kLineBytes>;
 
 // The thread of the packed layout that this one stands for in a strip.
-__device__ __forceinline__ int thread_in(int strip) { return (strip * kThreads) + static_cast<int>(threadIdx.x); }
+__device__ __forceinline__ int thread_in(int strip) { return (strip * kThreads) + static_cast<int>(gpu::fresh_thread_index()); }
 
 // Copies a task's steps in turn.
 template <Encoding kEncoding, int kRows>
@@ -100,7 +100,7 @@ __device__ __forceinline__ void multiply_stage(gpu::Fragment<kMostRows> (&sums)[
   constexpr DType kWeightType = kEncoding == Encoding::mxfp4_to_e5m2 ? DType::e5m2 : kRowType;
   const gpu::SharedTile<kRows, kLineBytes> rows{stage + weight_bytes_of_a_step(kEncoding)};
   const auto multiply = [&](auto weights) __attribute__((always_inline)) {
-    gpu::multiply_patches<kWeightType, kLineBytes / gpu::kPatchBytes, kRowType, kRows>(
+    gpu::multiply_patches<kWeightType, kLineBytes / gpu::kPatchBytes, kRowType, kRows, /*kFastSums=*/true>(
         sums, weights, [&](int row, int slice) { return rows.right(row, slice); });
   };
   if constexpr (is_packed(kEncoding)) {
@@ -114,7 +114,7 @@ __device__ __forceinline__ void multiply_stage(gpu::Fragment<kMostRows> (&sums)[
 }
 
 // Each of a few widths has a loop of its own, and fills the first of the sums.
-template <Encoding kEncoding, int kMostRows, int kStep = std::max(kMostRows / 4, kRowsStep), int kRows = kStep>
+template <Encoding kEncoding, int kMostRows, int kStep = (kMostRows > 64 ? 32 : 16), int kRows = kStep>
 __device__ __forceinline__ void multiply(const Product& product, const Task& task,
                                          gpu::Fragment<kMostRows> (&sums)[kStrips]) {
   if constexpr (kRows < kMostRows) {
@@ -194,30 +194,30 @@ __device__ __forceinline__ void write(const Product& product, const Task& task,
 }
 
 template <Encoding kEncoding, int kMostRows>
-__global__ void __launch_bounds__(kThreads, kMostRows == kTileRows.front() ? 4 : 2)
+__global__ void __launch_bounds__(kThreads, kMostRows == 32 ? 4 : 2)
     moe_product(const __grid_constant__ Product product) {
   static_assert(kMostRows <= kThreads && sizeof(Staging<kMostRows>) <= Tile{kEncoding, kMostRows}.shared_bytes());
-  const auto job = static_cast<int>(blockIdx.x);
-  const int tile = job / product.weights.tiles();
+  const auto tile = [&] { return blockIdx.x / static_cast<unsigned>(product.weights.tiles()); };
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
-  if (tile >= product.sorting.totals->tiles) return;
-  const Task task = product.sorting.bands[tile].task(job, product.weights.tiles());
+  if (static_cast<int>(tile()) >= product.sorting.totals->tiles) return;
+  // Finding it twice spares the main loop's registers.
+  const auto task = [&] { return product.sorting.bands[tile()].task(static_cast<int>(blockIdx.x), product.weights.tiles()); };
   gpu::Fragment<kMostRows> sums[kStrips] = {};
-  multiply<kEncoding>(product, task, sums);
-  write(product, task, sums);
+  multiply<kEncoding>(product, task(), sums);
+  write(product, task(), sums);
 }
 
 template <Encoding kEncoding>
-constexpr std::array kWidths{moe_product<kEncoding, kTileRows[0]>, moe_product<kEncoding, kTileRows[1]>,
-                             moe_product<kEncoding, kTileRows[2]>};
+constexpr std::array kInstances{moe_product<kEncoding, tile_of(kEncoding, 0).rows>, moe_product<kEncoding, tile_of(kEncoding, 1).rows>,
+                             moe_product<kEncoding, tile_of(kEncoding, 2).rows>};
 
 }  // namespace
 
 KernelFunction instance_for(Encoding encoding, std::size_t width) {
-  constexpr std::array kInstances{kWidths<Encoding::bf16>, kWidths<Encoding::e4m3>, kWidths<Encoding::mxfp4_to_e5m2>,
-                                  kWidths<Encoding::mxfp4_to_bf16>};
-  return kInstances.at(static_cast<std::size_t>(encoding)).at(width);
+  constexpr std::array kAll{kInstances<Encoding::bf16>, kInstances<Encoding::e4m3>, kInstances<Encoding::mxfp4_to_e5m2>,
+                                  kInstances<Encoding::mxfp4_to_bf16>};
+  return kAll.at(static_cast<std::size_t>(encoding)).at(width);
 }
 
 }  // namespace ridgeline::ops::moe::sm80
