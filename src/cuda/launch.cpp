@@ -1,5 +1,7 @@
 #include "cuda/launch.h"
 
+#include <cudaTypedefs.h>
+
 #include <array>
 #include <map>
 #include <utility>
@@ -10,9 +12,13 @@
 namespace ridgeline::gpu {
 namespace {
 
-// Lifts the kernel's limits to the card's. Returns whether its code can wait for the previous kernel: PTX for an older
-// card cannot, even when a newer one runs it.
-bool prepare(const void* kernel, Device device) {
+struct Prepared {
+  cudaKernel_t handle = nullptr;
+  bool can_wait = false;  // for the previous kernel: PTX for an older card cannot, even when a newer one runs it
+};
+
+// Lifts the kernel's limits to the card's.
+Prepared prepare(const void* kernel, Device device) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
   const int dynamic_bytes =
@@ -23,11 +29,13 @@ bool prepare(const void* kernel, Device device) {
   if (hopper_code) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1), "allowing large clusters");
   }
-  return hopper_code;
+  Prepared prepared{.can_wait = hopper_code};
+  check(cudaGetKernel(&prepared.handle, kernel), "finding a kernel");
+  return prepared;
 }
 
-bool prepare_once(const void* kernel, Device device) {
-  thread_local std::map<std::pair<const void*, int>, bool> prepared;
+Prepared prepare_once(const void* kernel, Device device) {
+  thread_local std::map<std::pair<const void*, int>, Prepared> prepared;
   const std::pair key{kernel, device.index};
   auto found = prepared.find(key);
   if (found == prepared.end()) found = prepared.emplace(key, prepare(kernel, device)).first;
@@ -36,25 +44,33 @@ bool prepare_once(const void* kernel, Device device) {
 
 }  // namespace
 
+// Through the driver, which spares an eager call the runtime's own look-ups.
 void launch_untyped(const void* kernel, const LaunchShape& shape, const Context& context, const void* parameters) {
-  std::array<cudaLaunchAttribute, 2> attributes{};
+  static const auto launch = reinterpret_cast<PFN_cuLaunchKernelEx_v11060>(driver_function("cuLaunchKernelEx"));
+  const Prepared prepared = prepare_once(kernel, context.device);
+  std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  if (prepare_once(kernel, context.device)) {
-    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  if (prepared.can_wait) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }
   if (shape.cluster > 1) {
-    attributes[count].id = cudaLaunchAttributeClusterDimension;
-    attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[count++].value.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
   }
-  const cudaLaunchConfig_t config{.gridDim = shape.grid,
-                                  .blockDim = shape.block,
-                                  .dynamicSmemBytes = static_cast<std::size_t>(shape.shared_bytes),
-                                  .stream = context.stream,
-                                  .attrs = attributes.data(),
-                                  .numAttrs = count};
+  const CUlaunchConfig config{.gridDimX = shape.grid.x,
+                              .gridDimY = shape.grid.y,
+                              .gridDimZ = shape.grid.z,
+                              .blockDimX = shape.block.x,
+                              .blockDimY = shape.block.y,
+                              .blockDimZ = shape.block.z,
+                              .sharedMemBytes = static_cast<unsigned>(shape.shared_bytes),
+                              .hStream = context.stream,
+                              .attrs = attributes.data(),
+                              .numAttrs = count};
   void* argument = const_cast<void*>(parameters);
-  check(cudaLaunchKernelExC(&config, kernel, &argument), "launching a kernel");
+  const CUresult status = launch(&config, reinterpret_cast<CUfunction>(prepared.handle), &argument, nullptr);
+  check(static_cast<cudaError_t>(status), "launching a kernel");  // the two number their errors alike
 }
 
 }  // namespace ridgeline::gpu

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import _native
-from .routing import GENERAL, Ways, autocast_dtype, cast, define, way_after_autocast
+from .routing import GENERAL, Ways, autocast_dtype, cast, define, tracked, way_after_autocast
 
 
 def _fake_like(x: Tensor, *rest: Any) -> Tensor:
@@ -129,7 +129,14 @@ def _autocast_softmax(x: Any, backend: str) -> Any:
     return _softmax.general(x, backend)
 
 
-SOFTMAX = _softmax._replace(general=_autocast_softmax)
+def _tracked_softmax(ctx: Any, x: Tensor, backend: str) -> Any:
+    """The usual forward pass in one frame, since torch's own softmax leaves so little to spare."""
+    y = _native.softmax(x, backend)
+    ctx.to_save, ctx.backend = (y,), backend
+    return y
+
+
+SOFTMAX = Ways(_softmax.direct, tracked("softmax", _tracked_softmax, _softmax_gradient), _autocast_softmax)
 
 
 def _fake_rms_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
