@@ -3,10 +3,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
-#include <vector>
+#include <mutex>
+#include <utility>
 
 #include "core/parallel.h"
 #include "core/portable.h"
@@ -38,6 +40,29 @@ void copy(void* to, const void* from, std::int64_t bytes, Device device) {
   synchronize(device);
   gpu::check(cudaMemcpy(to, from, static_cast<std::size_t>(bytes), cudaMemcpyDefault), "copying memory");
   synchronize(device);  // an upload may return before it has arrived
+}
+
+// Calls use(offset, piece) for each piece of `bytes`, until it returns false. Pieces are of pinned memory where there is
+// any, which a card reaches several times faster than the ordinary kind.
+template <class Use>
+void in_pieces(std::int64_t bytes, Device device, Use use) {
+  constexpr std::int64_t kPieceBytes = std::int64_t{64} << 20;
+  static std::mutex mutex;
+  static std::byte* const staging = static_cast<std::byte*>(allocate_on_host(kPieceBytes));
+  static bool tried_pinning = false;
+  const std::scoped_lock lock(mutex);
+  if (device.kind == Device::Kind::cuda && !std::exchange(tried_pinning, true)) {
+    const gpu::DeviceGuard guard(device);
+    if (cudaHostRegister(staging, kPieceBytes, cudaHostRegisterPortable) != cudaSuccess) cudaGetLastError();
+  }
+  for (std::int64_t offset = 0; offset < bytes; offset += kPieceBytes) {
+    if (!use(offset, std::span(staging, static_cast<std::size_t>(std::min(kPieceBytes, bytes - offset))))) return;
+  }
+}
+
+void copy_on_host(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  parallel_for(bytes, 2 * kHugePage,
+               [&](std::int64_t begin, std::int64_t end) { std::copy(from + begin, from + end, to + begin); });
 }
 
 }  // namespace
@@ -81,7 +106,19 @@ void Buffer::poison() {
 }
 
 void Buffer::copy_from(const Buffer& source) {
-  copy(data(), source.data(), size_, device_.kind == Device::Kind::cuda ? device_ : source.device_);
+  const bool uploads = device_.kind == Device::Kind::cuda;
+  const Device card = uploads ? device_ : source.device_;
+  if (device_.kind == source.device_.kind) return copy(data(), source.data(), size_, card);
+  in_pieces(size_, card, [&](std::int64_t offset, std::span<std::byte> piece) {
+    if (uploads) {
+      copy_on_host(piece.data(), source.data() + offset, std::ssize(piece));
+      copy(data() + offset, piece.data(), std::ssize(piece), card);
+    } else {
+      source.read(offset, piece);
+      copy_on_host(data() + offset, piece.data(), std::ssize(piece));
+    }
+    return true;
+  });
 }
 
 void Buffer::read(std::int64_t offset, std::span<std::byte> host) const {
@@ -89,15 +126,18 @@ void Buffer::read(std::int64_t offset, std::span<std::byte> host) const {
 }
 
 std::optional<std::int64_t> Buffer::first_difference(const Buffer& host) const {
-  constexpr std::int64_t kPieceBytes = std::int64_t{8} << 20;
-  thread_local std::vector<std::byte> staging(kPieceBytes);
-  for (std::int64_t offset = 0; offset < size_; offset += kPieceBytes) {
-    const auto piece = std::span(staging).first(static_cast<std::size_t>(std::min(kPieceBytes, size_ - offset)));
+  std::optional<std::int64_t> first;
+  in_pieces(size_, device_, [&](std::int64_t offset, std::span<std::byte> piece) {
     read(offset, piece);
-    if (std::memcmp(piece.data(), host.data() + offset, piece.size()) == 0) continue;
-    return offset + (std::mismatch(piece.begin(), piece.end(), host.data() + offset).first - piece.begin());
-  }
-  return std::nullopt;
+    const std::byte* const expected = host.data() + offset;
+    std::atomic<bool> differs = false;
+    parallel_for(std::ssize(piece), 2 * kHugePage, [&](std::int64_t begin, std::int64_t end) {
+      if (std::memcmp(piece.data() + begin, expected + begin, static_cast<std::size_t>(end - begin)) != 0) differs = true;
+    });
+    if (differs) first = offset + (std::mismatch(piece.begin(), piece.end(), expected).first - piece.begin());
+    return !first;
+  });
+  return first;
 }
 
 }  // namespace ridgeline::workloads
