@@ -47,7 +47,7 @@ def load_model(folder, device):
 def test_a_loaded_layer_matches_that_of_transformers(tmp_path, device, activations, bound):
     write_checkpoint(tmp_path, top_k=2)
     theirs = in_fp32(load_model(tmp_path, device)).model.layers[1].mlp
-    x = torch.randn(1, 60, 64, device=device).bfloat16()
+    x = torch.randn(1, 60, 64, device=device).to(activations).bfloat16()  # the bound starts from rounded tokens
     best = theirs.router(x[0].float())[0].topk(3).values
     x = x[:, best[:, 1] - best[:, 2] > 0.05]  # where rounding the logits cannot change the choice
     assert x.shape[1] > 40
