@@ -24,9 +24,18 @@ class Ways(NamedTuple):
 DIRECT, TRACKED, GENERAL = range(3)
 
 
+def _keys_can_be_read() -> bool:
+    """Every watcher sets a dispatch key, and reading those is much quicker. Another torch may lay them out otherwise."""
+    before, enabled = _native.dispatch_keys(), torch.is_autocast_enabled("cpu")
+    torch.set_autocast_enabled("cpu", not enabled)
+    after = _native.dispatch_keys()
+    torch.set_autocast_enabled("cpu", enabled)
+    return before[0] == after[0] and (before[1] ^ after[1]).bit_count() == 1
+
+
 def _router(*watchers: Callable[[], object]) -> Callable[..., int]:
     tracers = _len_torch_dispatch_stack, _are_functorch_transforms_active, _is_tracing
-    return _native.Router(Tensor, Parameter, (*tracers, *watchers), is_grad_enabled, forward_ad).way_for
+    return _native.Router(Tensor, Parameter, (*tracers, *watchers), is_grad_enabled, forward_ad, _keys_can_be_read()).way_for
 
 
 way_for = _router(_is_any_autocast_enabled)

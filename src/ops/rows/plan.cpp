@@ -48,6 +48,16 @@ class Planner {
   // Past 8, a cluster needs 16 SMs in one GPC. A card has at most 8 GPCs, and their SMs come in pairs.
   int largest_cluster() const { return sms_ > 8 * 14 ? kMaxClusterBlocks : kPortableClusterBlocks; }
 
+  bool reads_twice() const { return has_first_pass_ && problem_.rows > 0; }
+
+  // Planning a small problem twice would show in the time of an eager call.
+  bool needs_too_many_blocks() const {
+    constexpr Count kSurelyFew = 1 << 20;
+    if (rows_ < kSurelyFew && accesses_ < kSurelyFew && rows_ * accesses_ < kSurelyFew) return false;
+    const Plan whole = plan();
+    return std::max(whole.tiling.blocks(), whole.first_pass.blocks()) >= kMaxBlocks;
+  }
+
   Plan plan() const {
     Plan plan{.strategy = strategy_, .layout = layout_, .tiling = main_pass()};
     if (const std::optional<Tiling> batches = in_batches()) {
@@ -60,7 +70,7 @@ class Planner {
     }
     // Started early, the kernel that adds the groups up would crowd onto the few SMs that have no group.
     plan.starts_next_early = !plan.adds_groups && !leaves_uneven_room(plan.tiling);
-    plan.has_first_pass = has_first_pass_ && problem_.rows > 0;
+    plan.has_first_pass = reads_twice();
     if (plan.has_first_pass) plan.first_pass = first_pass();
     return plan;
   }
@@ -245,12 +255,9 @@ Objection why_not(Strategy strategy, const Problem& problem, const DeviceFacts& 
   const Objection objection = objection_to(strategy, planner, device);
   if (objection && !objection.only_slower) return objection;
 
-  const Plan plan = planner.plan();
-  if (std::max(plan.tiling.blocks(), plan.first_pass.blocks()) >= kMaxBlocks) {
-    return cannot("it would need 2^31 blocks or more");
-  }
+  if (planner.needs_too_many_blocks()) return cannot("it would need 2^31 blocks or more");
   // Reached where the caller has ruled clusters out.
-  if (plan.has_first_pass && Planner(Strategy::block, problem, device).fits(kMaxThreads)) {
+  if (planner.reads_twice() && Planner(Strategy::block, problem, device).fits(kMaxThreads)) {
     return slower("it reads each row twice");
   }
   return objection;
