@@ -14,6 +14,12 @@ __device__ __forceinline__ unsigned fresh_thread_index() {
   return index;
 }
 
+__device__ __forceinline__ int fresh_block_index() {
+  int index = 0;
+  asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(index));
+  return index;
+}
+
 __device__ __forceinline__ int fresh_warp_index() { return static_cast<int>(fresh_thread_index() / kWarpThreads); }
 
 // Shows the compiler that all lanes hold the same value, so what follows from it stays in uniform registers.

@@ -116,7 +116,8 @@ __device__ __forceinline__ void compute_tile(const Parameters& parameters) {
   multiply_in_given_formats<kTile>(parameters, task, sums);
   gpu::let_next_kernel_start();
   __syncthreads();
-  store_sums<kTile>(parameters, task, sums);
+  // Found again, since holding it would cost the main loop registers.
+  store_sums<kTile>(parameters, parameters.schedule.task(gpu::fresh_block_index(), 0), sums);
 }
 
 template <Math kMath, Size kSize>

@@ -63,11 +63,11 @@ constexpr Tile tile_of(Math math, Size size) {
                    {math, 32, 64, 16, 32, 16, 4, 4, 1});
   }
   if (math == Math::fp64) {
-    return of_size({math, 128, 128, 64, 32, 16, 3, 1, 2}, {math, 64, 64, 32, 32, 16, 3, 2, 1},
+    return of_size({math, 64, 128, 64, 32, 16, 3, 2, 1}, {math, 64, 64, 32, 32, 16, 3, 2, 1},
                    {math, 32, 32, 16, 16, 16, 4, 3, 1});
   }
   const int depth = 128 / element_bytes_of(math);
-  return of_size({math, 128, 256, 64, 64, depth, 2, 1, 2}, {math, 64, 128, 32, 64, depth, 2, 2, 2},
+  return of_size({math, 128, 256, 64, 64, depth, 2, 1, 1}, {math, 64, 128, 32, 64, depth, 2, 2, 2},
                  {math, 32, 64, 16, 32, depth, 4, 2, 1});
 }
 
