@@ -48,7 +48,7 @@ Fetch fetch_of(const Lines& source, std::int64_t extent, int tile_extent, bool s
   const int loaded = source.k_major ? tile_extent : round_up(tile_extent, kBoxSide);
   const auto present = static_cast<int>(std::min<std::int64_t>(extent, loaded));
   const int alignment = source.k_major || extent <= tile_extent ? source.alignment : std::gcd(source.alignment, 2 * tile_extent);
-  Fetch fetch{.lines = share * (source.k_major ? present : round_up(present, kBoxSide)), .straddling = 1 - (1.0 * alignment / kLineBytes)};
+  Fetch fetch{.lines = share * (source.k_major ? present : round_up(present, kBoxSide)), .straddling = alignment == kLineBytes ? 0 : alignment == 64 ? clocks.straddling_at_64 : alignment == 32 ? clocks.straddling_at_32 : 1};
   const double ragged = alignment >= 32 ? 0 : source.k_major ? clocks.ragged_line : clocks.ragged_across;
   fetch.clocks = fetch.lines * (2 + ragged);
   if (shared || !source.k_major) fetch.clocks += ((share * loaded) - fetch.lines) * clocks.absent_line;
@@ -81,7 +81,6 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const Fetch a = fetch_of(shape.a, shape.m, tile.rows, plan.sharing == Sharing::a, waves, shape, clocks);
   const Fetch b = fetch_of(shape.b, shape.n, tile.columns, plan.sharing == Sharing::b, waves, shape, clocks);
   const double share_of_a = shape.bytes_of(shape.m) / shape.operand_bytes();
-  const double straddling = std::lerp(b.straddling, a.straddling, share_of_a);
   const bool from_dram = !fits_l2(shape.operand_bytes(), device);
 
   const double delivery = std::max(plan.stage_bytes / kDeliveredBytesPerClock, a.clocks + b.clocks + (busy * clocks.straddling_in_l2 * ((a.lines * a.straddling) + (b.lines * b.straddling))));
@@ -100,7 +99,7 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const double outputs = static_cast<double>(shape.m * shape.n) * static_cast<double>(shape.batch.count());
   if (!fits_l2(2 * outputs, device)) loop = slower_of(loop, 2 * outputs * (clocks.dram_output_byte + (shape.stored_by_threads ? clocks.dram_thread_stored_byte : 0)));
 
-  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing == Sharing::none ? 0 : 200) + (straddling > 0 || shape.missing_bytes > 0 ? clocks.awkward_start : 0);
+  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing == Sharing::none ? 0 : 200) + (a.straddling + b.straddling > 0 || shape.missing_bytes > 0 ? clocks.awkward_start : 0);
   const double splits = clocks.split + (outputs * ((clocks.split_sum * plan.splits) + (shape.stored_across ? clocks.across_sum : 0)));
   const auto copied = static_cast<double>(shape.copied_bytes);
   const double copies = clocks.repack + (copied * (clocks.repacked_byte + (fits_l2(2 * copied, device) ? 0 : clocks.repacked_dram_byte)));

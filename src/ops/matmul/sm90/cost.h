@@ -13,6 +13,8 @@ struct Constants {
   double tiny_line = 2.05;
   double clipped_k = 2.2;
   double absent_line = 5.37;
+  double straddling_at_32 = 0.75;
+  double straddling_at_64 = 0.5;
   double straddling_in_l2 = 2.77;
   double stage_latency = 955;
   double dram_stage_latency = 778;
