@@ -11,7 +11,8 @@ namespace ridgeline::python {
 
 namespace nb = nanobind;
 
-// The bytes in which torch marks how this thread's dispatch differs from the default. Not all zero if they cannot be found.
+// The bytes in which torch marks how this thread's dispatch differs from the default. Not all zero if they cannot be
+// found.
 std::array<std::uint64_t, 2> dispatch_keys();
 
 // Chooses among the fields of _torch.routing.Ways, which hands it torch's objects. It runs before every op, and in

@@ -42,8 +42,8 @@ void copy(void* to, const void* from, std::int64_t bytes, Device device) {
   synchronize(device);  // an upload may return before it has arrived
 }
 
-// Calls use(offset, piece) for each piece of `bytes`, until it returns false. Pieces are of pinned memory where there is
-// any, which a card reaches several times faster than the ordinary kind.
+// Calls use(offset, piece) for each piece of `bytes`, until it returns false. Pieces are of pinned memory where there
+// is any, which a card reaches several times faster than the ordinary kind.
 template <class Use>
 void in_pieces(std::int64_t bytes, Device device, Use use) {
   constexpr std::int64_t kPieceBytes = std::int64_t{64} << 20;
@@ -132,7 +132,8 @@ std::optional<std::int64_t> Buffer::first_difference(const Buffer& host) const {
     const std::byte* const expected = host.data() + offset;
     std::atomic<bool> differs = false;
     parallel_for(std::ssize(piece), 2 * kHugePage, [&](std::int64_t begin, std::int64_t end) {
-      if (std::memcmp(piece.data() + begin, expected + begin, static_cast<std::size_t>(end - begin)) != 0) differs = true;
+      if (std::memcmp(piece.data() + begin, expected + begin, static_cast<std::size_t>(end - begin)) != 0)
+        differs = true;
     });
     if (differs) first = offset + (std::mismatch(piece.begin(), piece.end(), expected).first - piece.begin());
     return !first;

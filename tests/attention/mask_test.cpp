@@ -37,7 +37,8 @@ void expect_blocks(const Mask& mask, int queries) {
   for (int first = 0; first + kSide <= queries; ++first) {
     for (int key = 0; key < mask.keys + kSide; ++key) {
       int seen = 0;
-      for (int i = 0; i < kSide * kSide; ++i) seen += holds(mask.seen_by(first + (i / kSide)), key + (i % kSide)) ? 1 : 0;
+      for (int i = 0; i < kSide * kSide; ++i)
+        seen += holds(mask.seen_by(first + (i / kSide)), key + (i % kSide)) ? 1 : 0;
       ASSERT_EQ(mask.shows_all(first, first + kSide - 1, {key, key + kSide}), seen == kSide * kSide);
       ASSERT_EQ(mask.hides_all(first, first + kSide - 1, {key, key + kSide}), seen == 0);
     }

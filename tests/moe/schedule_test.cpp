@@ -49,7 +49,8 @@ RC_GTEST_PROP(MoeSchedule, GivesEachRowEachTileOfWeightsOnceWithinThePlan, ()) {
         RC_ASSERT(task.expert == expert && task.weight_tile < weight_tiles && task.rows <= tiles.tile_rows());
         RC_ASSERT(task.rows == 0 || (task.first_row % kSwizzleRows == 0 && task.first_row >= first_row));
         RC_ASSERT(task.first_row + task.rows <= first_row + count);
-        for (int row = 0; row < task.rows; ++row) RC_ASSERT(done.emplace(task.first_row + row, task.weight_tile).second);
+        for (int row = 0; row < task.rows; ++row)
+          RC_ASSERT(done.emplace(task.first_row + row, task.weight_tile).second);
       }
     }
     RC_ASSERT(tiles.tile_rows() <= plan.tile_rows && std::ssize(done) == count * weight_tiles);

@@ -35,7 +35,9 @@ def _keys_can_be_read() -> bool:
 
 def _router(*watchers: Callable[[], object]) -> Callable[..., int]:
     tracers = _len_torch_dispatch_stack, _are_functorch_transforms_active, _is_tracing
-    return _native.Router(Tensor, Parameter, (*tracers, *watchers), is_grad_enabled, forward_ad, _keys_can_be_read()).way_for
+    return _native.Router(
+        Tensor, Parameter, (*tracers, *watchers), is_grad_enabled, forward_ad, _keys_can_be_read()
+    ).way_for
 
 
 way_for = _router(_is_any_autocast_enabled)

@@ -11,9 +11,9 @@
 
 namespace ridgeline::gpu {
 
-#define RIDGELINE_MMA(form, sum)                                                                       \
+#define RIDGELINE_MMA(form, sum)                                                                  \
   asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3])                                         \
+      : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3])                                    \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
 // The sums are pairs of fp16.

@@ -11,10 +11,10 @@ namespace ridgeline::gpu {
 // Copies 4 or 16 bytes if they are wanted, and otherwise leaves the target as it was.
 template <int kBytes>
 __device__ __forceinline__ void copy_async_if(bool wanted, std::uint32_t target, const void* source) {
-#define RIDGELINE_COPY(cache)                                                                                         \
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async." cache ".shared.global.L2::128B [%0], [%1], %3;}" :: \
-                   "r"(target),                                                                                       \
-               "l"(source), "r"(unsigned{wanted}), "n"(kBytes)                                                        \
+#define RIDGELINE_COPY(cache)                                            \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async." cache \
+               ".shared.global.L2::128B [%0], [%1], %3;}" ::"r"(target), \
+               "l"(source), "r"(unsigned{wanted}), "n"(kBytes)           \
                : "memory")
   if constexpr (kBytes == kChunkBytes) {
     RIDGELINE_COPY("cg");
@@ -27,8 +27,10 @@ __device__ __forceinline__ void copy_async_if(bool wanted, std::uint32_t target,
 // Reads only the first `bytes`, and writes zeros for the rest.
 template <int kBytes>
 __device__ __forceinline__ void copy_async_padded(std::uint32_t target, const void* source, int bytes) {
-#define RIDGELINE_COPY(cache) \
-  asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source), "n"(kBytes), "r"(bytes) : "memory")
+#define RIDGELINE_COPY(cache)                                                                                  \
+  asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source), "n"(kBytes), \
+               "r"(bytes)                                                                                      \
+               : "memory")
   if constexpr (kBytes == kChunkBytes) {
     RIDGELINE_COPY("cg");
   } else {

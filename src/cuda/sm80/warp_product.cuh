@@ -29,7 +29,8 @@ __device__ __forceinline__ Patch patch_of(const Fragment<kWidth>& sums, int inde
 // sums += left * right', where the fragments lie one below the other and both operands are kDepth patches deep.
 // left(row, depth) and right(row, depth) count in patches, and are asked for each once. Only the first kColumns
 // are worked out. kFastSums leaves fp8 sums at the tensor cores' precision.
-template <DType kDType, int kDepth, DType kRightDType = kDType, int kColumns = INT_MAX, bool kFastSums = false, int kStrips, int kWidth, class Left, class Right>
+template <DType kDType, int kDepth, DType kRightDType = kDType, int kColumns = INT_MAX, bool kFastSums = false,
+          int kStrips, int kWidth, class Left, class Right>
 __device__ __forceinline__ void multiply_patches(Fragment<kWidth> (&sums)[kStrips], Left left, Right right) {
 #pragma unroll
   for (int depth = 0; depth < kDepth; ++depth) {

@@ -43,9 +43,10 @@ class Barrier {
                    : "memory");
     } else {
       const auto words = __builtin_bit_cast(uint4, value);
-      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(there),
-                   "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(counter)
-                   : "memory");
+      asm volatile(
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(there),
+          "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(counter)
+          : "memory");
     }
   }
 

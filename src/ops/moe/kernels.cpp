@@ -9,11 +9,13 @@ namespace {
 
 Objection no_objection(const Problem& /*problem*/, const DeviceFacts& /*device*/) { return {}; }
 
-// Widening to bf16 for a few tokens is bound by latency, which many small blocks hide best, if there are enough of them.
+// Widening to bf16 for a few tokens is bound by latency, which many small blocks hide best, if there are enough of
+// them.
 Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device) {
   if (const Objection objection = why_not_sorted(problem, device)) return objection;
   const int tiles = std::min(problem.w1.experts, problem.slots()) * problem.w2.tiles();
-  const bool few_tokens = problem.w1.encoding == Encoding::mxfp4_to_bf16 && mean_rows_of_an_expert(problem) <= kRowsStep;
+  const bool few_tokens =
+      problem.w1.encoding == Encoding::mxfp4_to_bf16 && mean_rows_of_an_expert(problem) <= kRowsStep;
   return few_tokens && tiles >= 16 * device.sm_count ? slower("sm80_mma widens faster for so few tokens") : Objection{};
 }
 
@@ -21,7 +23,7 @@ Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device) {
 
 const KernelTable<Problem>& kernels() {
   static const KernelTable<Problem> table{{{"sm90_wgmma", Backend::sm90}, why_not_wgmma, sm90::run},
- {{"sm80_mma", Backend::sm80}, why_not_sorted, sm80::run},
+                                          {{"sm80_mma", Backend::sm80}, why_not_sorted, sm80::run},
                                           {{"sm80_scalar", Backend::sm80}, no_objection, run_scalar},
                                           {{"cpu", Backend::cpu}, no_objection, run_scalar}};
   return table;

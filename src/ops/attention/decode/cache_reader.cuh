@@ -28,7 +28,8 @@ class CacheReader {
   __device__ __forceinline__ void prefetch(int tile) {
     constexpr int kStride = 64 / sizeof(Element);  // L2 fetches two sectors at a time
     const auto [k_row, v_row] = own_rows(tile);
-    for (int column = own_lane() / kKeys * kStride; column < problem_.dim; column += kStride * (gpu::kWarpLanes / kKeys)) {
+    for (int column = own_lane() / kKeys * kStride; column < problem_.dim;
+         column += kStride * (gpu::kWarpLanes / kKeys)) {
       gpu::prefetch_to_l2_if(true, k_row + column);
       gpu::prefetch_to_l2_if(true, v_row + column);
     }

@@ -32,8 +32,8 @@ int shared_bytes_to_admit(int blocks, const DeviceFacts& device) {
 // Of keys, and as many of values: what memory delivers while the previous kernel ends.
 constexpr int kEarlyElementsPerSm = 32 * 1024;
 
-// Gives up a few teams if the shares then end where sequences of one length do. A team that crosses from one sequence to
-// the next drains its ring on the way, and leaves more to merge.
+// Gives up a few teams if the shares then end where sequences of one length do. A team that crosses from one sequence
+// to the next drains its ring on the way, and leaves more to merge.
 void align_shares(Plan& plan, int batch) {
   const auto granule = static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(plan.teams / batch, 1))));
   const int teams = granule * ceil_div(batch, ceil_div(batch, plan.teams));

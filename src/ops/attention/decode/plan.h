@@ -10,7 +10,7 @@
 
 namespace ridgeline::ops::attention::decode {
 
-constexpr int kTileRows = 16;               // of queries, as mma.sync has them
+constexpr int kTileRows = 16;  // of queries, as mma.sync has them
 
 // What a warp takes in one step. Its shared memory holds its queries, and `stages` tiles each of keys and of values.
 struct Tile {

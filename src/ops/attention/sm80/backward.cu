@@ -129,7 +129,8 @@ class BackwardWarp {
   // Past the last step it reads no rows. A branch round it would keep its arithmetic from hiding behind dq's product.
   __device__ __forceinline__ void copy_queries(int index, const Stage& to) const {
     const auto [later_blocks, member] = parameters_.group.divide(max(index, 0));
-    const auto copy = [&, row = later_blocks * kTile.queries, head = static_cast<unsigned>(member)](HeadRows<> rows, const Heads& tensor, QueryTile tile) {
+    const auto copy = [&, row = later_blocks * kTile.queries, head = static_cast<unsigned>(member)](
+                          HeadRows<> rows, const Heads& tensor, QueryTile tile) {
       rows.start += 2 * head * tensor.head_stride;
       if (index < 0) rows.count = 0;
       rows.from(row).copy_to<kTile.threads()>(tile, problem_.dim);
@@ -138,8 +139,8 @@ class BackwardWarp {
     copy(task_.dout, problem_.dout, to.dout);
     if (const unsigned own = 4 * threadIdx.x; own < 2 * kTile.queries) {
       const RowTerms& terms = parameters_.workspace.terms;
-      const float* from =
-          (own < kTile.queries ? terms.log2_totals : terms.means) + (std::int64_t{step_of(max(index, 0)).block} * kTile.queries);
+      const float* from = (own < kTile.queries ? terms.log2_totals : terms.means) +
+                          (std::int64_t{step_of(max(index, 0)).block} * kTile.queries);
       gpu::copy_vector_async(gpu::shared_address(to.terms + own), from + (own % kTile.queries));
     }
     gpu::commit_copies();
@@ -173,7 +174,8 @@ class BackwardWarp {
     gpu::multiply_patches<kDType, kDepth>(
         weights,
         [&](int strip, int depth) {
-          return kTile.keys_in_registers ? keys_[strip][depth] : keys(gpu::fresh_warp_index() * kRows).left(strip, depth);
+          return kTile.keys_in_registers ? keys_[strip][depth]
+                                         : keys(gpu::fresh_warp_index() * kRows).left(strip, depth);
         },
         [&](int query, int depth) { return q.right(first + query, depth); });
     for_each_score(weights, log2_totals,
@@ -293,7 +295,8 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   if (threadIdx.x == 0) {
     // Nothing promises that blocks start in order, and a task may wait only for those that have started.
     const TaskList<BackwardTask>& list = parameters.workspace.list;
-    const BackwardTask own = list.tasks[problem.deterministic ? atomicAdd(list.drawn, 1) : static_cast<int>(blockIdx.x)];
+    const BackwardTask own =
+        list.tasks[problem.deterministic ? atomicAdd(list.drawn, 1) : static_cast<int>(blockIdx.x)];
     const int head = own.kv_head * parameters.group.value();
     task = {own, HeadRows<>::of_queries(problem.q, own.sequence, head, own.first_query),
             HeadRows<>::of_queries(problem.dout, own.sequence, head, own.first_query)};

@@ -14,16 +14,21 @@ struct HeadRows {
   int count;
 
   static __device__ __forceinline__ HeadRows of(const Heads& tensor, int batch, int head, int row, int rows) {
-    return {static_cast<std::byte*>(tensor.data) + (kElementBytes * tensor.offset(batch, head, row)), kElementBytes * tensor.row_stride, rows};
+    return {static_cast<std::byte*>(tensor.data) + (kElementBytes * tensor.offset(batch, head, row)),
+            kElementBytes * tensor.row_stride, rows};
   }
-  static __device__ __forceinline__ HeadRows of_queries(const Heads& tensor, const Sequence& sequence, int head, int first) {
+  static __device__ __forceinline__ HeadRows of_queries(const Heads& tensor, const Sequence& sequence, int head,
+                                                        int first) {
     return of(tensor, sequence.index, head, sequence.query_row + first, sequence.queries - first);
   }
-  static __device__ __forceinline__ HeadRows of_keys(const Heads& tensor, const Sequence& sequence, int kv_head, int first) {
+  static __device__ __forceinline__ HeadRows of_keys(const Heads& tensor, const Sequence& sequence, int kv_head,
+                                                     int first) {
     return of(tensor, sequence.index, kv_head, sequence.key_row + first, sequence.mask.keys - first);
   }
 
-  __device__ __forceinline__ HeadRows from(unsigned row) const { return {start + (row * stride), stride, count - static_cast<int>(row)}; }
+  __device__ __forceinline__ HeadRows from(unsigned row) const {
+    return {start + (row * stride), stride, count - static_cast<int>(row)};
+  }
 
   // The whole block calls this.
   template <int kThreads, class Tile>
@@ -47,7 +52,8 @@ struct HeadRows {
 
   // Writes a strip of sums to the columns from `first_column` on.
   template <DType kDType, int kWidth>
-  __device__ __forceinline__ void write(const gpu::Fragment<kWidth>& sums, const Factors& factors, int dim, int first_column = 0) const {
+  __device__ __forceinline__ void write(const gpu::Fragment<kWidth>& sums, const Factors& factors, int dim,
+                                        int first_column = 0) const {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const HeadRows own = from(own_row(row));

@@ -25,9 +25,7 @@ gpu::LaunchShape shape_of(const Tile& tile, std::int64_t jobs) {
 std::string name_of(const ForwardTile& tile) {
   return concat("sm80_", tile.fp8 ? "fp8_" : "", tile.queries(), 'x', tile.keys, 'x', tile.dim);
 }
-std::string name_of(const BackwardTile& tile) {
-  return concat("sm80_", tile.queries, 'x', tile.keys(), 'x', tile.dim);
-}
+std::string name_of(const BackwardTile& tile) { return concat("sm80_", tile.queries, 'x', tile.keys(), 'x', tile.dim); }
 
 Objection why_not_forward(const Problem& problem, std::size_t tile, const DeviceFacts& device) {
   const ForwardTile& shape = kForwardTiles[tile];

@@ -18,7 +18,8 @@ class Feeder {
   __device__ __forceinline__ Feeder(const Parameters& parameters, const Task& task, std::uint32_t first_stage)
       : a_(parameters.a, task, task.row), b_(parameters.b, task, task.column), steps_left_(task.steps) {
     const int last = task.first_step + task.steps - 1;
-    const auto depth = static_cast<int>(min(parameters.k - (std::int64_t{last} * kTile.depth), std::int64_t{kTile.depth}));
+    const auto depth =
+        static_cast<int>(min(parameters.k - (std::int64_t{last} * kTile.depth), std::int64_t{kTile.depth}));
     LoaderA::copy_padded(a_, last, depth, first_stage);
     LoaderB::copy_padded(b_, last, depth, first_stage + kOffsetOfB);
     a_cursor_ = LoaderA::cursor(a_, task.first_step);

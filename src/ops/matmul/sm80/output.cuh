@@ -150,7 +150,8 @@ __device__ __forceinline__ void store_sums(const Parameters& parameters, const T
     const int first_row = task.row + Warp::row() + (index * kPatchRows);
     const int rows = min(parameters.a.extent - first_row, kPatchRows);
 #pragma unroll 1
-    for (int row = gpu::lane_index() / Writer::kLanesInRow; row < rows; row += gpu::kWarpThreads / Writer::kLanesInRow) {
+    for (int row = gpu::lane_index() / Writer::kLanesInRow; row < rows;
+         row += gpu::kWarpThreads / Writer::kLanesInRow) {
       writer.finish(patch + (row * (kTile.warp_columns + kPatchPadding)), first_row + row);
     }
     __syncwarp();

@@ -64,7 +64,8 @@ std::optional<Plan> unsplit_plan(const Shape& shape, Size size, const DeviceFact
   const Tile tile = tile_of(shape.math, size);
   const std::int64_t jobs = ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns) * shape.batch.count();
   if (jobs > kMaxCount || tile.shared_bytes() > device.shared_bytes_per_block) return std::nullopt;
-  if (shape.math == Math::fp8 && shape.exact && device.compute_capability == 89 && !tile.can_promote()) return std::nullopt;
+  if (shape.math == Math::fp8 && shape.exact && device.compute_capability == 89 && !tile.can_promote())
+    return std::nullopt;
   const int blocks_per_sm =
       std::min(tile.blocks_per_sm, device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes));
   // The blocks that run together cover a square, which reads the least from DRAM.
@@ -83,7 +84,10 @@ Plan split_to_fill(Plan plan, const Shape& shape, int blocks) {
 
 }  // namespace
 
-Shape shape_of(const Problem& problem) { return {math_of(problem), problem.m, problem.n, problem.k, problem.batch, problem.accumulation == Accumulation::exact}; }
+Shape shape_of(const Problem& problem) {
+  return {math_of(problem), problem.m,     problem.n,
+          problem.k,        problem.batch, problem.accumulation == Accumulation::exact};
+}
 
 std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
   stream << "tile " << plan.tile.rows << 'x' << plan.tile.columns;

@@ -31,7 +31,7 @@ struct Tile {
   int warp_columns;
   int depth;  // of a step along k, which fills one stage
   int stages;
-  int blocks_per_sm;  // that its registers allow
+  int blocks_per_sm;   // that its registers allow
   int copy_parts = 1;  // a step's copies are spread over this many of its slices
 
   constexpr int warps() const { return (rows / warp_rows) * (columns / warp_columns); }

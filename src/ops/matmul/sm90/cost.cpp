@@ -32,8 +32,8 @@ double multiply_clocks(const Shape& shape, const Tile& tile) {
 // What one block asks of an operand in a step.
 struct Fetch {
   double lines;
-  double straddling;  // a share of those
-  double clocks = 0;  // of TMA
+  double straddling;       // a share of those
+  double clocks = 0;       // of TMA
   double last_clocks = 0;  // more in the last step
 };
 
@@ -47,16 +47,26 @@ Fetch fetch_of(const Lines& source, std::int64_t extent, int tile_extent, bool s
   const double share = shared ? 0.5 : 1;
   const int loaded = source.k_major ? tile_extent : round_up(tile_extent, kBoxSide);
   const auto present = static_cast<int>(std::min<std::int64_t>(extent, loaded));
-  const int alignment = source.k_major || extent <= tile_extent ? source.alignment : std::gcd(source.alignment, 2 * tile_extent);
-  Fetch fetch{.lines = share * (source.k_major ? present : round_up(present, kBoxSide)), .straddling = alignment == kLineBytes ? 0 : alignment == 64 ? clocks.straddling_at_64 : alignment == 32 ? clocks.straddling_at_32 : 1};
+  const int alignment =
+      source.k_major || extent <= tile_extent ? source.alignment : std::gcd(source.alignment, 2 * tile_extent);
+  Fetch fetch{.lines = share * (source.k_major ? present : round_up(present, kBoxSide)),
+              .straddling = alignment == kLineBytes ? 0
+                            : alignment == 64       ? clocks.straddling_at_64
+                            : alignment == 32       ? clocks.straddling_at_32
+                                                    : 1};
   const double ragged = alignment >= 32 ? 0 : source.k_major ? clocks.ragged_line : clocks.ragged_across;
   fetch.clocks = fetch.lines * (2 + ragged);
   if (shared || !source.k_major) fetch.clocks += ((share * loaded) - fetch.lines) * clocks.absent_line;
   if (!source.k_major && (extent <= tile_extent ? extent : tile_extent) % kBoxSide != 0) {
     const auto tiles = static_cast<double>(ceil_div(extent, tile_extent));
-    fetch.clocks += share * kBoxSide * clipping_clocks(kLineBytes - (2 * static_cast<int>(std::min<std::int64_t>(extent, tile_extent) % kBoxSide)), clocks) / std::min(tiles, waves);
+    fetch.clocks +=
+        share * kBoxSide *
+        clipping_clocks(kLineBytes - (2 * static_cast<int>(std::min<std::int64_t>(extent, tile_extent) % kBoxSide)),
+                        clocks) /
+        std::min(tiles, waves);
   }
-  if (source.k_major && shape.missing_bytes > 0) fetch.last_clocks = fetch.lines * clipping_clocks(shape.missing_bytes, clocks) * clocks.clipped_k;
+  if (source.k_major && shape.missing_bytes > 0)
+    fetch.last_clocks = fetch.lines * clipping_clocks(shape.missing_bytes, clocks) * clocks.clipped_k;
   return fetch;
 }
 
@@ -83,8 +93,11 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const double share_of_a = shape.bytes_of(shape.m) / shape.operand_bytes();
   const bool from_dram = !fits_l2(shape.operand_bytes(), device);
 
-  const double delivery = std::max(plan.stage_bytes / kDeliveredBytesPerClock, a.clocks + b.clocks + (busy * clocks.straddling_in_l2 * ((a.lines * a.straddling) + (b.lines * b.straddling))));
-  const double latency = (from_dram ? clocks.dram_stage_latency : clocks.stage_latency) + (plan.sharing == Sharing::none ? 0 : clocks.pair_latency);
+  const double delivery = std::max(
+      plan.stage_bytes / kDeliveredBytesPerClock,
+      a.clocks + b.clocks + (busy * clocks.straddling_in_l2 * ((a.lines * a.straddling) + (b.lines * b.straddling))));
+  const double latency = (from_dram ? clocks.dram_stage_latency : clocks.stage_latency) +
+                         (plan.sharing == Sharing::none ? 0 : clocks.pair_latency);
   double step = slower_of(multiply_clocks(shape, tile), delivery);
   if (steps > plan.stages) step = slower_of(step, latency / plan.stages);
   // Over a long run blocks drift apart and stop sharing their trips to L2, mostly for the larger operand.
@@ -97,12 +110,17 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   loop += waves * (a.last_clocks + b.last_clocks + (plan.splits > 1 ? 0 : store_clocks(shape, tile, clocks)));
   if (from_dram) loop = slower_of(loop, shape.operand_bytes() / kDramBytesPerClock);
   const double outputs = static_cast<double>(shape.m * shape.n) * static_cast<double>(shape.batch.count());
-  if (!fits_l2(2 * outputs, device)) loop = slower_of(loop, 2 * outputs * (clocks.dram_output_byte + (shape.stored_by_threads ? clocks.dram_thread_stored_byte : 0)));
+  if (!fits_l2(2 * outputs, device))
+    loop = slower_of(
+        loop, 2 * outputs * (clocks.dram_output_byte + (shape.stored_by_threads ? clocks.dram_thread_stored_byte : 0)));
 
-  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing == Sharing::none ? 0 : 200) + (a.straddling + b.straddling > 0 || shape.missing_bytes > 0 ? clocks.awkward_start : 0);
-  const double splits = clocks.split + (outputs * ((clocks.split_sum * plan.splits) + (shape.stored_across ? clocks.across_sum : 0)));
+  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing == Sharing::none ? 0 : 200) +
+                               (a.straddling + b.straddling > 0 || shape.missing_bytes > 0 ? clocks.awkward_start : 0);
+  const double splits =
+      clocks.split + (outputs * ((clocks.split_sum * plan.splits) + (shape.stored_across ? clocks.across_sum : 0)));
   const auto copied = static_cast<double>(shape.copied_bytes);
-  const double copies = clocks.repack + (copied * (clocks.repacked_byte + (fits_l2(2 * copied, device) ? 0 : clocks.repacked_dram_byte)));
+  const double copies =
+      clocks.repack + (copied * (clocks.repacked_byte + (fits_l2(2 * copied, device) ? 0 : clocks.repacked_dram_byte)));
   return loop + start_and_end + (plan.splits > 1 ? splits : 0) + (shape.copied_bytes > 0 ? copies : 0);
 }
 

@@ -7,7 +7,7 @@ namespace ridgeline::ops::matmul::sm90 {
 // What awkward shapes add, in clocks. Fitted on an H100 by scripts/fit_matmul.cpp.
 struct Constants {
   // For a line that TMA asks for:
-  double ragged_line = 1.44;        // and more if it starts within a sector
+  double ragged_line = 1.44;  // and more if it starts within a sector
   double ragged_across = 1.11;
   double clipped_line = 1.13;
   double tiny_line = 2.05;

@@ -17,7 +17,8 @@ int most_useful_stages(const Plan& plan, const Shape& shape, const DeviceFacts& 
   if (plan.deep || !fits_l2(shape.operand_bytes(), device)) return kMaxStages;
   const Tile& tile = kTiles[plan.tile];
   if (tile.blocks_per_sm() == 1) return 5;
-  return std::min(6, ((device.shared_bytes_per_sm / 2) - kReservedSharedBytes - tile.bookkeeping_bytes()) / plan.stage_bytes);
+  return std::min(
+      6, ((device.shared_bytes_per_sm / 2) - kReservedSharedBytes - tile.bookkeeping_bytes()) / plan.stage_bytes);
 }
 
 bool place_in_shared_memory(Plan& plan, const Shape& shape, const DeviceFacts& device) {

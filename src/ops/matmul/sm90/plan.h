@@ -34,7 +34,7 @@ struct Shape {
   bool four_byte_out = false;
   bool stored_by_threads = false;  // a 16-bit output that TMA cannot address
   bool stored_across = false;      // along its longer stride
-  int missing_bytes = 0;  // of the last step
+  int missing_bytes = 0;           // of the last step
   std::int64_t copied_bytes = 0;   // by repacking
 
   bool operator==(const Shape&) const = default;
@@ -48,7 +48,7 @@ struct Shape {
 struct Choice {
   std::size_t tile = 0;  // in kTiles
   Sharing sharing = Sharing::none;
-  int splits = 1;  // of k; a second kernel adds the parts
+  int splits = 1;     // of k; a second kernel adds the parts
   bool deep = false;  // takes every stage that fits, even for operands in L2
 };
 

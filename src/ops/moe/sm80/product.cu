@@ -19,22 +19,27 @@ constexpr int kLineChunks = kLineBytes / kChunkBytes;
 using WeightLines = gpu::SharedTile<2 * kTilePairs, kLineBytes>;
 
 // The thread of the packed layout that this one stands for in a strip.
-__device__ __forceinline__ int thread_in(int strip) { return (strip * kThreads) + static_cast<int>(gpu::fresh_thread_index()); }
+__device__ __forceinline__ int thread_in(int strip) {
+  return (strip * kThreads) + static_cast<int>(gpu::fresh_thread_index());
+}
 
 // Copies a task's steps in turn.
 template <Encoding kEncoding, int kRows>
 class Feeder {
  public:
   __device__ __forceinline__ Feeder(const Product& product, const Task& task)
-      : product_(product), rows_(product.in.lines.line(0, task.first_row) + own_byte()),
+      : product_(product),
+        rows_(product.in.lines.line(0, task.first_row) + own_byte()),
         row_bytes_((round_up<int>(task.rows, kSwizzleRows) * kLineBytes) - own_byte()) {
     const Matrices& weights = product.weights;
     if constexpr (is_packed(kEncoding)) {
-      weights_ = weights.data + own_byte() +
-                 StepLayout<FormatOf<kEncoding>>::start(weights.tiles(), weights.columns, task.expert, task.weight_tile, 0);
+      weights_ =
+          weights.data + own_byte() +
+          StepLayout<FormatOf<kEncoding>>::start(weights.tiles(), weights.columns, task.expert, task.weight_tile, 0);
     } else {
       const int pair = (task.weight_tile * kTilePairs) + (own_line() % kStripPairs);
-      const std::int64_t row = (std::int64_t{task.expert} * weights.rows) + weights.row_of(pair, own_line() / kStripPairs);
+      const std::int64_t row =
+          (std::int64_t{task.expert} * weights.rows) + weights.row_of(pair, own_line() / kStripPairs);
       weights_ = weights.data + (row * weight_row_bytes()) + (own_byte() % kLineBytes);
       pairs_left_ = weights.pairs() - pair;
     }
@@ -109,7 +114,8 @@ __device__ __forceinline__ void multiply_stage(gpu::Fragment<kMostRows> (&sums)[
     const OwnCodes codes[kStrips] = {OwnCodes::read(step, thread_in(0)), OwnCodes::read(step, thread_in(1))};
     multiply([&](int strip, int slice) { return __builtin_bit_cast(gpu::Patch, codes[strip].widen(slice)); });
   } else {
-    multiply([&](int strip, int slice) { return WeightLines{stage}.left(thread_in(strip) / gpu::kWarpThreads, slice); });
+    multiply(
+        [&](int strip, int slice) { return WeightLines{stage}.left(thread_in(strip) / gpu::kWarpThreads, slice); });
   }
 }
 
@@ -202,21 +208,24 @@ __global__ void __launch_bounds__(kThreads, kMostRows == 32 ? 4 : 2)
   gpu::let_next_kernel_start();
   if (static_cast<int>(tile()) >= product.sorting.totals->tiles) return;
   // Finding it twice spares the main loop's registers.
-  const auto task = [&] { return product.sorting.bands[tile()].task(static_cast<int>(blockIdx.x), product.weights.tiles()); };
+  const auto task = [&] {
+    return product.sorting.bands[tile()].task(static_cast<int>(blockIdx.x), product.weights.tiles());
+  };
   gpu::Fragment<kMostRows> sums[kStrips] = {};
   multiply<kEncoding>(product, task(), sums);
   write(product, task(), sums);
 }
 
 template <Encoding kEncoding>
-constexpr std::array kInstances{moe_product<kEncoding, tile_of(kEncoding, 0).rows>, moe_product<kEncoding, tile_of(kEncoding, 1).rows>,
-                             moe_product<kEncoding, tile_of(kEncoding, 2).rows>};
+constexpr std::array kInstances{moe_product<kEncoding, tile_of(kEncoding, 0).rows>,
+                                moe_product<kEncoding, tile_of(kEncoding, 1).rows>,
+                                moe_product<kEncoding, tile_of(kEncoding, 2).rows>};
 
 }  // namespace
 
 KernelFunction instance_for(Encoding encoding, std::size_t width) {
   constexpr std::array kAll{kInstances<Encoding::bf16>, kInstances<Encoding::e4m3>, kInstances<Encoding::mxfp4_to_e5m2>,
-                                  kInstances<Encoding::mxfp4_to_bf16>};
+                            kInstances<Encoding::mxfp4_to_bf16>};
   return kAll.at(static_cast<std::size_t>(encoding)).at(width);
 }
 

@@ -113,7 +113,8 @@ class Epilogue {
     uint4 vectors[kChunkRows / kApart];
 #pragma unroll
     for (int i = 0; i < kChunkRows / kApart; ++i) {
-      vectors[i] = reinterpret_cast<const uint4*>(staging_.rows[column.first_row + (i * kApart)])[thread() % column.kVectors];
+      vectors[i] =
+          reinterpret_cast<const uint4*>(staging_.rows[column.first_row + (i * kApart)])[thread() % column.kVectors];
     }
 #pragma unroll
     for (int i = 0; i < kChunkRows / kApart; ++i) {

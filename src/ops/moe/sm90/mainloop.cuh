@@ -58,7 +58,8 @@ class Multiplier {
 
  private:
   using Format = gpu::OperandFormat<multiplies_fp8(kEncoding) ? DType::e4m3 : DType::bf16>;
-  using Operand = gpu::RegisterOperand<multiplies_fp8(kEncoding) ? DType::e5m2 : DType::bf16, FormatOf<kEncoding>::kColumns>;
+  using Operand =
+      gpu::RegisterOperand<multiplies_fp8(kEncoding) ? DType::e5m2 : DType::bf16, FormatOf<kEncoding>::kColumns>;
   using OwnCodes = Codes<FormatOf<kEncoding>>;
   static constexpr int kToRows = Ring::rows_at(kEncoding) / 16;
   static constexpr bool kTakesTurns = is_packed(kEncoding) && kMostRows == kMaxTileRows;

@@ -131,7 +131,8 @@ class Loader {
     }
   }
 
-  __device__ __forceinline__ void load_weights(const Task& task, int step, std::byte* target, gpu::Barrier& full) const {
+  __device__ __forceinline__ void load_weights(const Task& task, int step, std::byte* target,
+                                               gpu::Barrier& full) const {
     const Matrices& weights = product_.weights;
     if constexpr (is_packed(kEncoding)) {
       using Layout = StepLayout<FormatOf<kEncoding>>;

@@ -48,7 +48,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) moe_product(const __gr
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
 
-  const auto ring = [&] { return Ring(kEncoding, gpu::uniform(product.sorting.totals->widest_tile), parameters.ring_bytes); };
+  const auto ring = [&] {
+    return Ring(kEncoding, gpu::uniform(product.sorting.totals->widest_tile), parameters.ring_bytes);
+  };
   if (warp < gpu::kWarpgroupWarps) {
     gpu::shrink_registers<kBlocksPerSm == 1 ? 40 : 32>();
     if (warp < kTermWarps) fetch_terms<kMostRows>(product, mailbox, terms, static_cast<int>(threadIdx.x));
@@ -58,8 +60,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) moe_product(const __gr
   } else {
     gpu::grow_registers<kBlocksPerSm == 1 ? 232 : 104>();
     const int consumer = (warp / gpu::kWarpgroupWarps) - 1;
-    consume<kEncoding, kMostRows>(product, stages, ring(), consumer, terms,
-                                                                           staging[consumer]);
+    consume<kEncoding, kMostRows>(product, stages, ring(), consumer, terms, staging[consumer]);
   }
 }
 
