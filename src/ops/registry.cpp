@@ -22,7 +22,7 @@ OpInfo row_op(rows::Op op) { return {op_name(op), "fp16, bf16, fp32", ids_of(row
 
 std::span<const OpInfo> all_ops() {
   static const std::vector<OpInfo> ops{
-      {"matmul", "fp16, bf16, e4m3, e5m2, fp32, int8", ids_of(matmul::kernels())},
+      {"matmul", "fp16, bf16, e4m3, e5m2, fp32, fp64, int8", ids_of(matmul::kernels())},
       row_op(rows::Op::add),
       row_op(rows::Op::swiglu),
       row_op(rows::Op::swiglu_backward),

@@ -25,7 +25,7 @@ DIRECT, TRACKED, GENERAL = range(3)
 
 
 def _keys_can_be_read() -> bool:
-    """Every watcher sets a dispatch key, and reading those is much quicker. Another torch may lay them out otherwise."""
+    """Every watcher sets a dispatch key, and those are much quicker to read. Another torch may lay them out anew."""
     before, enabled = _native.dispatch_keys(), torch.is_autocast_enabled("cpu")
     torch.set_autocast_enabled("cpu", not enabled)
     after = _native.dispatch_keys()

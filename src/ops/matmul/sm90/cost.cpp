@@ -31,43 +31,61 @@ double multiply_clocks(const Shape& shape, const Tile& tile) {
 
 // What one block asks of an operand in a step.
 struct Fetch {
-  double lines;
-  double straddling;       // a share of those
+  double lines = 0;
+  double straddling = 0;   // how much those suffer from lying across L2's, up to 1
   double clocks = 0;       // of TMA
   double last_clocks = 0;  // more in the last step
 };
 
-double clipping_clocks(int missing_bytes, const Constants& clocks) {
-  return missing_bytes > kLineBytes - 32 ? clocks.tiny_line : clocks.clipped_line;
+double straddling_of(int alignment, const Constants& clocks) {
+  if (alignment == kLineBytes) return 0;
+  return alignment >= 32 ? clocks.straddling_whole_sectors : 1;
 }
 
-// TMA is slow to fill in zeros: for lines past the operand's end, and much more so for the end of a line.
+double clipping_clocks(int present_bytes, const Constants& clocks) {
+  return present_bytes < 32 ? clocks.tiny_line : clocks.clipped_line;
+}
+
+// TMA is slow to fill in zeros, whether for the end of a line or for lines past the operand's end.
 Fetch fetch_of(const Lines& source, std::int64_t extent, int tile_extent, bool shared, double waves, const Shape& shape,
                const Constants& clocks) {
   const double share = shared ? 0.5 : 1;
-  const int loaded = source.k_major ? tile_extent : round_up(tile_extent, kBoxSide);
-  const auto present = static_cast<int>(std::min<std::int64_t>(extent, loaded));
-  const int alignment =
-      source.k_major || extent <= tile_extent ? source.alignment : std::gcd(source.alignment, 2 * tile_extent);
-  Fetch fetch{.lines = share * (source.k_major ? present : round_up(present, kBoxSide)),
-              .straddling = alignment == kLineBytes ? 0
-                            : alignment == 64       ? clocks.straddling_at_64
-                            : alignment == 32       ? clocks.straddling_at_32
-                                                    : 1};
-  const double ragged = alignment >= 32 ? 0 : source.k_major ? clocks.ragged_line : clocks.ragged_across;
-  fetch.clocks = fetch.lines * (2 + ragged);
-  if (shared || !source.k_major) fetch.clocks += ((share * loaded) - fetch.lines) * clocks.absent_line;
-  if (!source.k_major && (extent <= tile_extent ? extent : tile_extent) % kBoxSide != 0) {
+  const auto present = static_cast<int>(std::min<std::int64_t>(extent, tile_extent));
+  const bool tiles_shift_lines = !source.k_major && extent > tile_extent;
+  const int alignment = tiles_shift_lines ? std::gcd(source.alignment, 2 * tile_extent) : source.alignment;
+  const int box = source.k_major ? 1 : kBoxSide;
+
+  Fetch fetch{share * round_up(present, box), straddling_of(alignment, clocks)};
+  fetch.clocks = fetch.lines * (2 + (alignment < 32 ? clocks.ragged_line : 0));
+  if (shared || !source.k_major)
+    fetch.clocks += ((share * round_up(tile_extent, box)) - fetch.lines) * clocks.absent_line;
+  if (present % box != 0) {  // in the last tile
     const auto tiles = static_cast<double>(ceil_div(extent, tile_extent));
-    fetch.clocks +=
-        share * kBoxSide *
-        clipping_clocks(kLineBytes - (2 * static_cast<int>(std::min<std::int64_t>(extent, tile_extent) % kBoxSide)),
-                        clocks) /
-        std::min(tiles, waves);
+    fetch.clocks += share * box * clipping_clocks(2 * (present % box), clocks) / std::min(tiles, waves);
   }
   if (source.k_major && shape.missing_bytes > 0)
-    fetch.last_clocks = fetch.lines * clipping_clocks(shape.missing_bytes, clocks) * clocks.clipped_k;
+    fetch.last_clocks = fetch.lines * clipping_clocks(kLineBytes - shape.missing_bytes, clocks) * clocks.clipped_k;
   return fetch;
+}
+
+double step_clocks(const Shape& shape, const Plan& plan, const Fetch& a, const Fetch& b, double busy,
+                   const Constants& clocks) {
+  const double straddled = (a.lines * a.straddling) + (b.lines * b.straddling);
+  const double delivery = std::max(plan.stage_bytes / kDeliveredBytesPerClock,
+                                   a.clocks + b.clocks + (busy * clocks.straddling_line * straddled));
+  const double step = slower_of(multiply_clocks(shape, kTiles[plan.tile]), delivery);
+  if (straddled == 0 || ceil_div(shape.steps, plan.splits) <= plan.stages) return step;
+  const double latency = clocks.stage_latency + (plan.sharing == Sharing::none ? 0 : clocks.pair_latency);
+  return slower_of(step, latency / plan.stages);
+}
+
+// For repacking, and for adding the parts of a split.
+double other_kernels_clocks(const Shape& shape, const Plan& plan, const DeviceFacts& device, const Constants& clocks) {
+  const double output = (clocks.split_sum * plan.splits) + (shape.stored_across ? clocks.across_sum : 0);
+  const auto copied = static_cast<double>(shape.copied_bytes);
+  const double byte = clocks.repacked_byte + (fits_l2(2 * copied, device) ? 0 : clocks.repacked_dram_byte);
+  return (plan.splits > 1 ? clocks.split + (shape.outputs() * output) : 0) +
+         (copied > 0 ? clocks.repack + (copied * byte) : 0);
 }
 
 double store_clocks(const Shape& shape, const Tile& tile, const Constants& clocks) {
@@ -91,15 +109,7 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const Fetch a = fetch_of(shape.a, shape.m, tile.rows, plan.sharing == Sharing::a, waves, shape, clocks);
   const Fetch b = fetch_of(shape.b, shape.n, tile.columns, plan.sharing == Sharing::b, waves, shape, clocks);
   const double share_of_a = shape.bytes_of(shape.m) / shape.operand_bytes();
-  const bool from_dram = !fits_l2(shape.operand_bytes(), device);
-
-  const double delivery = std::max(
-      plan.stage_bytes / kDeliveredBytesPerClock,
-      a.clocks + b.clocks + (busy * clocks.straddling_in_l2 * ((a.lines * a.straddling) + (b.lines * b.straddling))));
-  const double latency = (from_dram ? clocks.dram_stage_latency : clocks.stage_latency) +
-                         (plan.sharing == Sharing::none ? 0 : clocks.pair_latency);
-  double step = slower_of(multiply_clocks(shape, tile), delivery);
-  if (steps > plan.stages) step = slower_of(step, latency / plan.stages);
+  double step = step_clocks(shape, plan, a, b, busy, clocks);
   // Over a long run blocks drift apart and stop sharing their trips to L2, mostly for the larger operand.
   if (waves * steps > 32) step += busy * 0.225 * std::lerp(b.lines, a.lines, share_of_a);
   if (plan.stages < 4 && steps > 3) step *= 1.04;
@@ -108,20 +118,14 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const double full_waves = std::lerp(waves, std::max(plan.jobs * blocks_per_sm, 1.0), 0.22);
   double loop = (full_waves * steps * step) + ((waves - 1) * (580 + (0.083 * area)) * (plan.lead > 0 ? 0.6 : 1));
   loop += waves * (a.last_clocks + b.last_clocks + (plan.splits > 1 ? 0 : store_clocks(shape, tile, clocks)));
-  if (from_dram) loop = slower_of(loop, shape.operand_bytes() / kDramBytesPerClock);
-  const double outputs = static_cast<double>(shape.m * shape.n) * static_cast<double>(shape.batch.count());
-  if (!fits_l2(2 * outputs, device))
-    loop = slower_of(
-        loop, 2 * outputs * (clocks.dram_output_byte + (shape.stored_by_threads ? clocks.dram_thread_stored_byte : 0)));
+  if (!fits_l2(shape.operand_bytes(), device)) loop = slower_of(loop, shape.operand_bytes() / kDramBytesPerClock);
+  if (shape.stored_by_threads && !fits_l2(2 * shape.outputs(), device))
+    loop = slower_of(loop, 2 * shape.outputs() * clocks.dram_thread_stored_byte);
 
-  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing == Sharing::none ? 0 : 200) +
-                               (a.straddling + b.straddling > 0 || shape.missing_bytes > 0 ? clocks.awkward_start : 0);
-  const double splits =
-      clocks.split + (outputs * ((clocks.split_sum * plan.splits) + (shape.stored_across ? clocks.across_sum : 0)));
-  const auto copied = static_cast<double>(shape.copied_bytes);
-  const double copies =
-      clocks.repack + (copied * (clocks.repacked_byte + (fits_l2(2 * copied, device) ? 0 : clocks.repacked_dram_byte)));
-  return loop + start_and_end + (plan.splits > 1 ? splits : 0) + (shape.copied_bytes > 0 ? copies : 0);
+  const bool awkward = a.straddling + b.straddling > 0 || shape.missing_bytes > 0;
+  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing == Sharing::none ? 0 : 200);
+  return loop + start_and_end + (awkward ? clocks.awkward_start : 0) +
+         other_kernels_clocks(shape, plan, device, clocks);
 }
 
 }  // namespace ridgeline::ops::matmul::sm90

@@ -42,6 +42,7 @@ struct Shape {
   double bytes_of(std::int64_t rows) const {
     return static_cast<double>(rows * batch.count()) * static_cast<double>(steps) * kLineBytes;
   }
+  double outputs() const { return static_cast<double>(m * n) * static_cast<double>(batch.count()); }
   double operand_bytes() const { return bytes_of(m) + bytes_of(n); }
 };
 
