@@ -116,3 +116,16 @@ def test_the_mxfp4_copy_follows_the_weights(tmp_path, device, change):
     with torch.no_grad():
         assert "moe" in ops_in(lambda: model(ids))
     model(ids, labels=ids).loss.backward()  # a rebuilding in inference mode has not spoilt the parameters
+
+
+def test_a_config_as_windows_saves_it_and_a_broken_one(tmp_path):
+    write_checkpoint(tmp_path, top_k=2)
+    x = torch.randn(5, 64).bfloat16()
+    right = rl.load_gpt_oss_moe(tmp_path, 0)(x)
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text(), encoding="utf-8-sig")
+    assert torch.equal(rl.load_gpt_oss_moe(tmp_path, 0)(x), right)
+    for text in "{", "[]":
+        config.write_text(text)
+        with pytest.raises(ValueError, match=r"config\.json"):
+            rl.load_gpt_oss_moe(tmp_path, 0)

@@ -59,6 +59,16 @@ def _tensors_of(path: Path, layer: int) -> list[Tensor]:
     return [tensors[name] for name in names]
 
 
+def _settings_in(file: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(file.read_bytes()) if file.exists() else {}
+    except ValueError as error:
+        raise ValueError(f"load_gpt_oss_moe: cannot read {file}: {error}") from error
+    if not isinstance(config, dict):
+        raise ValueError(f"load_gpt_oss_moe: {file} holds no JSON object")
+    return {ours: config[theirs] for theirs, ours in _SETTINGS.items() if theirs in config}
+
+
 def load_gpt_oss_moe(path: str | os.PathLike[str], layer: int, **options: Any) -> MoE:
     """One layer's router and experts from a gpt-oss checkpoint in MXFP4: a safetensors file, or a folder of them.
 
@@ -67,9 +77,7 @@ def load_gpt_oss_moe(path: str | os.PathLike[str], layer: int, **options: Any) -
     """
     path = Path(path)
     router_weight, router_bias, blocks1, scales1, b1, blocks2, scales2, b2 = _tensors_of(path, layer)
-    config_file = (path if path.is_dir() else path.parent) / "config.json"
-    config = json.loads(config_file.read_text()) if config_file.exists() else {}
-    settings = {ours: config[theirs] for theirs, ours in _SETTINGS.items() if theirs in config}
+    settings = _settings_in((path if path.is_dir() else path.parent) / "config.json")
     return MoE(
         router_weight, router_bias, MXFP4(blocks1, scales1), b1, MXFP4(blocks2, scales2), b2, **settings | options
     )
