@@ -167,7 +167,8 @@ void show_choices(const std::vector<Race>& races, const Constants& constants) {
 void fit(const std::vector<Race>& races) {
   auto values = std::bit_cast<Values>(Constants{});
   Score best = score_of(races, values);
-  for (double step = 0.5; step > 0.01; step *= 0.88) {
+  for (int round = 0; round < 30; ++round) {
+    const double step = 0.5 * std::pow(0.88, round);
     for (double& value : values) {
       for (const double factor : {1 + step, 1 / (1 + step)}) {
         value *= factor;
@@ -186,27 +187,29 @@ void fit(const std::vector<Race>& races) {
   for (const double value : values) std::cout << value << '\n';
 }
 
+void time_seeds(std::span<const std::string> seeds) {
+  measure::Rig rig(cuda_device(0));
+  for (const std::string& seed : seeds) {
+    workloads::Selection selection{.names = {seed == "awkward" ? "matmul-awkward" : "matmul-random"}};
+    if (seed != "awkward") selection.seed = std::stoull(seed);
+    for (const workloads::Case& which : workloads::select_cases(workloads::standard_catalog(), selection)) {
+      time_case(rig, which);
+      rig.free_scratch();
+    }
+  }
+}
+
+void run(const std::vector<std::string>& arguments) {
+  if (arguments == std::vector<std::string>{"fit"}) return fit(read_races(std::cin));
+  if (arguments.size() < 2 || arguments[0] != "time") throw InvalidArgument("give `time SEED...` or `fit`");
+  time_seeds(std::span(arguments).subspan(1));
+}
+
 }  // namespace
 }  // namespace ridgeline::ops::matmul
 
 int main(int count, char** words) try {
-  using namespace ridgeline;
-  const std::vector<std::string> arguments(words + 1, words + count);
-  if (arguments == std::vector<std::string>{"fit"}) {
-    ops::matmul::fit(ops::matmul::read_races(std::cin));
-    return 0;
-  }
-  if (arguments.size() < 2 || arguments[0] != "time") throw InvalidArgument("give `time SEED...` or `fit`");
-  measure::Rig rig(cuda_device(0));
-  for (const std::string& seed : std::span(arguments).subspan(1)) {
-    for (const workloads::Case& which : workloads::select_cases(
-             workloads::standard_catalog(),
-             seed == "awkward" ? workloads::Selection{.names = {"matmul-awkward"}}
-                               : workloads::Selection{.names = {"matmul-random"}, .seed = std::stoull(seed)})) {
-      ops::matmul::time_case(rig, which);
-      rig.free_scratch();
-    }
-  }
+  ridgeline::ops::matmul::run({words + 1, words + count});
 } catch (const std::exception& failure) {
   std::cerr << "fit_matmul: " << failure.what() << '\n';
   return 2;

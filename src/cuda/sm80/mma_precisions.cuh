@@ -60,6 +60,7 @@ __device__ __forceinline__ std::uint32_t widen_alternate_bytes(std::uint32_t wor
 template <DType kA, DType kB>
 __device__ __forceinline__ void native_mma_fp8(float (&sums)[4], const std::uint32_t (&a)[4],
                                                const std::uint32_t (&b)[2]) {
+  // NOLINTBEGIN(bugprone-branch-clone): it does not read the instructions
   if constexpr (kA == DType::e4m3 && kB == DType::e4m3) {
     RIDGELINE_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
   } else if constexpr (kA == DType::e4m3) {
@@ -69,6 +70,7 @@ __device__ __forceinline__ void native_mma_fp8(float (&sums)[4], const std::uint
   } else {
     RIDGELINE_MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
   }
+  // NOLINTEND(bugprone-branch-clone)
 }
 
 // Ada's fp8 tensor cores keep about 13 bits of a sum.

@@ -16,7 +16,7 @@ __device__ __forceinline__ void copy_async_if(bool wanted, std::uint32_t target,
                ".shared.global.L2::128B [%0], [%1], %3;}" ::"r"(target), \
                "l"(source), "r"(unsigned{wanted}), "n"(kBytes)           \
                : "memory")
-  if constexpr (kBytes == kChunkBytes) {
+  if constexpr (kBytes == kChunkBytes) {  // NOLINT(bugprone-branch-clone): it does not read the instructions
     RIDGELINE_COPY("cg");
   } else {
     RIDGELINE_COPY("ca");
@@ -31,7 +31,7 @@ __device__ __forceinline__ void copy_async_padded(std::uint32_t target, const vo
   asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source), "n"(kBytes), \
                "r"(bytes)                                                                                      \
                : "memory")
-  if constexpr (kBytes == kChunkBytes) {
+  if constexpr (kBytes == kChunkBytes) {  // NOLINT(bugprone-branch-clone): it does not read the instructions
     RIDGELINE_COPY("cg");
   } else {
     RIDGELINE_COPY("ca");

@@ -34,6 +34,37 @@ struct Run {
   Sum sums[kSumsAtOnce];
 };
 
+// `at` is the first one's offset in the output.
+template <class Sum>
+__device__ __forceinline__ void finish(const Parameters& parameters, Batch batch, int row, int column, std::int64_t at,
+                                       Sum (&sums)[kSumsAtOnce]) {
+  const Problem& problem = parameters.problem;
+  const auto store = [&]<class Element>(Element* out) {
+#pragma unroll
+    for (int i = 0; i < kSumsAtOnce; ++i) {
+      if (column + i < problem.n) out[at + (i * problem.out.column_stride)] = static_cast<Element>(sums[i]);
+    }
+  };
+  if constexpr (std::is_same_v<Sum, double>) {
+#pragma unroll
+    for (int i = 0; i < kSumsAtOnce; ++i) {
+      if (column + i < problem.n) finish_element(problem, batch, row, column + i, sums[i]);
+    }
+  } else if constexpr (std::is_integral_v<Sum>) {
+    if (problem.out.dtype == DType::int32) return store(static_cast<Sum*>(problem.out.data));
+    float floats[kSumsAtOnce];
+#pragma unroll
+    for (int i = 0; i < kSumsAtOnce; ++i) floats[i] = float_of_sum(sums[i]);
+    finish_run<kSumsAtOnce>(problem, batch, row, column, floats);
+  } else if (parameters.plain_epilogue && problem.out.dtype == DType::bf16) {
+    store(static_cast<__nv_bfloat16*>(problem.out.data));
+  } else if (parameters.plain_epilogue && problem.out.dtype == DType::fp16) {
+    store(static_cast<__half*>(problem.out.data));
+  } else {
+    finish_run<kSumsAtOnce>(problem, batch, row, column, sums);
+  }
+}
+
 template <class Sum>
 __global__ void __launch_bounds__(kThreads) matmul_add_splits(const __grid_constant__ Parameters parameters) {
   const Problem& problem = parameters.problem;
@@ -78,30 +109,7 @@ __global__ void __launch_bounds__(kThreads) matmul_add_splits(const __grid_const
   }
   if (first_split > 0 || splits == 0) return;
 
-  const auto store = [&]<class Element>(Element* out) {
-#pragma unroll
-    for (int i = 0; i < kSumsAtOnce; ++i) {
-      if (column + i < problem.n) out[at + (i * problem.out.column_stride)] = static_cast<Element>(sums[i]);
-    }
-  };
-  if constexpr (std::is_same_v<Sum, double>) {
-#pragma unroll
-    for (int i = 0; i < kSumsAtOnce; ++i) {
-      if (column + i < problem.n) finish_element(problem, {outer, inner}, row, column + i, sums[i]);
-    }
-  } else if constexpr (std::is_integral_v<Sum>) {
-    if (problem.out.dtype == DType::int32) return store(static_cast<Sum*>(problem.out.data));
-    float floats[kSumsAtOnce];
-#pragma unroll
-    for (int i = 0; i < kSumsAtOnce; ++i) floats[i] = float_of_sum(sums[i]);
-    finish_run<kSumsAtOnce>(problem, {outer, inner}, row, column, floats);
-  } else if (parameters.plain_epilogue && problem.out.dtype == DType::bf16) {
-    store(static_cast<__nv_bfloat16*>(problem.out.data));
-  } else if (parameters.plain_epilogue && problem.out.dtype == DType::fp16) {
-    store(static_cast<__half*>(problem.out.data));
-  } else {
-    finish_run<kSumsAtOnce>(problem, {outer, inner}, row, column, sums);
-  }
+  finish(parameters, {outer, inner}, row, column, at, sums);
 }
 
 auto instance_for(DType dtype) {

@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kMostThreads)
 
 template <class Vector>
 __device__ __forceinline__ gpu::Fragment<kPieceSide> load_sums(const float* piece) {
-  constexpr int kFloats = sizeof(Vector) / sizeof(float);
+  constexpr int kFloats = std::is_same_v<Vector, float4> ? 4 : 1;
   gpu::Fragment<kPieceSide> sums;
 #pragma unroll
   for (int i = 0; i < sums.kValues / kFloats; ++i) {

@@ -7,10 +7,9 @@
 
 #include "cuda/common/launch_order.cuh"
 #include "cuda/launch.h"
-#include "cuda/scratch.h"
 #include "cuda/sm80/shared_access.cuh"
-#include "ops/matmul/add_splits.h"
 #include "ops/matmul/epilogue.h"
+#include "ops/matmul/passes.h"
 #include "ops/matmul/skinny/sums.cuh"
 
 namespace ridgeline::ops::matmul::skinny {
@@ -178,13 +177,8 @@ void launch_skinny(const Problem& problem, const Plan& plan, const Context& cont
 }  // namespace
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {
-  if (plan.splits == 1) return launch_skinny(problem, plan, context);
-  const gpu::Scratch parts(context, plan.splits * split_stride(problem) * size_of(sum_dtype(problem)));
-  Problem product = problem;
-  product.out = first_split(problem, parts.data());
-  product.epilogue = {};
-  launch_skinny(product, plan, context);
-  add_splits(problem, product.out, plan.splits, context);
+  run_passes(problem, Backend::sm80, /*copied_bytes=*/0, plan.splits, context,
+             [&](const Problem& product) { launch_skinny(product, plan, context); });
 }
 
 }  // namespace ridgeline::ops::matmul::skinny

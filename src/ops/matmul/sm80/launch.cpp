@@ -4,10 +4,8 @@
 #include <utility>
 
 #include "cuda/launch.h"
-#include "cuda/scratch.h"
-#include "ops/matmul/add_splits.h"
 #include "ops/matmul/operands.h"
-#include "ops/matmul/repack.h"
+#include "ops/matmul/passes.h"
 #include "ops/matmul/sm80/parameters.h"
 
 namespace ridgeline::ops::matmul::sm80 {
@@ -54,17 +52,8 @@ std::int64_t copied_bytes(const Problem& problem) {
 }
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {
-  // All scratch is taken before the first launch, so that running out of it writes nothing.
-  const gpu::Scratch parts(context, plan.splits > 1 ? plan.splits * split_stride(problem) * plan.tile.sum_bytes() : 0);
-  const gpu::Scratch copies(context, copied_bytes(problem));
-
-  Problem product = repack_operands(problem, Backend::sm80, copies.data(), context);
-  if (plan.splits > 1) {
-    product.out = first_split(problem, parts.data());
-    product.epilogue = {};
-  }
-  launch_tiled(product, plan, context);
-  if (plan.splits > 1) add_splits(problem, product.out, plan.splits, context);
+  run_passes(problem, Backend::sm80, copied_bytes(problem), plan.splits, context,
+             [&](const Problem& product) { launch_tiled(product, plan, context); });
 }
 
 }  // namespace ridgeline::ops::matmul::sm80

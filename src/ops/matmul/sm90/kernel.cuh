@@ -10,6 +10,19 @@
 
 namespace ridgeline::ops::matmul::sm90 {
 
+template <Tile kTile>
+__device__ __forceinline__ void write_results(const Parameters& parameters, Place<kTile> place,
+                                              StagedWriter<kTile>& writer, const Task& tile, Sums<kTile>& sums,
+                                              bool is_last) {
+  if (parameters.out.dtype == DType::fp16) {
+    writer.template write<DType::fp16>(tile, sums, is_last);
+  } else if (parameters.out.dtype == DType::bf16) {
+    writer.template write<DType::bf16>(tile, sums, is_last);
+  } else {
+    store_words(parameters, place, tile, sums);
+  }
+}
+
 template <Tile kTile, Precisions kPrecisions>
 __device__ __forceinline__ void consume(const Parameters& parameters, Place<kTile> place) {
   constexpr int kConsumerThreads = kTile.consumers * gpu::kWarpgroupThreads;
@@ -48,13 +61,7 @@ __device__ __forceinline__ void consume(const Parameters& parameters, Place<kTil
 
     apply_epilogue(parameters, place, columns, sums);
 
-    if (parameters.out.dtype == DType::fp16) {
-      writer.template write<DType::fp16>(tile, sums, is_last);
-    } else if (parameters.out.dtype == DType::bf16) {
-      writer.template write<DType::bf16>(tile, sums, is_last);
-    } else {
-      store_words(parameters, place, tile, sums);
-    }
+    write_results(parameters, place, writer, tile, sums, is_last);
     if (parameters.has_vectors) {
       __syncwarp();
       vectors.release_and_advance();

@@ -4,10 +4,8 @@
 
 #include "core/elements.h"
 #include "cuda/launch.h"
-#include "cuda/scratch.h"
-#include "ops/matmul/add_splits.h"
 #include "ops/matmul/operands.h"
-#include "ops/matmul/repack.h"
+#include "ops/matmul/passes.h"
 #include "ops/matmul/sm90/parameters.h"
 
 namespace ridgeline::ops::matmul::sm90 {
@@ -126,17 +124,8 @@ Shape shape_of(const Problem& problem) {
 }
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {
-  // All scratch is taken before the first launch, so that running out of it writes nothing.
-  const gpu::Scratch parts(context, plan.splits > 1 ? plan.splits * split_stride(problem) * size_of(DType::fp32) : 0);
-  const gpu::Scratch copies(context, repacked_bytes(problem, Backend::sm90));
-
-  Problem product = repack_operands(problem, Backend::sm90, copies.data(), context);
-  if (plan.splits > 1) {
-    product.out = first_split(problem, parts.data());
-    product.epilogue = {};
-  }
-  launch_wgmma(product, plan, context);
-  if (plan.splits > 1) add_splits(problem, product.out, plan.splits, context);
+  run_passes(problem, Backend::sm90, repacked_bytes(problem, Backend::sm90), plan.splits, context,
+             [&](const Problem& product) { launch_wgmma(product, plan, context); });
 }
 
 }  // namespace ridgeline::ops::matmul::sm90
