@@ -60,8 +60,7 @@ Race candidates_for(const Problem& problem) {
     const sm90::Shape lines = sm90::shape_of(wide);
     for (std::size_t tile = 0; tile < sm90::kTiles.size(); ++tile) {
       for (const sm90::Plan& plan : sm90::plans_for_tile(lines, tile, h100())) {
-        race.push_back({concat("W ", int{transposed}, ' ', tile, ' ', static_cast<int>(plan.sharing), ' ', plan.splits,
-                               plan.deep ? " 1" : ""),
+        race.push_back({concat("W ", int{transposed}, ' ', tile, ' ', static_cast<int>(plan.sharing), ' ', plan.splits),
                         [=](const Constants& all) { return sm90::estimated_clocks(lines, plan, h100(), all.wgmma); },
                         [=](const Context& context) { sm90::run_plan(wide, plan, context); }});
       }

@@ -14,7 +14,7 @@ constexpr std::int64_t kMaxJobs = std::int64_t{1} << 30;
 // Blocks that read one line at the same moment share a trip to L2, and a short ring keeps them in step. A small tile's
 // ring also leaves half of the SM to the next kernel. Operands that come from DRAM need every stage.
 int most_useful_stages(const Plan& plan, const Shape& shape, const DeviceFacts& device) {
-  if (plan.deep || !fits_l2(shape.operand_bytes(), device)) return kMaxStages;
+  if (!fits_l2(shape.operand_bytes(), device)) return kMaxStages;
   const Tile& tile = kTiles[plan.tile];
   if (tile.blocks_per_sm() == 1) return 5;
   return std::min(
@@ -135,13 +135,6 @@ std::vector<Plan> plans_for_tile(const Shape& shape, std::size_t tile, const Dev
     const auto splits = static_cast<int>(std::min(to_fill_chip, shape.steps / kFewestStepsInASplit));
     if (splits < 2) continue;
     if (const auto split = lay_out(shape, {tile, sharing, splits}, device)) plans.push_back(*split);
-  }
-
-  // Lines that straddle two of L2's take longer to arrive.
-  if (std::min(shape.a.alignment, shape.b.alignment) == kLineBytes) return plans;
-  for (const Plan& plan : std::vector(plans)) {
-    const auto deep = lay_out(shape, {tile, plan.sharing, plan.splits, /*deep=*/true}, device);
-    if (deep && deep->stages > plan.stages && shape.steps / plan.splits > 2 * deep->stages) plans.push_back(*deep);
   }
   return plans;
 }

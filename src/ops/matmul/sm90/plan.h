@@ -49,8 +49,7 @@ struct Shape {
 struct Choice {
   std::size_t tile = 0;  // in kTiles
   Sharing sharing = Sharing::none;
-  int splits = 1;     // of k; a second kernel adds the parts
-  bool deep = false;  // takes every stage that fits, even for operands in L2
+  int splits = 1;  // of k; a second kernel adds the parts
 };
 
 // A choice, laid out over the chip and in shared memory.
