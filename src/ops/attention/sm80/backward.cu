@@ -64,9 +64,8 @@ class BackwardWarp {
   static constexpr int kRows = kStrips * kStripRows;
   static constexpr int kDepth = kTile.dim / gpu::kPatchRows;
   static constexpr int kColumns = kTile.tiling().slice_columns();
-  static constexpr int kChunkPatches = kTile.chunk / gpu::kPatchRows;
 
-  using Scores = gpu::Fragment<kTile.chunk>;
+  using Scores = gpu::Fragment<gpu::kPatchRows>;  // of one patch of queries
   using Sums = gpu::Fragment<kColumns>;
   using KeyTile = gpu::SharedTile<kTile.keys(), 2 * kTile.dim>;
   using QueryTile = gpu::SharedTile<kTile.queries, 2 * kTile.dim>;
@@ -160,12 +159,11 @@ class BackwardWarp {
       return;
     }
 #pragma unroll
-    for (int first = 0; first < kTile.queries / gpu::kPatchRows; first += kChunkPatches)
-      take_chunk(index, first, masked);
+    for (int first = 0; first < kTile.queries / gpu::kPatchRows; ++first) take_patch(index, first, masked);
   }
 
   // `first` counts the step's patches of queries.
-  __device__ __forceinline__ void take_chunk(int index, int first, bool masked) {
+  __device__ __forceinline__ void take_patch(int index, int first, bool masked) {
     const auto [q, dout, terms] = stage(index);
     const float* log2_totals = terms + (first * gpu::kPatchRows) + first_own_column();
     const float scale = problem_.scale * kLog2E;
@@ -200,10 +198,9 @@ class BackwardWarp {
     multiply_along_queries(dv_, weights, dout, first);
     multiply_along_queries(dk_, gradients, q, first);
 #pragma unroll
-    for (int i = 0; i < kStrips * kChunkPatches; ++i) {
-      dscores(index).store((gpu::fresh_warp_index() * kStrips) + (i % kStrips), first + (i / kStrips),
-                           gpu::patch_of<kDType>(gradients[i % kStrips], i / kStrips));
-    }
+    for (int strip = 0; strip < kStrips; ++strip)
+      dscores(index).store((gpu::fresh_warp_index() * kStrips) + strip, first,
+                           gpu::patch_of<kDType>(gradients[strip], 0));
   }
 
   // Calls use(score, its query's term, strip, index in the strip).
@@ -220,7 +217,7 @@ class BackwardWarp {
   __device__ __forceinline__ void multiply_along_queries(Sums (&sums)[kStrips], const Scores (&factors)[kStrips],
                                                          QueryTile rows, int first) const {
     rows.start += 2 * first_column();
-    gpu::multiply_patches<kDType, kChunkPatches>(
+    gpu::multiply_patches<kDType, 1>(
         sums, [&](int strip, int query) { return gpu::patch_of<kDType>(factors[strip], query); },
         [&](int column, int query) { return rows.right_transposed(first + query, column); });
   }

@@ -42,7 +42,6 @@ struct BackwardTile {
   int queries;  // in one step
   int dim;
   int stages;
-  int chunk;  // the queries whose scores are in registers at once
   bool keys_in_registers;
   int blocks;  // that an SM has the registers for
 
@@ -75,9 +74,9 @@ constexpr auto kForwardTiles = std::to_array<ForwardTile>({
 });
 
 constexpr auto kBackwardTiles = std::to_array<BackwardTile>({
-    {4, 2, 32, 64, 2, 16, false, 2},
-    {8, 1, 32, 128, 3, 16, true, 1},
-    {4, 1, 16, 256, 3, 16, false, 1},
+    {4, 2, 32, 64, 2, false, 2},
+    {8, 1, 32, 128, 3, true, 1},
+    {4, 1, 16, 256, 3, false, 1},
 });
 
 }  // namespace ridgeline::ops::attention::sm80
