@@ -2,12 +2,19 @@
 #pragma once
 
 #include "cuda/common/reduce.cuh"
+#include "cuda/common/warp.cuh"
 #include "cuda/sm80/shared_access.cuh"
 
 namespace ridgeline::ops::attention::decode {
 
 // In a block of one warp. The remainder tells the compiler the range.
-__device__ __forceinline__ int own_lane() { return static_cast<int>(threadIdx.x % gpu::kWarpLanes); }
+__device__ __forceinline__ int own_lane() {
+#if __CUDA_ARCH__ >= 900
+  return gpu::lane_index();
+#else  // the widest tile has no registers to spare there
+  return static_cast<int>(gpu::fresh_thread_index() % gpu::kWarpLanes);
+#endif
+}
 
 template <int kRows, int kDim>
 struct SharedTile {

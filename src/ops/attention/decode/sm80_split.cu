@@ -29,6 +29,7 @@ __global__ void __launch_bounds__(gpu::kWarpLanes, 4) decode_split(const __grid_
   const QueryRows rows(parameters, member);
   const QueryRows::Query own_query = rows[own_lane()];
   gpu::preload_parameters(parameters);
+#if __CUDA_ARCH__ >= 900
   // Memory idles while the previous kernel ends. The lengths and pages may yet change, so this is only a guess.
   int early_tiles = plan.early_tiles;
   for_each_sequence(problem, plan, kKeys, team, [&](const Split& split, int length, TileRange tiles) {
@@ -36,6 +37,7 @@ __global__ void __launch_bounds__(gpu::kWarpLanes, 4) decode_split(const __grid_
 #pragma unroll 1
     for (int step = 0; step < tiles.count && early_tiles > 0; ++step, --early_tiles) cache.prefetch(tiles.first + step);
   });
+#endif
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();  // only now, since the merging kernel reads the lengths at once
 
