@@ -36,6 +36,13 @@ double smallest_normal(DType dtype) {
   }
 }
 
+// Only fp16's range is small enough for a sum of the workloads' values to pass it.
+bool rightly_overflows(DType dtype, double got, double right, double tolerance) {
+  constexpr double kLargestFp16 = 65504;
+  return dtype == DType::fp16 && got == std::copysign(kInfinity, right) &&
+         std::abs(right) * (1 + tolerance) > kLargestFp16;
+}
+
 // Calls visit(column, value) along a row, which may be too long to hold as fp64.
 template <class Visitor>
 void for_each_value(const GuardedTensor& tensor, std::int64_t row, const Visitor& visit) {
@@ -76,6 +83,7 @@ Verdict compare_row(const GuardedTensor& output, const Expected& expected, std::
   double error_squares = 0;
   double largest = 0;
   for_each_value(output, row, [&](std::size_t column, double got) {
+    if (rightly_overflows(output.dtype(), got, right[column], tolerance)) return;
     const double difference = std::abs(got - right[column]);
     squares += right[column] * right[column];
     error_squares += difference * difference;

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "core/text.h"
@@ -67,6 +68,25 @@ TEST(Workload, FindsAnUnwrittenElementOutsideTheSample) {
   while (std::ranges::binary_search(sample, row)) ++row;
   element(workload.out.view(), row, 600) = std::numeric_limits<float>::quiet_NaN();
   EXPECT_EQ(workload.check().fault, concat("out row ", row, ", column 600: got nan"));
+}
+
+TEST(Compare, TakesInfinityOnlyWhereFp16MustOverflow) {
+  GuardedTensor out({"out", DType::fp16, {1, 2}});
+  out.allocate(cpu_device());
+  const auto passes = [&](std::uint16_t bits, double right, double beside = 1) {
+    constexpr std::uint16_t kOne = 0x3C00;
+    std::ranges::copy(std::array{bits, kOne}, static_cast<std::uint16_t*>(out.host_view().data()));
+    Expected expected({0}, 2);
+    expected.values = {right, beside};
+    return compare(out, expected, 1e-3).ok();
+  };
+  constexpr std::uint16_t kInfinity = 0x7C00;
+  constexpr std::uint16_t kNan = 0x7E00;
+  EXPECT_TRUE(passes(kInfinity, 122161));
+  EXPECT_FALSE(passes(kInfinity, 122161, 2));
+  EXPECT_FALSE(passes(kInfinity, -122161));
+  EXPECT_FALSE(passes(kInfinity, 60000));
+  EXPECT_FALSE(passes(kNan, 122161));
 }
 
 TEST(Workload, NoticesAChangedInputAndRestoresIt) {
