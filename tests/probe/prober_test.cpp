@@ -122,6 +122,17 @@ TEST_F(ProberTest, LeavesTheWarmUpOutOfEvenAShortTest) {
   EXPECT_EQ(measurement_of(record, Kind::bf16).power_w, 330);  // the instant reading
 }
 
+TEST_F(ProberTest, CountsSpellsOfSlownessAgainstTheCardButNotItsLinks) {
+  Record steady = run();
+  card.speed = [](const Task&, double seconds) { return static_cast<int>(seconds * 5) % 2 == 0 ? 0.5 : 1; };
+  Record disturbed = run();
+  const auto ratio = [&](Kind kind) {
+    return *measurement_of(disturbed, kind).rate / *measurement_of(steady, kind).rate;
+  };
+  EXPECT_NEAR(ratio(Kind::host_to_device), 1, 1e-6);
+  EXPECT_LT(ratio(Kind::dram), 0.9);
+}
+
 TEST_F(ProberTest, KeepsAndLabelsTheRatesOfACardThatIsAlwaysThrottled) {
   state.throttle = 0x4 | 0x40;
   const Record record = run();

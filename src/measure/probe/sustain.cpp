@@ -110,8 +110,10 @@ void Sustainer::keep_busy(std::size_t contender, double seconds, Tally& tally) {
   measure::Stopwatch& stopwatch = exercise_.stopwatch();
   const double end = stopwatch.now() + seconds;
   do {
+    const double call = sample_seconds(stopwatch, contender);
     tally.calls += calls_per_sample_[contender];
-    tally.seconds += calls_per_sample_[contender] * sample_seconds(stopwatch, contender);
+    tally.seconds += calls_per_sample_[contender] * call;
+    tally.quickest_call = std::min(tally.quickest_call, call);
   } while (stopwatch.now() < end);
 }
 
@@ -138,7 +140,8 @@ Measurement Sustainer::run(double seconds, measure::Telemetry& telemetry) {
                           .throttle = lasting_reasons(readings)};
   if (is_matmul(task_.test) && std::isfinite(verdict.error)) measurement.error = verdict.error;
   if (verdict.ok()) {
-    measurement.rate = work_of(task_) / tally.seconds_per_call();
+    // A link shares the host's memory and switches with other tenants, whose traffic can only slow it.
+    measurement.rate = work_of(task_) / (is_link(task_.test) ? tally.quickest_call : tally.seconds_per_call());
   } else {
     measurement.status = Status::wrong;
     measurement.reason = "with " + winner.implementation + ", " + verdict.fault;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,7 @@ class Sustainer {
   struct Tally {
     double calls = 0;
     double seconds = 0;  // of the card's time
+    double quickest_call = std::numeric_limits<double>::infinity();
 
     double seconds_per_call() const { return seconds / calls; }
   };
