@@ -58,6 +58,7 @@ measure::BenchSettings settings_of(const BenchArguments& arguments, const Target
       .timing = graph ? measure::TimingMode::graph : measure::TimingMode::events,
       .cache = arguments.cache == "cold" ? measure::CacheState::cold : measure::CacheState::warm,
       .all_kernels = arguments.all_kernels,
+      .no_peers = arguments.no_peers,
       .lineup = arguments.lineup};
   if (arguments.selection.quick) settings.rules.time_per_variant = 0;
   return settings;
@@ -126,6 +127,7 @@ Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console&
   std::size_t width = variant_width(catalog, arguments.all_kernels);
   if (arguments.lineup != nullptr) {
     if (arguments.all_kernels) fail<InvalidArgument>("--all-kernels is only for `ridgeline bench`");
+    if (arguments.no_peers) fail<InvalidArgument>("--no-peers is only for `ridgeline bench`");
     for (const std::string& name : arguments.lineup->prepare(catalog, cases, target.device)) {
       width = std::max(width, name.size());
     }

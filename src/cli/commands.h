@@ -23,6 +23,7 @@ struct BenchArguments {
   std::string cache = "warm";
   bool list = false;
   bool all_kernels = false;
+  bool no_peers = false;
   std::optional<std::string> out;
   measure::Lineup* lineup = nullptr;
 };

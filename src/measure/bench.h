@@ -19,6 +19,7 @@ struct BenchSettings {
   TimingMode timing = TimingMode::graph;
   CacheState cache = CacheState::warm;
   bool all_kernels = false;
+  bool no_peers = false;
   SamplingRules rules = {};
   Lineup* lineup = nullptr;
 };

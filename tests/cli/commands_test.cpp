@@ -97,6 +97,13 @@ TEST(Bench, TimesAndRecordsACase) {
                     HasSubstr(R"("complete":true)")));
 }
 
+TEST(GpuBench, CanLeaveThePeersOut) {
+  RIDGELINE_SKIP_WITHOUT_GPU();
+  EXPECT_THAT(run({"bench", "add", "--shape", "4096"}).out, HasSubstr("copy"));
+  EXPECT_THAT(run({"bench", "add", "--shape", "4096", "--no-peers"}).out,
+              AllOf(HasSubstr("ridgeline"), Not(HasSubstr("copy"))));
+}
+
 TEST(Bench, MarksAWrongVariantAndDoesNotTimeIt) {
   const Outcome outcome = run_toy({"bench", "--all-kernels"},
                                   {{"right", double_elements}, {"wrong", wrong_in_row_three}, {"idle", refuse}});
