@@ -4,8 +4,8 @@
 #include <array>
 
 #include "cuda/common/vector_access.cuh"
+#include "ops/attention/decode/gathered_tile.cuh"
 #include "ops/attention/decode/problem.h"
-#include "ops/attention/decode/shared_tile.cuh"
 
 namespace ridgeline::ops::attention::decode {
 
@@ -19,10 +19,10 @@ class CacheReader {
 
   // Tiles must be asked for in ascending order. Rows outside the range repeat the nearest key within it, so what lies
   // there is never read.
-  __device__ __forceinline__ void copy(int tile, SharedTile<kKeys, kDim> k_tile, SharedTile<kKeys, kDim> v_tile) {
+  __device__ __forceinline__ void copy(int tile, GatheredTile<kKeys, kDim> k_tile, GatheredTile<kKeys, kDim> v_tile) {
     const auto [k_row, v_row] = own_rows(tile);
-    k_tile.copy_from(k_row, kKeys, problem_.dim);
-    v_tile.copy_from(v_row, kKeys, problem_.dim);
+    k_tile.gather(k_row, kKeys, problem_.dim);
+    v_tile.gather(v_row, kKeys, problem_.dim);
   }
 
   __device__ __forceinline__ void prefetch(int tile) {

@@ -3,8 +3,8 @@
 
 #include "cuda/common/vector_access.cuh"
 #include "cuda/sm80/mma.cuh"
+#include "ops/attention/decode/gathered_tile.cuh"
 #include "ops/attention/decode/results.cuh"
-#include "ops/attention/decode/shared_tile.cuh"
 
 namespace ridgeline::ops::attention::decode {
 
@@ -18,17 +18,15 @@ class QueryTile {
         sequence_(sequence),
         seen_{mask.seen_by(rows[row_of(0)].token), mask.seen_by(rows[row_of(1)].token)} {}
 
-  __device__ __forceinline__ void attend(SharedTile<kTileRows, kDim> q_tile, int first_key,
-                                         SharedTile<kKeys, kDim> k_tile, SharedTile<kKeys, kDim> v_tile) {
+  __device__ __forceinline__ void attend(GatheredTile<kTileRows, kDim> q_tile, int first_key,
+                                         GatheredTile<kKeys, kDim> k_tile, GatheredTile<kKeys, kDim> v_tile) {
     float scores[kKeys / 8][4] = {};
 #pragma unroll
     for (int dims = 0; dims < kDim / 16; ++dims) {
-      std::uint32_t q[4];
-      q_tile.load_left(q, 0, dims);
+      const auto [q] = q_tile.left(0, dims);
 #pragma unroll
       for (int keys = 0; keys < kKeys / 16; ++keys) {
-        std::uint32_t k[4];
-        k_tile.load_right(k, keys, dims);
+        const auto [k] = k_tile.right(keys, dims);
         gpu::mma_16x8x16<Element>(scores[2 * keys], q, {k[0], k[1]});
         gpu::mma_16x8x16<Element>(scores[(2 * keys) + 1], q, {k[2], k[3]});
       }
@@ -40,8 +38,7 @@ class QueryTile {
     for (int keys = 0; keys < kKeys / 16; ++keys) {
 #pragma unroll
       for (int dims = 0; dims < kDim / 16; ++dims) {
-        std::uint32_t v[4];
-        v_tile.load_right_transposed(v, keys, dims);
+        const auto [v] = v_tile.right_transposed(keys, dims);
         gpu::mma_16x8x16<Element>(sums_[2 * dims], weights[keys], {v[0], v[1]});
         gpu::mma_16x8x16<Element>(sums_[(2 * dims) + 1], weights[keys], {v[2], v[3]});
       }

@@ -4,11 +4,11 @@
 
 #include "cuda/common/launch_order.cuh"
 #include "cuda/launch.h"
-#include "cuda/scratch.h"
 #include "ops/attention/decode/cache_reader.cuh"
 #include "ops/attention/decode/kernels.h"
 #include "ops/attention/decode/query_tile.cuh"
 #include "ops/attention/decode/team_share.cuh"
+#include "ops/scratch_arrays.h"
 
 namespace ridgeline::ops::attention::decode {
 namespace {
@@ -16,11 +16,11 @@ namespace {
 template <class Element, int kDim, int kKeys, int kStages>
 __global__ void __launch_bounds__(gpu::kWarpLanes, 4) decode_split(const __grid_constant__ Parameters parameters) {
   extern __shared__ __align__(128) std::byte shared[];
-  using KvTile = SharedTile<kKeys, kDim>;
-  using QTile = SharedTile<kTileRows, kDim>;
-  const QTile q_tile{static_cast<std::uint32_t>(__cvta_generic_to_shared(shared))};
-  const auto k_tile = [&](int stage) { return KvTile{q_tile.start + QTile::kBytes + (2 * stage * KvTile::kBytes)}; };
-  const auto v_tile = [&](int stage) { return KvTile{k_tile(stage).start + KvTile::kBytes}; };
+  using KvTile = GatheredTile<kKeys, kDim>;
+  using QTile = GatheredTile<kTileRows, kDim>;
+  const QTile q_tile{{static_cast<std::uint32_t>(__cvta_generic_to_shared(shared))}};
+  const auto k_tile = [&](int stage) { return KvTile{{q_tile.start + QTile::kBytes + (2 * stage * KvTile::kBytes)}}; };
+  const auto v_tile = [&](int stage) { return KvTile{{k_tile(stage).start + KvTile::kBytes}}; };
 
   const Problem& problem = parameters.problem;
   const Plan& plan = parameters.plan;
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(gpu::kWarpLanes, 4) decode_split(const __grid_
     };
     if (tiles.count > 0) {
       const std::int64_t offset = problem.q.offset(split.sequence, own_query.head, own_query.token);
-      q_tile.copy_from(static_cast<const Element*>(problem.q.data) + offset, rows.count(), problem.dim);
+      q_tile.gather(static_cast<const Element*>(problem.q.data) + offset, rows.count(), problem.dim);
     }
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) fill(stage, stage);
@@ -85,10 +85,11 @@ void run_sm80_split(const Problem& problem, std::size_t tile, const Call& call) 
 
   const std::int64_t slots = plan.teams > 1 ? 2 * plan.teams : 0;
   const std::int64_t rows = slots * plan.team_warps * plan.rows;
-  const std::int64_t row_bytes = (problem.dim * std::int64_t{sizeof(float)}) + std::int64_t{sizeof(gpu::ExpSum)};
-  const gpu::Scratch scratch(call.context, rows * row_bytes);
-  Parameters parameters{problem, plan, static_cast<float*>(scratch.data())};
-  parameters.weights = reinterpret_cast<gpu::ExpSum*>(parameters.sums + (rows * problem.dim));
+  ScratchArrays scratch;
+  const std::int64_t sums = scratch.reserve(rows * problem.dim * std::int64_t{sizeof(float)});
+  const std::int64_t weights = scratch.reserve(rows * std::int64_t{sizeof(gpu::ExpSum)});
+  scratch.allocate(call.context);
+  const Parameters parameters{problem, plan, scratch.at<float>(sums), scratch.at<gpu::ExpSum>(weights)};
 
   constexpr auto kEach = std::make_index_sequence<kTiles.size()>{};
   gpu::launch(problem.q.dtype == DType::fp16 ? instance<__half>(tile, kEach) : instance<__nv_bfloat16>(tile, kEach),

@@ -3,9 +3,9 @@
 
 #include <utility>
 
+#include "ops/attention/decode/gathered_tile.cuh"
 #include "ops/attention/decode/plan.h"
 #include "ops/attention/decode/schedule.h"
-#include "ops/attention/decode/shared_tile.cuh"
 
 namespace ridgeline::ops::attention::decode {
 

@@ -1,0 +1,40 @@
+// A warp's tile of queries, keys or values in shared memory. Each row may come from anywhere.
+#pragma once
+
+#include "cuda/common/reduce.cuh"
+#include "cuda/common/warp.cuh"
+#include "cuda/sm80/shared_tile.cuh"
+
+namespace ridgeline::ops::attention::decode {
+
+// In a block of one warp. The remainder tells the compiler the range.
+__device__ __forceinline__ int own_lane() {
+#if __CUDA_ARCH__ >= 900
+  return gpu::lane_index();
+#else  // the widest tile has no registers to spare there
+  return static_cast<int>(gpu::fresh_thread_index() % gpu::kWarpLanes);
+#endif
+}
+
+template <int kRows, int kDim>
+struct GatheredTile : gpu::SharedTile<kRows, 2 * kDim> {
+  // Starts to copy `rows` rows of `dim` elements, and zeroes the rest. Lane i gives the address of row i.
+  template <class Element>
+  __device__ __forceinline__ void gather(const Element* own_row, int rows, int dim) const {
+    const int lane = own_lane();
+#pragma unroll
+    for (int first_row = 0; first_row < kRows; first_row += 4) {
+      const int row = first_row + (lane / 8);
+      const auto* const source = reinterpret_cast<const Element*>(
+          __shfl_sync(gpu::kWholeWarp, reinterpret_cast<std::uintptr_t>(own_row), row));
+#pragma unroll
+      for (int first_vector = 0; first_vector < kDim / 8; first_vector += 8) {
+        const int vector = first_vector + (lane % 8);
+        gpu::copy_vector_async(this->start + this->offset_of(row, lane % 8) + (16 * first_vector),
+                               source + (8 * vector), row < rows && 8 * vector < dim, gpu::evict_first_policy());
+      }
+    }
+  }
+};
+
+}  // namespace ridgeline::ops::attention::decode
