@@ -14,6 +14,7 @@
 #include <sstream>
 
 #include "../tests/support/cards.h"
+#include "cuda/device.h"
 #include "measure/rig.h"
 #include "measure/stopwatch.h"
 #include "ops/matmul/lowering.h"
@@ -60,9 +61,10 @@ Race candidates_for(const Problem& problem) {
     const sm90::Shape lines = sm90::shape_of(wide);
     for (std::size_t tile = 0; tile < sm90::kTiles.size(); ++tile) {
       for (const sm90::Plan& plan : sm90::plans_for_tile(lines, tile, h100())) {
-        race.push_back({concat("W ", int{transposed}, ' ', tile, ' ', static_cast<int>(plan.sharing), ' ', plan.splits),
-                        [=](const Constants& all) { return sm90::estimated_clocks(lines, plan, h100(), all.wgmma); },
-                        [=](const Context& context) { sm90::run_plan(wide, plan, context); }});
+        race.push_back(
+            {concat("W ", int{transposed}, ' ', tile, ' ', plan.sharing.b, 'x', plan.sharing.a, ' ', plan.splits),
+             [=](const Constants& all) { return sm90::estimated_clocks(lines, plan, h100(), all.wgmma); },
+             [=](const Context& context) { sm90::run_plan(wide, plan, context); }});
       }
     }
   }
@@ -70,7 +72,7 @@ Race candidates_for(const Problem& problem) {
 }
 
 void time_case(measure::Rig& rig, const workloads::Case& which) {
-  constexpr std::size_t kLikeliest = 30;
+  constexpr std::size_t kLikeliest = 50;
   const auto workload = workloads::standard_catalog().make(which);
   workload->allocate(rig.context().device);
   const workloads::MatmulCall call = dynamic_cast<workloads::MatmulWorkload&>(*workload).calls().front();
@@ -188,6 +190,9 @@ void fit(const std::vector<Race>& races) {
 
 void time_seeds(std::span<const std::string> seeds) {
   measure::Rig rig(cuda_device(0));
+  const DeviceFacts& card = gpu::supported_facts_of(cuda_device(0));
+  if (card.clusters_of_4 < h100().clusters_of_4 || card.clusters_of_8 < h100().clusters_of_8)
+    std::cerr << "fit_matmul: this card holds fewer large clusters than the plans assume, so some will be slow\n";
   for (const std::string& seed : seeds) {
     workloads::Selection selection{.names = {seed == "awkward" ? "matmul-awkward" : "matmul-random"}};
     if (seed != "awkward") selection.seed = std::stoull(seed);

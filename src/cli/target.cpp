@@ -24,7 +24,9 @@ Target choose_target(const TargetArguments& arguments) {
             concat("the cpu back end, as there is no GPU (", gpu::why_no_cuda_device(), ")")};
   }
   const Device device = cuda_device(arguments.device.value_or(0));
-  const DeviceFacts& facts = gpu::supported_facts_of(device);
+  // Not supported_facts_of, whose context on the card would count as another program's load.
+  const DeviceFacts& facts = gpu::facts_of(device);
+  check_supported(facts);
   if (!facts.runs(backend)) {
     fail<Unsupported>("the back end ", backend, " does not run on ", facts.name, "; `ridgeline info` shows what does");
   }

@@ -19,6 +19,14 @@ struct DeviceFacts {
   int shared_bytes_per_sm = 0;
   std::int64_t l2_bytes = 0;
   std::int64_t memory_bytes = 0;
+  // That run at once, with a block on each SM. A cluster lies within a GPC, and those differ from card to card.
+  int clusters_of_4 = 0;
+  int clusters_of_8 = 0;
+
+  int resident_clusters(int blocks) const {
+    if (blocks <= 2) return sm_count / blocks;
+    return blocks == 4 ? clusters_of_4 : clusters_of_8;
+  }
 
   bool runs(Backend backend) const {
     switch (backend) {

@@ -10,12 +10,14 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
+#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "core/support.h"
 #include "core/text.h"
 #include "cuda/check.h"
+#include "cuda/clusters.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
@@ -99,6 +101,19 @@ CUcontext current_context() {
   return context;
 }
 
+// Counting clusters takes a context on the card, so it waits until the card is used.
+const DeviceFacts& with_clusters(const DeviceFacts& facts, Device device) {
+  static std::vector<std::pair<std::once_flag, DeviceFacts>> of_cards(cards().facts.size());
+  auto& known = of_cards[static_cast<std::size_t>(device.index)];
+  std::call_once(known.first, [&] {
+    const DeviceGuard guard(device);
+    known.second = facts;
+    known.second.clusters_of_4 = count_resident_clusters(4, facts.shared_bytes_per_block);
+    known.second.clusters_of_8 = count_resident_clusters(8, facts.shared_bytes_per_block);
+  });
+  return known.second;
+}
+
 }  // namespace
 
 const DeviceFacts& facts_of(Device device) {
@@ -117,7 +132,7 @@ const DeviceFacts& facts_of(Device device) {
 const DeviceFacts& supported_facts_of(Device device) {
   const DeviceFacts& facts = facts_of(device);
   check_supported(facts);
-  return facts;
+  return facts.runs(Backend::sm90) ? with_clusters(facts, device) : facts;
 }
 
 const std::string& why_no_cuda_device() { return cards().why_none; }

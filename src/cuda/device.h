@@ -12,6 +12,7 @@ namespace ridgeline::gpu {
 const DeviceFacts& facts_of(Device device);
 
 // The same for a device that is to run kernels, so it also throws Unsupported for a card that is too old.
+// Only this counts the clusters.
 const DeviceFacts& supported_facts_of(Device device);
 
 // Empty where there is a card.

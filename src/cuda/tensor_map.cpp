@@ -18,8 +18,15 @@ std::int64_t stride_bytes(const MappedTensor& tensor, std::size_t outer) {
 }
 
 CUtensorMapDataType type_of(const MappedTensor& tensor) {
+  if (tensor.element_bytes == 8) return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
   if (tensor.element_bytes == 4) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   return tensor.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+}
+
+// How much L2 fetches at a miss. A line that lies across two of its own would fetch too much.
+CUtensorMapL2promotion promotion_for(const MappedTensor& tensor) {
+  const std::int64_t starts = reinterpret_cast<std::intptr_t>(tensor.data) | stride_bytes(tensor, 0);
+  return starts % 128 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
 }
 
 }  // namespace
@@ -55,7 +62,7 @@ CUtensorMap swizzled_map(const MappedTensor& tensor, const std::array<int, 3>& l
   const CUresult status = encode(&map, type_of(tensor), extents.size(), const_cast<void*>(tensor.data), extents.data(),
                                  strides.data(), box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                                  line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
-                                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                                 promotion_for(tensor), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) fail<DeviceError>("encoding a tensor map failed with driver error ", status);
   return map;
 }

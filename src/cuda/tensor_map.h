@@ -10,7 +10,7 @@ namespace ridgeline::gpu {
 // Four dimensions, innermost first. The innermost is contiguous.
 struct MappedTensor {
   const void* data;
-  int element_bytes;  // 1, 2, or 4 for fp32 that is rounded to tf32 as it loads
+  int element_bytes;  // 4 is fp32 that is rounded to tf32 as it loads
   std::array<std::int64_t, 4> extents;
   std::array<std::int64_t, 3> outer_strides;  // in elements; ignored where the extent is 1
 };

@@ -8,6 +8,7 @@
 #include <set>
 #include <tuple>
 
+#include "ops/matmul/sm90/parameters.h"
 #include "support/cards.h"
 #include "support/draw.h"
 
@@ -22,7 +23,7 @@ Shape draw_shape() {
           .n = draw_extent(12),
           .steps = draw_extent(10),
           .batch = {draw_extent(1), draw_extent(2)},
-          .a = {.k_major = promotes || one_in(2)},
+          .a = {.k_major = promotes || one_in(2), .alignment = one_in(2) ? 16 : kLineBytes},
           .promotes = promotes,
           .extra_precision = !promotes && one_in(4),
           .four_byte_out = one_in(4)};
@@ -50,7 +51,7 @@ RC_GTEST_PROP(MatmulSchedule, CoversEveryOutputAndEveryStep, ()) {
     std::set<int> columns;
     std::map<std::tuple<int, int, int, int>, std::map<int, Task>> splits_of_tile;
     for (int job = 0; job < plan.jobs; ++job) {
-      for (int rank = 0; rank < cluster_size(plan.sharing); ++rank) {
+      for (int rank = 0; rank < plan.sharing.blocks(); ++rank) {
         const Task task = schedule.task(job, rank);
         RC_ASSERT(task.outer_batch < shape.batch.outer && task.inner_batch < shape.batch.inner);
         RC_ASSERT(task.column % 8 == 0 && (shape.a.k_major || task.row % 8 == 0));
@@ -73,20 +74,29 @@ RC_GTEST_PROP(MatmulSchedule, CoversEveryOutputAndEveryStep, ()) {
   }
 }
 
-RC_GTEST_PROP(MatmulSchedule, APairRunsInStepAndSharesTheSameLines, ()) {
+RC_GTEST_PROP(MatmulSchedule, AClusterRunsInStepAndGetsEachPartOfItsOwnLines, ()) {
+  const auto timing = [](const Task& task) {
+    return std::tuple(task.outer_batch, task.inner_batch, task.first_step, task.steps, task.shares);
+  };
   const Shape shape = draw_shape();
   for (const Plan& plan : plans_for_tile(shape, draw_tile(), draw_hopper())) {
-    if (plan.sharing == Sharing::none) continue;
     const Schedule schedule = schedule_of(shape, plan);
-    for (int job = 0; job < plan.jobs; ++job) {
-      const Task first = schedule.task(job, 0);
-      const Task second = schedule.task(job, 1);
-      const auto timing = [](const Task& task) {
-        return std::tuple(task.outer_batch, task.inner_batch, task.first_step, task.steps, task.shares);
-      };
-      RC_ASSERT(timing(first) == timing(second));
-      const bool same_lines = plan.sharing == Sharing::a ? first.row == second.row : first.column == second.column;
-      RC_ASSERT(same_lines || !first.shares);
+    const int job = static_cast<int>(draw(0, plan.jobs - 1));
+    const int rank = static_cast<int>(draw(0, plan.sharing.blocks() - 1));
+    const Task own = schedule.task(job, rank);
+    RC_ASSERT(own.shares || plan.sharing.blocks() == 2);
+    for (const auto& [sharers, start] :
+         {std::pair{sharers_of_a(plan.sharing), &Task::row}, {sharers_of_b(plan.sharing), &Task::column}}) {
+      int parts = 0;
+      for (int other = 0; other < plan.sharing.blocks(); ++other) {
+        const Task task = schedule.task(job, other);
+        RC_ASSERT(timing(task) == timing(own));
+        if ((sharers.of(other) >> rank & 1U) == 0) continue;
+        RC_ASSERT(sharers.of(other) == sharers.of(rank) && sharers.part_of(other) == parts);
+        RC_ASSERT((task.*start) == (own.*start) || !own.shares);
+        ++parts;
+      }
+      RC_ASSERT(parts == sharers.count);
     }
   }
 }
@@ -100,7 +110,7 @@ RC_GTEST_PROP(MatmulPlan, FitsTheCardAndCannotDeadlock, ()) {
     for (const Plan& plan : plans_for_tile(shape, index, card)) {
       const bool single_wave = plan.jobs == plan.clusters;
       RC_ASSERT(plan.shared_bytes <= card.shared_bytes_per_block);
-      RC_ASSERT(plan.clusters * cluster_size(plan.sharing) <= card.sm_count);
+      RC_ASSERT(plan.clusters * plan.sharing.blocks() <= card.sm_count);
       RC_ASSERT(plan.stages <= kMaxStages && (plan.stages >= 2 || (single_wave && shape.steps == plan.splits)));
       RC_ASSERT(plan.lead < plan.stages && plan.last_lead < plan.stages);
       RC_ASSERT(plan.a_bytes % 1024 == 0 && plan.stage_bytes % 1024 == 0 && plan.staging_offset % 1024 == 0);
@@ -134,6 +144,14 @@ TEST(MatmulPlan, LargeSquaresKeepTheChipBusy) {
 
 TEST(MatmulPlan, FewTilesOverALongKAreSplit) {
   EXPECT_GT(best_plan({.m = 200, .n = 200, .steps = 2000}, h100()).value_or(Plan{}).splits, 4);
+}
+
+TEST(MatmulPlan, OneLongWaveTakesLargeClustersIfTheCardHoldsThem) {
+  const Shape shape{.m = 1280, .n = 760, .steps = 80};
+  EXPECT_TRUE(best_plan(shape, h100()).value_or(Plan{}).sharing.is_large());
+  DeviceFacts card = h100();
+  card.clusters_of_4 = card.clusters_of_8 = 0;
+  EXPECT_FALSE(best_plan(shape, card).value_or(Plan{}).sharing.is_large());
 }
 
 TEST(MatmulPlan, TooManyTilesHaveNoPlan) {

@@ -37,7 +37,7 @@ class GpuWgmma : public testing::Test {
     const Problem problem = Lowering(call.out, call.a, call.b, call.options)[0];
     int ran = 0;
     for (std::size_t tile = 0; tile < kTiles.size(); ++tile) {
-      for (const Plan& plan : plans_for_tile(shape_of(problem), tile, gpu::facts_of(kCard))) {
+      for (const Plan& plan : plans_for_tile(shape_of(problem), tile, gpu::supported_facts_of(kCard))) {
         const auto run = [&](const Context& context) { run_plan(problem, plan, context); };
         EXPECT_EQ(rig.check_with_graph(workload, run).fault, "") << text_of(spec) << ": " << plan;
         ++ran;
@@ -50,6 +50,7 @@ class GpuWgmma : public testing::Test {
 // 17 or so tiles each way, so that blocks take several and pairs leave a line over.
 TEST_F(GpuWgmma, SeveralTilesABlock) {
   expect_every_plan_is_right({.m = 2296, .n = 2168, .k = 456, .a_layout = kColumnMajor, .bias = fp16});
+  expect_every_plan_is_right({.m = 2300, .n = 2162, .k = 8});
   expect_every_plan_is_right({.m = 2300, .n = 2161, .k = 72, .a = bf16, .out = bf16, .b_layout = kColumnMajor});
   expect_every_plan_is_right({.m = 700,
                               .n = 1144,
@@ -65,9 +66,20 @@ TEST_F(GpuWgmma, SeveralTilesABlock) {
 }
 
 TEST_F(GpuWgmma, OneTileABlock) {
+  expect_every_plan_is_right({.m = 301, .n = 334, .k = 35});  // stored in pairs
   expect_every_plan_is_right({.m = 300, .n = 328, .k = 40, .activation = Activation::gelu});
   expect_every_plan_is_right(
       {.m = 5, .n = 600, .k = 400, .a = e4m3, .b_layout = kColumnMajor, .accumulation = Accumulation::fast});
+}
+
+// Some of their blocks lie past the edge.
+TEST_F(GpuWgmma, LargeClusters) {
+  for (const workloads::Layout& layout : {workloads::Layout{}, kColumnMajor}) {
+    expect_every_plan_is_right({.m = 520, .n = 648, .k = 600, .a_layout = layout, .b_layout = layout, .bias = fp16});
+    expect_every_plan_is_right(
+        {.m = 520, .n = 648, .k = 300, .a = fp32, .out = fp32, .b_layout = layout, .allow_tf32 = true});
+  }
+  expect_every_plan_is_right({.m = 520, .n = 648, .k = 1200, .a = e4m3, .b_layout = kColumnMajor, .a_batch = {2}});
 }
 
 TEST_F(GpuWgmma, SplitK) {

@@ -9,8 +9,13 @@ namespace ridgeline {
 
 inline const std::vector<DeviceFacts>& cards() {
   const auto card = [](const char* name, int capability, int sms, int shared_kib, std::int64_t l2_mib) {
-    return DeviceFacts{Device::Kind::cuda, name,        capability, sms, (shared_kib - 1) * 1024,
-                       shared_kib * 1024,  l2_mib << 20};
+    DeviceFacts facts{Device::Kind::cuda, name,        capability, sms, (shared_kib - 1) * 1024,
+                      shared_kib * 1024,  l2_mib << 20};
+    if (capability == 90) {  // as on an H100 with one short GPC
+      facts.clusters_of_4 = (sms - 12) / 4;
+      facts.clusters_of_8 = (sms - 12) / 8;
+    }
+    return facts;
   };
   static const std::vector all{card("H100", 90, 132, 228, 50),    card("H100 PCIe", 90, 114, 228, 50),
                                card("H20", 90, 78, 228, 60),      card("A100", 80, 108, 164, 40),

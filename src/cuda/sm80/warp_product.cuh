@@ -38,10 +38,11 @@ __device__ __forceinline__ void multiply_patches(Fragment<kWidth> (&sums)[kStrip
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) a[strip] = left(strip, depth);
 #pragma unroll
-    for (int column = 0; column < min(kColumns, kWidth) / kPatchRows; ++column) {
+    for (int column = 0; column * kPatchRows < min(kColumns, kWidth); ++column) {
       const Patch b = right(column, depth);
 #pragma unroll
       for (int i = 0; i < 2 * kStrips; ++i) {
+        if ((column * kPatchRows) + (8 * (i % 2)) >= kColumns) continue;
         auto& four = reinterpret_cast<float (&)[4]>(sums[i / 2].values[(8 * column) + (4 * (i % 2))]);
         const std::uint32_t half[] = {b.words[2 * (i % 2)], b.words[(2 * (i % 2)) + 1]};
         if constexpr (size_of(kDType) == 1 && kNarrowFp8Sums && !kFastSums) {

@@ -67,8 +67,9 @@ class RingWriter : public RingCursor {
 // Every lane of a consumer warp makes each call.
 class RingReader : public RingCursor {
  public:
-  __device__ __forceinline__ RingReader(SlotBarriers* barriers, int slots, int blocks_sharing)
-      : RingCursor(barriers, slots), signals_(lane_index() < blocks_sharing) {}
+  // `writers` has a bit for each block of the cluster that fills this one's slots.
+  __device__ __forceinline__ RingReader(SlotBarriers* barriers, int slots, unsigned writers = 1)
+      : RingCursor(barriers, slots), signals_((writers >> lane_index() & 1U) != 0) {}
 
   __device__ __forceinline__ void wait_full() { barriers_[slot_].full.wait_unbounded(lap_); }
 

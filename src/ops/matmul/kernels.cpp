@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/elements.h"
+#include "ops/matmul/fp64/launch.h"
 #include "ops/matmul/operands.h"
 #include "ops/matmul/repack.h"
 #include "ops/matmul/skinny/kernel.h"
@@ -138,6 +139,7 @@ KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
       {{"sm90_wgmma", Backend::sm90},
        [](const Problem& problem, const DeviceFacts& device) { return why_not_wgmma(problem, device, {}); },
        [](const Problem& problem, const Call& call) { run_wgmma(problem, call, {}); }},
+      {{"sm90_fp64", Backend::sm90}, fp64::why_not, fp64::run},
       {{"sm80_skinny", Backend::sm80}, why_not_skinny, run_skinny},
       tiled_row("sm80_tiled"),
       {{"sm80_direct", Backend::sm80}, why_not_tensor_cores, run_sm80_direct},

@@ -50,6 +50,13 @@ std::optional<MappedOperand> map_operand(const Operand& operand, Backend backend
   return std::nullopt;
 }
 
+bool is_output_in_runs(const Problem& problem, int run) {
+  const Matrix& out = problem.out;
+  const std::int64_t first = reinterpret_cast<std::intptr_t>(out.data) / size_of(out.dtype);
+  return out.column_stride == 1 &&
+         (first | problem.n | out.row_stride | out.batch_stride.outer | out.batch_stride.inner) % run == 0;
+}
+
 std::optional<gpu::MappedTensor> map_output(const Problem& problem) {
   // Only whole 16-byte pieces, so that no store can touch what lies just past the end of a row.
   if (!is_half(problem.out.dtype) || problem.n % 8 != 0) return std::nullopt;

@@ -31,6 +31,9 @@ struct MappedOperand {
 // Empty if the operand must be repacked first.
 std::optional<MappedOperand> map_operand(const Operand& operand, Backend backend);
 
+// Whether its rows are whole, aligned runs of that many elements, a power of two.
+bool is_output_in_runs(const Problem& problem, int run);
+
 // Empty if the kernel's threads must store the output.
 std::optional<gpu::MappedTensor> map_output(const Problem& problem);
 

@@ -15,12 +15,13 @@ namespace ridgeline::ops::matmul {
 template <class Question, class Search>
 auto remembered(const Question& question, const DeviceFacts& device, Search search) {
   constexpr std::size_t kRemembered = 64;
-  using Key = std::pair<Question, std::array<std::int64_t, 4>>;
+  using Key = std::pair<Question, std::array<std::int64_t, 6>>;
   using Entry = std::pair<Key, decltype(search())>;
   thread_local std::vector<Entry> recent;  // oldest first
 
   const Key key{question,
-                {device.sm_count, device.shared_bytes_per_block, device.shared_bytes_per_sm, device.l2_bytes}};
+                {device.sm_count, device.shared_bytes_per_block, device.shared_bytes_per_sm, device.l2_bytes,
+                 device.clusters_of_4, device.clusters_of_8}};
   const auto found = std::ranges::find(recent.rbegin(), recent.rend(), key, &Entry::first);
   if (found != recent.rend()) return found->second;
   if (recent.size() == kRemembered) recent.erase(recent.begin());

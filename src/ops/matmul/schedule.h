@@ -9,10 +9,21 @@
 
 namespace ridgeline::ops::matmul {
 
-// A cluster is one block, or a pair whose tiles need the same part of an operand: each loads half of it for both.
-enum class Sharing : std::uint8_t { none, a, b };
+// A cluster's tiles form a rectangle. The blocks that need the same lines of an operand each load a part for all.
+struct Sharing {
+  int a = 1;  // blocks side by side
+  int b = 1;  // one below the other
 
-RIDGELINE_HOST_DEVICE constexpr int cluster_size(Sharing sharing) { return sharing == Sharing::none ? 1 : 2; }
+  bool operator==(const Sharing&) const = default;
+
+  constexpr int blocks() const { return a * b; }
+  constexpr bool is_large() const { return blocks() > 2; }
+
+  // Ranks run along the longer side first.
+  constexpr bool runs_down() const { return b > a; }
+  constexpr int length() const { return std::max(a, b); }
+  constexpr int breadth() const { return std::min(a, b); }
+};
 
 // A tile, over one part of k.
 struct Task {
@@ -23,7 +34,7 @@ struct Task {
   int split;
   int first_step;
   int steps;
-  bool shares;  // with the other block of its pair
+  bool shares;  // with the other blocks of its cluster
 };
 
 // Tiles along m or n. TMA is slow to fill in zeros past an operand's end, so the last tile moves back over its
@@ -51,32 +62,36 @@ struct Work {
   int steps;  // along all of k; at least `splits`
 };
 
-// Pairs form along one axis. Where it has an odd number of tiles, the last line of them pairs up across it instead, and
-// shares nothing.
-RIDGELINE_HOST_DEVICE constexpr std::int64_t jobs_per_matrix(std::int64_t rows, std::int64_t columns, Sharing sharing) {
-  return ceil_div(rows * columns, cluster_size(sharing));
+// Where pairs form along an odd number of tiles, the last line of them pairs up across it instead, and shares nothing.
+// A large cluster's blocks that reach past the edge repeat the last tile.
+constexpr std::int64_t jobs_per_matrix(std::int64_t rows, std::int64_t columns, Sharing sharing) {
+  if (sharing.is_large()) return ceil_div(rows, sharing.b) * ceil_div(columns, sharing.a);
+  return ceil_div(rows * columns, sharing.blocks());
 }
 
-// Jobs run across a band of the paired axis, then along the other, so that those in flight share their operands in L2.
+// Jobs run across a band of the clusters' longer axis, then along the other, so that those in flight share their
+// operands in L2.
 class Schedule {
  public:
   Schedule() = default;
   Schedule(const Work& work, Sharing sharing, int band_tiles)
-      : paired_(sharing == Sharing::b ? work.rows : work.columns),
-        other_(sharing == Sharing::b ? work.columns : work.rows),
+      : paired_(sharing.runs_down() ? work.rows : work.columns),
+        other_(sharing.runs_down() ? work.columns : work.rows),
         per_matrix_(static_cast<int>(jobs_per_matrix(work.rows.count, work.columns.count, sharing))),
         splits_(work.splits),
         inner_batches_(work.inner_batches),
         size_(per_matrix_.value() * work.splits * work.inner_batches * work.outer_batches),
-        cluster_size_(cluster_size(sharing)),
+        length_(sharing.length()),
+        breadth_(sharing.breadth()),
         steps_(work.steps / work.splits),
         longer_splits_(work.steps % work.splits),
-        pairs_rows_(sharing == Sharing::b) {
-    const int groups = paired_.count / cluster_size_;
-    const int band = std::max(std::min(band_tiles / cluster_size_, groups), 1);
-    sharing_jobs_ = groups * other_.count;
+        pairs_rows_(sharing.runs_down()) {
+    const int groups = sharing.is_large() ? ceil_div(paired_.count, length_.value()) : paired_.count / length_.value();
+    const int lines = ceil_div(other_.count, breadth_);
+    const int band = std::max(std::min(band_tiles / length_.value(), groups), 1);
+    sharing_jobs_ = groups * lines;
     whole_bands_ = groups / band;
-    per_band_ = Divisor(band * other_.count);
+    per_band_ = Divisor(band * lines);
     band_ = Divisor(band);
     last_band_ = Divisor(std::max(groups % band, 1));
   }
@@ -93,9 +108,10 @@ class Schedule {
     const auto [line, group] = band < whole_bands_ ? in_whole_band : in_last_band;
 
     const bool left_over = in_matrix >= sharing_jobs_;
+    const auto [across, along] = length_.divide(rank);
     const int paired =
-        left_over ? paired_.last_start : paired_.start((((band * band_.value()) + group) * cluster_size_) + rank);
-    const int other = other_.start(left_over ? (2 * (in_matrix - sharing_jobs_)) + rank : line);
+        left_over ? paired_.last_start : paired_.start((((band * band_.value()) + group) * length_.value()) + along);
+    const int other = other_.start(left_over ? (2 * (in_matrix - sharing_jobs_)) + rank : (line * breadth_) + across);
     const bool longer = split < longer_splits_;
     return {.row = pairs_rows_ ? paired : other,
             .column = pairs_rows_ ? other : paired,
@@ -104,7 +120,7 @@ class Schedule {
             .split = split,
             .first_step = (split * steps_) + (longer ? split : longer_splits_),
             .steps = steps_ + (longer ? 1 : 0),
-            .shares = cluster_size_ > 1 && !left_over};
+            .shares = !left_over};
   }
 
  private:
@@ -117,7 +133,8 @@ class Schedule {
   Divisor band_;
   Divisor last_band_;
   int size_ = 0;
-  int cluster_size_ = 1;
+  Divisor length_;
+  int breadth_ = 1;
   int steps_ = 0;
   int longer_splits_ = 0;
   int sharing_jobs_ = 0;

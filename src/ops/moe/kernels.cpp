@@ -14,8 +14,7 @@ Objection no_objection(const Problem& /*problem*/, const DeviceFacts& /*device*/
 Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device) {
   if (const Objection objection = why_not_sorted(problem, device)) return objection;
   const int tiles = std::min(problem.w1.experts, problem.slots()) * problem.w2.tiles();
-  const bool few_tokens =
-      problem.w1.encoding == Encoding::mxfp4_to_bf16 && mean_rows_of_an_expert(problem) <= kRowsStep;
+  const bool few_tokens = problem.w1.encoding == Encoding::mxfp4_to_bf16 && mean_rows_of_an_expert(problem) <= 16;
   return few_tokens && tiles >= 16 * device.sm_count ? slower("sm80_mma widens faster for so few tokens") : Objection{};
 }
 

@@ -1,6 +1,6 @@
 // The experts sum by sum, without tensor cores. Hidden values stay in fp32.
 #include "ops/moe/kernels.h"
-#include "ops/moe/workspace.h"
+#include "ops/scratch_arrays.h"
 #include "ops/steps.cuh"
 
 namespace ridgeline::ops::moe {
@@ -82,11 +82,11 @@ struct FindOutputs : Buffers {
 
 void run_scalar(const Problem& problem, const Call& call) {
   constexpr std::int64_t kFloat = sizeof(float);
-  Workspace workspace;
-  const std::int64_t tokens = workspace.reserve(kFloat * problem.tokens * problem.width());
-  const std::int64_t hidden = workspace.reserve(kFloat * problem.slots() * problem.hidden());
-  workspace.allocate(call.context);
-  const Buffers buffers{problem, workspace.at<float>(tokens), workspace.at<float>(hidden)};
+  ScratchArrays scratch;
+  const std::int64_t tokens = scratch.reserve(kFloat * problem.tokens * problem.width());
+  const std::int64_t hidden = scratch.reserve(kFloat * problem.slots() * problem.hidden());
+  scratch.allocate(call.context);
+  const Buffers buffers{problem, scratch.at<float>(tokens), scratch.at<float>(hidden)};
   run_or_launch(RoundTokens{buffers}, 1, call.context);
   run_or_launch(FindHidden{buffers}, 2, call.context);
   run_or_launch(FindOutputs{buffers}, problem.top_k, call.context);

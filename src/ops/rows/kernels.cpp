@@ -3,10 +3,10 @@
 #include <cstddef>
 
 #include "cuda/launch.h"
-#include "cuda/scratch.h"
 #include "ops/rows/add_groups.h"
 #include "ops/rows/entry_points.h"
 #include "ops/rows/plan.h"
+#include "ops/scratch_arrays.h"
 
 namespace ridgeline::ops::rows {
 namespace {
@@ -30,16 +30,17 @@ EntryPoint main_kernel(const Problem& problem, const Plan& plan) {
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {
   const GroupSumLayout sums(problem);
-  const std::int64_t group_bytes = plan.adds_groups ? sums.bytes(plan.tiling.groups) : 0;
-  const std::int64_t part_bytes = plan.has_first_pass ? plan.first_pass.blocks() * kMaxStatisticBytes : 0;
-  const gpu::Scratch scratch(context, group_bytes + part_bytes);
+  ScratchArrays scratch;
+  const std::int64_t groups = scratch.reserve(plan.adds_groups ? sums.bytes(plan.tiling.groups) : 0);
+  const std::int64_t parts = scratch.reserve(plan.has_first_pass ? plan.first_pass.blocks() * kMaxStatisticBytes : 0);
+  scratch.allocate(context);
 
   Parameters parameters{.problem = problem};
-  if (plan.adds_groups) parameters.group_sums = {static_cast<float*>(scratch.data()) + sums.origin, sums.pitch};
+  if (plan.adds_groups) parameters.group_sums = {scratch.at<float>(groups) + sums.origin, sums.pitch};
   if (plan.has_first_pass) {
     parameters.tiling = plan.first_pass;
     parameters.part_count = plan.first_pass.segments;
-    parameters.parts = static_cast<std::byte*>(scratch.data()) + group_bytes;
+    parameters.parts = scratch.at(parts);
     gpu::launch(first_pass_kernel(problem, plan.first_pass.slots), shape_of(plan.first_pass), context, parameters);
   }
 

@@ -80,6 +80,7 @@ void add_dtypes_and_orders(Specs& specs) {
     }
   };
   for (const Extents& extents : {kSeveralTiles, kOdd}) std::ranges::for_each(rarer_precisions(extents), add_orders);
+  add_orders(usual({1400, 1700, 40}, fp64));  // more than a wave of the largest tiles
   for (const DType dtype : {fp16, bf16, fp32, int8}) {
     add_orders(usual(kSeveralTiles, dtype));
     add_orders(usual(kOdd, dtype));

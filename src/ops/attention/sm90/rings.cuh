@@ -131,7 +131,7 @@ struct TaskRing {
   // Calls visit(slot, steps) for each task, which must be released at some time before the next but one.
   template <class Visit>
   static __device__ __forceinline__ void for_each_slot(Visit visit) {
-    for (gpu::RingReader ring(barriers(), kSlots, 1);; ring.advance()) {
+    for (gpu::RingReader ring(barriers(), kSlots);; ring.advance()) {
       ring.wait_full();
       const int steps = gpu::uniform(at(ring.slot()).steps);
       if (steps == kEnd) return;

@@ -1,5 +1,7 @@
 #include "ops/attention/tiled/backward.h"
 
+#include "ops/scratch_arrays.h"
+
 namespace ridgeline::ops::attention {
 namespace {
 
@@ -29,15 +31,15 @@ void run_tiled(BackwardProblem problem, const BackwardTiling& tile, AlignedCopie
   const auto jobs = static_cast<int>(jobs_of(problem, tile).count());
   const std::int64_t pieces = count_pieces(problem, tile);
 
-  // In the order of their alignment.
-  const std::int64_t terms_at = pieces * tile.piece_floats() * std::int64_t{sizeof(float)};
-  const std::int64_t list_at = terms_at + RowTerms::bytes(problem.heads, blocks);
-  const std::int64_t turns_at = list_at + TaskList<BackwardTask>::bytes(jobs);
-  const gpu::Scratch scratch(context, turns_at + (pieces * std::int64_t{sizeof(int)}));
-  auto* memory = static_cast<std::byte*>(scratch.data());
-  const Workspace workspace{TaskList<BackwardTask>::in(memory + list_at, jobs),
-                            RowTerms::in(memory + terms_at, problem.heads, blocks), blocks.count(),
-                            reinterpret_cast<float*>(memory), reinterpret_cast<int*>(memory + turns_at)};
+  ScratchArrays scratch;
+  const std::int64_t sums = scratch.reserve(pieces * tile.piece_floats() * std::int64_t{sizeof(float)});
+  const std::int64_t terms = scratch.reserve(RowTerms::bytes(problem.heads, blocks));
+  const std::int64_t list = scratch.reserve(TaskList<BackwardTask>::bytes(jobs));
+  const std::int64_t turns = scratch.reserve(pieces * std::int64_t{sizeof(int)});
+  scratch.allocate(context);
+  const Workspace workspace{TaskList<BackwardTask>::in(scratch.at(list), jobs),
+                            RowTerms::in(scratch.at(terms), problem.heads, blocks), blocks.count(),
+                            scratch.at<float>(sums), scratch.at<int>(turns)};
 
   prepare(problem, tile, workspace, context);
   if (jobs > 0) launch(problem, workspace);

@@ -1,12 +1,16 @@
 // Runs a plan of the cp.async kernel.
 #pragma once
 
+#include "ops/matmul/sm80/parameters.h"
 #include "ops/matmul/sm80/plan.h"
 
 namespace ridgeline::ops::matmul::sm80 {
 
 // Of the operands that must be repacked first.
 std::int64_t copied_bytes(const Problem& problem);
+
+// For operands that need no repacking.
+Parameters parameters_for(const Problem& problem, const Plan& plan);
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context);
 

@@ -1,7 +1,8 @@
 // A warp's sums leave through shared memory, a patch at a time, so that its stores run along the rows and the epilogue
-// is compiled for one run of sums.
+// is compiled for a few runs of sums.
 #pragma once
 
+#include <array>
 #include <type_traits>
 
 #include "cuda/common/shared_memory.cuh"
@@ -19,6 +20,9 @@ class RunWriter {
  public:
   static constexpr int kRun = gpu::kChunkBytes / sizeof(Sum);
   static constexpr int kLanesInRow = kColumns / kRun;
+  static constexpr int kRowsApart = gpu::kWarpThreads / kLanesInRow;
+  static constexpr int kRows = 4;
+  static_assert(kPatchRows % (kRows * kRowsApart) == 0);
 
   __device__ __forceinline__ RunWriter(const Parameters& parameters, const Task& task, int first_column)
       : parameters_(parameters),
@@ -36,19 +40,21 @@ class RunWriter {
     }
   }
 
+  // Finishes kRows rows, kRowsApart from each other, so that they share each branch and wait.
   __device__ __forceinline__ void finish(const Sum* sums, int row) const {
-    Run<Sum> run;
+    constexpr int kApart = kRowsApart * (kColumns + kPatchPadding);
+    Runs<Sum> runs;
     if (parameters_.out_in_runs) {
-      run = *reinterpret_cast<const Run<Sum>*>(sums + place_);
-    } else {
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) run.values[j] = sums[place_ + (j * kLanesInRow)];
+      for (int i = 0; i < kRows; ++i) runs[i] = *reinterpret_cast<const Run<Sum>*>(sums + (i * kApart) + place_);
+    } else {
+      for_each([&](int i, int j) { runs[i].values[j] = sums[(i * kApart) + place_ + (j * kLanesInRow)]; });
     }
     const DType dtype = parameters_.out.dtype;
     if constexpr (std::is_integral_v<Sum>) {
-      if (dtype == DType::int32) return store(run, row);
+      if (dtype == DType::int32) return store(runs, row);
     }
-    const Run<Real> results = apply_epilogue(run, row);
+    const Runs<Real> results = apply_epilogue(runs, row);
     if constexpr (std::is_same_v<Real, float>) {
       if (dtype == DType::fp16) return store(rounded<__half>(results), row);
       if (dtype == DType::bf16) return store(rounded<__nv_bfloat16>(results), row);
@@ -63,6 +69,14 @@ class RunWriter {
   struct alignas(kRun * sizeof(T)) Run {
     T values[kRun];
   };
+  template <class T>
+  using Runs = std::array<Run<T>, kRows>;
+
+  template <class Visit>
+  static __device__ __forceinline__ void for_each(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < kRows * kRun; ++i) visit(i / kRun, i % kRun);
+  }
 
   __device__ __forceinline__ Real value_of(const Matrix& vector, int row, int column, Real if_absent) const {
     if (vector.data == nullptr) return if_absent;
@@ -71,53 +85,67 @@ class RunWriter {
     return load_float(vector.data, vector.dtype, at);
   }
 
-  __device__ __forceinline__ Run<Real> apply_epilogue(const Run<Sum>& run, int row) const {
+  __device__ __forceinline__ Runs<Real> apply_epilogue(const Runs<Sum>& runs, int row) const {
     const Epilogue& epilogue = parameters_.epilogue;
-    Run<Real> results;
+    Runs<Real> results;
     const auto transform = [&](auto update) {
-#pragma unroll
-      for (int j = 0; j < kRun; ++j) results.values[j] = update(results.values[j], j);
+      for_each([&](int i, int j) { results[i].values[j] = update(results[i].values[j], i, j); });
     };
-    transform([&](Real, int j) -> Real {
-      if constexpr (std::is_integral_v<Sum>) return float_of_sum(run.values[j]);
-      return run.values[j];
+    const auto of_rows = [&](const Matrix& vector) {
+      std::array<Real, kRows> values;
+#pragma unroll
+      for (int i = 0; i < kRows; ++i)
+        values[i] = value_of(vector, min(row + (i * kRowsApart), parameters_.a.extent - 1), 0, 0);
+      return values;
+    };
+    transform([&](Real, int i, int j) -> Real {
+      if constexpr (std::is_integral_v<Sum>) return float_of_sum(runs[i].values[j]);
+      return runs[i].values[j];
     });
     if (epilogue.row_scale.data != nullptr) {
-      transform([scale = value_of(epilogue.row_scale, row, 0, 1)](Real sum, int) { return sum * scale; });
+      transform([scales = of_rows(epilogue.row_scale)](Real sum, int i, int) { return sum * scales[i]; });
     }
-    transform([&](Real sum, int j) { return fma(sum, scales_[j], biases_[j]); });
+    transform([&](Real sum, int, int j) { return fma(sum, scales_[j], biases_[j]); });
     if (epilogue.bias.row_stride != 0) {
-      transform([bias = value_of(epilogue.bias, row, 0, 0)](Real sum, int) { return sum + bias; });
+      transform([biases = of_rows(epilogue.bias)](Real sum, int i, int) { return sum + biases[i]; });
     }
     if constexpr (std::is_same_v<Real, float>) {
-      with_activation(epilogue, [&](auto activate) { transform([&](float sum, int) { return activate(sum); }); });
+      with_activation(epilogue, [&](auto activate) { transform([&](float sum, int, int) { return activate(sum); }); });
     }
     return results;
   }
 
   template <class Half>
-  static __device__ __forceinline__ Run<std::uint16_t> rounded(const Run<Real>& run) {
-    const uint2 words{gpu::pack_word<Half>(run.values[0], run.values[1]),
-                      gpu::pack_word<Half>(run.values[2], run.values[3])};
-    Run<std::uint16_t> result;
-    memcpy(&result, &words, sizeof(result));
-    return result;
+  static __device__ __forceinline__ Runs<std::uint16_t> rounded(const Runs<Real>& runs) {
+    Runs<std::uint16_t> results;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const Real(&values)[kRun] = runs[i].values;
+      const uint2 words{gpu::pack_word<Half>(values[0], values[1]), gpu::pack_word<Half>(values[2], values[3])};
+      memcpy(&results[i], &words, sizeof(words));
+    }
+    return results;
   }
 
   template <class T>
-  __device__ __forceinline__ void store(const Run<T>& run, int row) const {
+  __device__ __forceinline__ void store(const Runs<T>& runs, int row) const {
     const Matrix& out = parameters_.out;
-    T* const target = static_cast<T*>(out.data) + first_ + (row * out.row_stride);
-    if (parameters_.out_in_runs) {
-      using Bits = std::conditional_t<sizeof(run) == sizeof(uint2), uint2, uint4>;
-      Bits bits;
-      memcpy(&bits, &run, sizeof(run));
-      if (columns_left_ > 0) *reinterpret_cast<Bits*>(target) = bits;
-      return;
+    T* const first = static_cast<T*>(out.data) + first_ + (row * out.row_stride);
+    const auto target = [&](int i) { return first + (i * kRowsApart * out.row_stride); };
+    const auto exists = [&](int i, int j) {
+      return row + (i * kRowsApart) < parameters_.a.extent && j * kLanesInRow < columns_left_;
+    };
+    if (!parameters_.out_in_runs) {
+      return for_each([&](int i, int j) {
+        if (exists(i, j)) target(i)[j * kLanesInRow * out.column_stride] = runs[i].values[j];
+      });
     }
 #pragma unroll
-    for (int j = 0; j < kRun; ++j) {
-      if (j * kLanesInRow < columns_left_) target[j * kLanesInRow * out.column_stride] = run.values[j];
+    for (int i = 0; i < kRows; ++i) {
+      using Bits = std::conditional_t<sizeof(Run<T>) == sizeof(uint2), uint2, uint4>;
+      Bits bits;
+      memcpy(&bits, &runs[i], sizeof(bits));
+      if (exists(i, 0)) *reinterpret_cast<Bits*>(target(i)) = bits;
     }
   }
 
@@ -150,8 +178,7 @@ __device__ __forceinline__ void store_sums(const Parameters& parameters, const T
     const int first_row = task.row + Warp::row() + (index * kPatchRows);
     const int rows = min(parameters.a.extent - first_row, kPatchRows);
 #pragma unroll 1
-    for (int row = gpu::lane_index() / Writer::kLanesInRow; row < rows;
-         row += gpu::kWarpThreads / Writer::kLanesInRow) {
+    for (int row = gpu::lane_index() / Writer::kLanesInRow; row < rows; row += Writer::kRows * Writer::kRowsApart) {
       writer.finish(patch + (row * (kTile.warp_columns + kPatchPadding)), first_row + row);
     }
     __syncwarp();

@@ -60,19 +60,6 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
          (plan.splits > 1 ? kSecondKernel + (parts / (2 * device.sm_count)) : 0);
 }
 
-std::optional<Plan> unsplit_plan(const Shape& shape, Size size, const DeviceFacts& device) {
-  const Tile tile = tile_of(shape.math, size);
-  const std::int64_t jobs = ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns) * shape.batch.count();
-  if (jobs > kMaxCount || tile.shared_bytes() > device.shared_bytes_per_block) return std::nullopt;
-  if (shape.math == Math::fp8 && shape.exact && device.compute_capability == 89 && !tile.can_promote())
-    return std::nullopt;
-  const int blocks_per_sm =
-      std::min(tile.blocks_per_sm, device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes));
-  // The blocks that run together cover a square, which reads the least from DRAM.
-  const double band = std::sqrt(1.0 * device.sm_count * blocks_per_sm * tile.rows / tile.columns);
-  return Plan{size, tile, 1, static_cast<int>(jobs), blocks_per_sm, static_cast<int>(std::lround(band))};
-}
-
 // As many parts as fill the given number of blocks. The kernel that adds them takes no fp64.
 Plan split_to_fill(Plan plan, const Shape& shape, int blocks) {
   constexpr int kFewestSteps = 4;
@@ -95,18 +82,32 @@ std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
   return stream;
 }
 
-std::optional<Plan> best_plan(const Shape& shape, const DeviceFacts& device, std::optional<Size> size) {
+std::optional<Plan> plan_for_tile(const Shape& shape, const Tile& tile, const DeviceFacts& device) {
   if (shape.k == 0 || std::max({shape.m, shape.n, shape.k}) > kMaxCount) return std::nullopt;
+  const std::int64_t jobs = ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns) * shape.batch.count();
+  if (jobs > kMaxCount || tile.shared_bytes() > device.shared_bytes_per_block) return std::nullopt;
+  if (shape.math == Math::fp8 && shape.exact && device.compute_capability == 89 && !tile.can_promote())
+    return std::nullopt;
+  const int blocks_per_sm =
+      std::min(tile.blocks_per_sm, device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes));
+  // The blocks that run together cover a square, which reads the least from DRAM.
+  const double band = std::sqrt(1.0 * device.sm_count * blocks_per_sm * tile.rows / tile.columns);
+  return Plan{tile, 1, static_cast<int>(jobs), blocks_per_sm, static_cast<int>(std::lround(band))};
+}
+
+std::optional<Plan> best_plan(const Shape& shape, const DeviceFacts& device, std::optional<Size> size) {
   std::optional<Plan> best;
   double least = std::numeric_limits<double>::infinity();
   for (const Size candidate : kSizes) {
-    const auto whole = size.value_or(candidate) == candidate ? unsplit_plan(shape, candidate, device) : std::nullopt;
+    if (size && *size != candidate) continue;
+    const auto whole = plan_for_tile(shape, tile_of(shape.math, candidate), device);
     for (int blocks_per_sm = 0; whole && blocks_per_sm <= whole->blocks_per_sm; ++blocks_per_sm) {
       const Plan plan = split_to_fill(*whole, shape, blocks_per_sm * device.sm_count);
       if (blocks_per_sm > 0 && plan.splits == 1) continue;
       if (const double clocks = estimated_clocks(shape, plan, device); clocks < least) {
         least = clocks;
         best = plan;
+        best->size = candidate;
       }
     }
   }
@@ -121,7 +122,7 @@ Schedule schedule_of(const Shape& shape, const Plan& plan) {
            .inner_batches = static_cast<int>(shape.batch.inner),
            .splits = plan.splits,
            .steps = static_cast<int>(ceil_div(shape.k, tile.depth))},
-          Sharing::none,
+          Sharing{},
           plan.band};
 }
 

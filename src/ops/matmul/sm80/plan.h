@@ -25,15 +25,18 @@ struct Shape {
 Shape shape_of(const Problem& problem);
 
 struct Plan {
-  Size size;
   Tile tile;
   int splits;  // of k; a second kernel adds the parts
   int jobs;    // a block each
   int blocks_per_sm;
   int band;  // in tiles
+  Size size = Size::large;
 };
 
 std::ostream& operator<<(std::ostream& stream, const Plan& plan);
+
+// With k in one part. Empty if the tile cannot run the shape.
+std::optional<Plan> plan_for_tile(const Shape& shape, const Tile& tile, const DeviceFacts& device);
 
 // The plan of least estimated time, for one size of tile or any. Empty if there is none.
 std::optional<Plan> best_plan(const Shape& shape, const DeviceFacts& device, std::optional<Size> size = {});

@@ -32,6 +32,12 @@ __device__ __forceinline__ Bookkeeping<kTile>& bookkeeping(const Parameters& par
   return *reinterpret_cast<Bookkeeping<kTile>*>(gpu::dynamic_shared_memory() + parameters.bookkeeping_offset);
 }
 
+// A bit for each block that loads into this one's ring.
+__device__ __forceinline__ unsigned neighbours_of_block(const Parameters& parameters) {
+  const int rank = gpu::rank_in_cluster();
+  return parameters.operands[0].sharers.of(rank) | parameters.operands[1].sharers.of(rank);
+}
+
 __device__ __forceinline__ Task first_tile_of_block(const Parameters& parameters) {
   return parameters.schedule.task(gpu::cluster_index(), gpu::rank_in_cluster());
 }

@@ -47,9 +47,9 @@ double clipping_clocks(int present_bytes, const Constants& clocks) {
 }
 
 // TMA is slow to fill in zeros, whether for the end of a line or for lines past the operand's end.
-Fetch fetch_of(const Lines& source, std::int64_t extent, int tile_extent, bool shared, double waves, const Shape& shape,
+Fetch fetch_of(const Lines& source, std::int64_t extent, int tile_extent, int sharers, double waves, const Shape& shape,
                const Constants& clocks) {
-  const double share = shared ? 0.5 : 1;
+  const double share = 1.0 / sharers;
   const auto present = static_cast<int>(std::min<std::int64_t>(extent, tile_extent));
   const bool tiles_shift_lines = !source.k_major && extent > tile_extent;
   const int alignment = tiles_shift_lines ? std::gcd(source.alignment, 2 * tile_extent) : source.alignment;
@@ -57,7 +57,7 @@ Fetch fetch_of(const Lines& source, std::int64_t extent, int tile_extent, bool s
 
   Fetch fetch{share * round_up(present, box), straddling_of(alignment, clocks)};
   fetch.clocks = fetch.lines * (2 + (alignment < 32 ? clocks.ragged_line : 0));
-  if (shared || !source.k_major)
+  if (sharers > 1 || !source.k_major)
     fetch.clocks += ((share * round_up(tile_extent, box)) - fetch.lines) * clocks.absent_line;
   if (present % box != 0) {  // in the last tile
     const auto tiles = static_cast<double>(ceil_div(extent, tile_extent));
@@ -71,11 +71,14 @@ Fetch fetch_of(const Lines& source, std::int64_t extent, int tile_extent, bool s
 double step_clocks(const Shape& shape, const Plan& plan, const Fetch& a, const Fetch& b, double busy,
                    const Constants& clocks) {
   const double straddled = (a.lines * a.straddling) + (b.lines * b.straddling);
-  const double delivery = std::max(plan.stage_bytes / kDeliveredBytesPerClock,
-                                   a.clocks + b.clocks + (busy * clocks.straddling_line * straddled));
+  const double arrival = plan.sharing.is_large()
+                             ? std::max({plan.stage_bytes * clocks.multicast_byte,
+                                         busy * (a.lines + b.lines) * clocks.multicast_line, clocks.multicast_step})
+                             : plan.stage_bytes / kDeliveredBytesPerClock;
+  const double delivery = std::max(arrival, a.clocks + b.clocks + (busy * clocks.straddling_line * straddled));
   const double step = slower_of(multiply_clocks(shape, kTiles[plan.tile]), delivery);
   if (straddled == 0 || ceil_div(shape.steps, plan.splits) <= plan.stages) return step;
-  const double latency = clocks.stage_latency + (plan.sharing == Sharing::none ? 0 : clocks.pair_latency);
+  const double latency = clocks.stage_latency + (plan.sharing.blocks() == 1 ? 0 : clocks.pair_latency);
   return slower_of(step, latency / plan.stages);
 }
 
@@ -92,8 +95,10 @@ double store_clocks(const Shape& shape, const Tile& tile, const Constants& clock
   const auto rows = static_cast<double>(std::min<std::int64_t>(shape.m, tile.rows));
   const double lines = rows * tile.columns / kPanelColumns;
   if (!shape.stored_by_threads) return shape.n % 16 == 0 ? 0 : lines * clocks.ragged_stored_line;
+  const int patches_of_a_warp =
+      ceil_div(tile.first_half_patches(), 4) + ceil_div(tile.patches() - tile.first_half_patches(), 4);
   return (lines * (shape.stored_across ? clocks.across_stored_line : clocks.thread_stored_line)) +
-         (std::min(rows, 16.0) * ceil_div(tile.patches(), 4) * clocks.thread_stored_latency);
+         (std::min(rows, 16.0) * patches_of_a_warp * clocks.thread_stored_latency);
 }
 
 }  // namespace
@@ -101,17 +106,18 @@ double store_clocks(const Shape& shape, const Tile& tile, const Constants& clock
 double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts& device, const Constants& clocks) {
   const Tile& tile = kTiles[plan.tile];
   const double area = tile.rows * tile.columns;
-  const double blocks_per_sm = 1.0 * cluster_size(plan.sharing) / device.sm_count;
+  const double blocks_per_sm = 1.0 * plan.sharing.blocks() / device.sm_count;
   const double busy = plan.clusters * blocks_per_sm;
   const double waves = ceil_div(plan.jobs, plan.clusters);
   const auto steps = static_cast<double>(ceil_div(shape.steps, plan.splits));
 
-  const Fetch a = fetch_of(shape.a, shape.m, tile.rows, plan.sharing == Sharing::a, waves, shape, clocks);
-  const Fetch b = fetch_of(shape.b, shape.n, tile.columns, plan.sharing == Sharing::b, waves, shape, clocks);
+  const Fetch a = fetch_of(shape.a, shape.m, tile.rows, plan.sharing.a, waves, shape, clocks);
+  const Fetch b = fetch_of(shape.b, shape.n, tile.columns, plan.sharing.b, waves, shape, clocks);
   const double share_of_a = shape.bytes_of(shape.m) / shape.operand_bytes();
   double step = step_clocks(shape, plan, a, b, busy, clocks);
   // Over a long run blocks drift apart and stop sharing their trips to L2, mostly for the larger operand.
   if (waves * steps > 32) step += busy * 0.225 * std::lerp(b.lines, a.lines, share_of_a);
+  if (plan.sharing.is_large()) step += plan.sharing.blocks() * clocks.large_step;
   if (plan.stages < 4 && steps > 3) step *= 1.04;
 
   // A last wave that is not full runs a little faster.
@@ -123,9 +129,9 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
     loop = slower_of(loop, 2 * shape.outputs() * clocks.dram_thread_stored_byte);
 
   const bool awkward = a.straddling + b.straddling > 0 || shape.missing_bytes > 0;
-  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing == Sharing::none ? 0 : 200);
+  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing.blocks() == 1 ? 0 : 200);
   return loop + start_and_end + (awkward ? clocks.awkward_start : 0) +
-         other_kernels_clocks(shape, plan, device, clocks);
+         (plan.sharing.is_large() ? clocks.large_start : 0) + other_kernels_clocks(shape, plan, device, clocks);
 }
 
 }  // namespace ridgeline::ops::matmul::sm90

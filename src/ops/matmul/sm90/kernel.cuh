@@ -28,7 +28,7 @@ __device__ __forceinline__ void consume(const Parameters& parameters, Place<kTil
   constexpr int kConsumerThreads = kTile.consumers * gpu::kWarpgroupThreads;
   Multiplier<kTile> multiplier(parameters, place);
   StagedWriter<kTile> writer(parameters, place);
-  gpu::RingReader vectors(&bookkeeping<kTile>(parameters).vectors, 1, 1);
+  gpu::RingReader vectors(&bookkeeping<kTile>(parameters).vectors, 1);
 
   for_each_tile(parameters, first_tile_of_block(parameters), [&](const Task& tile, bool is_last) {
     // By this step the previous tile's first half has left. Consumers differ, so that one keeps the tensor cores busy.
@@ -78,7 +78,7 @@ __device__ __forceinline__ void init_barriers(const Parameters& parameters, int 
   if (gpu::elect_one()) {
 #pragma unroll 1
     for (int slot = consumer_warp; slot < parameters.stages; slot += kWarps) {
-      shared.stages[slot].init(2, kWarps * parameters.cluster_size);
+      shared.stages[slot].init(2, kWarps * parameters.neighbours);
     }
     if (consumer_warp == kWarps - 1) shared.vectors.init(2 * gpu::kWarpThreads, kWarps);
     gpu::publish_barriers();
@@ -89,10 +89,10 @@ __device__ __forceinline__ void init_barriers(const Parameters& parameters, int 
 // Every thread calls this, and returns once the cluster's barriers are ready.
 template <Tile kTile, class Meanwhile>
 __device__ __forceinline__ void wait_for_barriers(const Parameters& parameters, Meanwhile meanwhile) {
-  const bool paired = parameters.cluster_size > 1;
-  if (paired) gpu::arrive_in_cluster();
+  const bool clustered = parameters.neighbours > 1;
+  if (clustered) gpu::arrive_in_cluster();
   meanwhile();
-  if (paired) {
+  if (clustered) {
     gpu::wait_for_cluster();
   } else {
     gpu::sync_threads(kStartBarrier, kTile.threads());

@@ -35,25 +35,26 @@ Mainloop mainloop_of(const Problem& problem, const Tile& tile) {
 
 struct StageSlice {
   int extent;  // of the tile
-  int halves;
+  Sharers sharers;
   int offset;
   int bytes;
 };
 
-// Blocks that share a k-major operand take half of its rows each. Otherwise they take half of k.
+// Blocks that share a k-major operand divide its rows among them. Otherwise they divide k.
 void describe_loads(Parameters& parameters, std::size_t index, const Operand& operand, const StageSlice& slice) {
   const MappedOperand mapped = map_operand(operand, Backend::sm90).value();
   // Rows that the operand lacks are left unloaded, which is quicker than zeros. Their sums are never stored.
-  const bool trimmed = mapped.k_major && slice.halves == 1 && operand.extent < slice.extent;
+  const bool trimmed = mapped.k_major && slice.sharers.count == 1 && operand.extent < slice.extent;
   const int depth = kLineBytes / size_of(operand.matrix.dtype);
-  const int lines = trimmed ? static_cast<int>(operand.extent) : (mapped.k_major ? slice.extent : depth) / slice.halves;
+  const int lines =
+      trimmed ? static_cast<int>(operand.extent) : (mapped.k_major ? slice.extent : depth) / slice.sharers.count;
   parameters.maps[index] = gpu::swizzled_map(mapped.tensor, lines);
   parameters.operands[index] = {.stage_offset = static_cast<unsigned>(slice.offset),
                                 .stage_bytes = trimmed ? lines * kLineBytes : slice.bytes,
-                                .halves = slice.halves,
-                                .half_bytes = lines * kLineBytes,
-                                .half_extent = mapped.k_major ? lines : 0,
-                                .half_depth = mapped.k_major ? 0 : lines,
+                                .sharers = slice.sharers,
+                                .part_bytes = lines * kLineBytes,
+                                .part_extent = mapped.k_major ? lines : 0,
+                                .part_depth = mapped.k_major ? 0 : lines,
                                 .step_depth = depth,
                                 .outer_batch_mask = operand.batch.outer > 1 ? -1 : 0,
                                 .inner_batch_mask = operand.batch.inner > 1 ? -1 : 0,
@@ -68,7 +69,7 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
   Parameters parameters{.maps = {{}, {}, out ? gpu::swizzled_map(*out, kPatchRows) : CUtensorMap{}},
                         .operands = {},
                         .schedule = schedule_of(shape_of(problem), plan),
-                        .cluster_size = cluster_size(plan.sharing),
+                        .neighbours = plan.sharing.a + plan.sharing.b - 1,
                         .clusters = plan.clusters,
                         .stages = plan.stages,
                         .stage_bytes = static_cast<unsigned>(plan.stage_bytes),
@@ -78,6 +79,7 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
                         .last_lead = plan.last_lead,
                         .mainloop = mainloop_of(problem, tile),
                         .out_mapped = out.has_value(),
+                        .out_in_pairs = is_output_in_runs(problem, 2),
                         .has_vectors = epilogue.has_vectors(),
                         .plain_epilogue = epilogue.activation == Activation::none &&
                                           epilogue.row_scale.row_stride == 0 && epilogue.bias.row_stride == 0,
@@ -86,14 +88,14 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
                         .n = static_cast<int>(problem.n),
                         .split_stride = split_stride(problem),
                         .epilogue = epilogue};
-  describe_loads(parameters, 0, operand_a(problem), {tile.rows, plan.sharing == Sharing::a ? 2 : 1, 0, plan.a_bytes});
+  describe_loads(parameters, 0, operand_a(problem), {tile.rows, sharers_of_a(plan.sharing), 0, plan.a_bytes});
   describe_loads(parameters, 1, operand_b(problem),
-                 {tile.columns, plan.sharing == Sharing::b ? 2 : 1, plan.a_bytes, plan.stage_bytes - plan.a_bytes});
+                 {tile.columns, sharers_of_b(plan.sharing), plan.a_bytes, plan.stage_bytes - plan.a_bytes});
   gpu::launch(instance_of(plan.tile, parameters.mainloop),
-              {.grid = static_cast<unsigned>(plan.clusters * parameters.cluster_size),
+              {.grid = static_cast<unsigned>(plan.clusters * plan.sharing.blocks()),
                .block = static_cast<unsigned>(tile.threads()),
                .shared_bytes = plan.shared_bytes,
-               .cluster = parameters.cluster_size},
+               .cluster = plan.sharing.blocks()},
               context, parameters);
 }
 

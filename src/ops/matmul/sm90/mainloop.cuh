@@ -15,7 +15,7 @@ class Multiplier {
   __device__ __forceinline__ Multiplier(const Parameters& parameters, Place<kTile> place)
       : parameters_(parameters),
         place_(place),
-        ring_(bookkeeping<kTile>(parameters).stages, parameters.stages, parameters.cluster_size),
+        ring_(bookkeeping<kTile>(parameters).stages, parameters.stages, neighbours_of_block(parameters)),
         a_(gpu::descriptor_address(gpu::shared_address(gpu::dynamic_shared_memory()))),
         b_(a_ + (parameters.operands[1].stage_offset / 16) + (place.consumer * kTile.panels() * kPanelStride)) {}
 

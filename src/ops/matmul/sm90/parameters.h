@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <bit>
 #include <cstdint>
 
 #include "ops/matmul/problem.h"
@@ -11,14 +12,32 @@
 
 namespace ridgeline::ops::matmul::sm90 {
 
-// How a block loads a or b into each stage. An operand that a pair shares comes in two halves.
+// The blocks of a cluster that share an operand's lines. Their ranks differ only in some adjacent bits.
+struct Sharers {
+  int count;
+  int shift;          // to the lowest of those bits
+  unsigned of_first;  // a bit for each one that shares with rank 0
+
+  Sharers() = default;
+  Sharers(int blocks, int ranks_apart) : count(blocks), shift(std::countr_zero<unsigned>(ranks_apart)), of_first(0) {
+    for (int i = 0; i < blocks; ++i) of_first |= 1U << (i * ranks_apart);
+  }
+
+  RIDGELINE_HOST_DEVICE int part_of(int rank) const { return (rank >> shift) & (count - 1); }
+  RIDGELINE_HOST_DEVICE unsigned of(int rank) const { return of_first << (rank - (part_of(rank) << shift)); }
+};
+
+inline Sharers sharers_of_a(Sharing sharing) { return {sharing.a, sharing.runs_down() ? sharing.b : 1}; }
+inline Sharers sharers_of_b(Sharing sharing) { return {sharing.b, sharing.runs_down() ? 1 : sharing.a}; }
+
+// How a block loads a or b into each stage. A shared operand comes in a part from each block that shares it.
 struct OperandLoads {
   unsigned stage_offset;  // bytes
   int stage_bytes;
-  int halves;       // 1 or 2
-  int half_bytes;   // where the second half starts: in shared memory,
-  int half_extent;  // along m or n,
-  int half_depth;   // and along k
+  Sharers sharers;
+  int part_bytes;   // from one part to the next: in shared memory,
+  int part_extent;  // along m or n,
+  int part_depth;   // and along k
   int step_depth;
   int outer_batch_mask;  // 0 where it is broadcast, else all ones
   int inner_batch_mask;
@@ -35,7 +54,7 @@ struct Parameters {
   CUtensorMap maps[3];  // a, b and, if `out_mapped`, out
   OperandLoads operands[2];
   Schedule schedule;
-  int cluster_size;
+  int neighbours;  // the blocks that load into one's ring, with itself
   int clusters;
   int stages;
   unsigned stage_bytes;
@@ -45,6 +64,7 @@ struct Parameters {
   int last_lead;
   Mainloop mainloop;
   bool out_mapped;      // TMA can store the output
+  bool out_in_pairs;    // its rows are whole, aligned pairs of elements
   bool has_vectors;     // a scale or a bias
   bool plain_epilogue;  // no activation, and no vector that varies along the rows
   Matrix out;

@@ -10,11 +10,13 @@ namespace ridgeline::ops::matmul::sm90 {
 namespace {
 
 constexpr std::int64_t kMaxJobs = std::int64_t{1} << 30;
+constexpr auto kSharings = std::to_array<Sharing>({{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}});
 
 // Blocks that read one line at the same moment share a trip to L2, and a short ring keeps them in step. A small tile's
-// ring also leaves half of the SM to the next kernel. Operands that come from DRAM need every stage.
+// ring also leaves half of the SM to the next kernel. Operands that come from DRAM need every stage, and so
+// does a large cluster, whose blocks wait for each other.
 int most_useful_stages(const Plan& plan, const Shape& shape, const DeviceFacts& device) {
-  if (!fits_l2(shape.operand_bytes(), device)) return kMaxStages;
+  if (!fits_l2(shape.operand_bytes(), device) || plan.sharing.is_large()) return kMaxStages;
   const Tile& tile = kTiles[plan.tile];
   if (tile.blocks_per_sm() == 1) return 5;
   return std::min(
@@ -49,7 +51,7 @@ bool place_in_shared_memory(Plan& plan, const Shape& shape, const DeviceFacts& d
 int band_for(const Plan& plan, const Shape& shape, const DeviceFacts& device) {
   constexpr int kWaveSide = 2048;
   const Tile& tile = kTiles[plan.tile];
-  const bool band_of_rows = plan.sharing == Sharing::b;
+  const bool band_of_rows = plan.sharing.runs_down();
   if (fits_l2(2 * shape.bytes_of(band_of_rows ? shape.n : shape.m), device)) return 2;
   return kWaveSide / (band_of_rows ? tile.rows : tile.columns);
 }
@@ -61,6 +63,18 @@ void set_leads(Plan& plan, const Shape& shape) {
   if (shape.promotes) return;  // a promoting consumer cannot keep the tensor cores busy alone
   plan.last_lead = std::min(kLongest, plan.stages - 1);
   plan.lead = shape.steps / plan.splits >= plan.stages ? plan.last_lead : 0;
+}
+
+// They spare L2, but start late and leave SMs idle. With work for several waves, larger tiles spare it as much. Whole
+// lines gain less: over a short run L2 merges their reads by itself, and from DRAM they come too slowly to strain it.
+bool may_gain_from_large_clusters(const Plan& plan, const Shape& shape, const DeviceFacts& device) {
+  const bool whole_lines = std::min(shape.a.alignment, shape.b.alignment) == kLineBytes;
+  // A block loads only the rows that a k-major operand has, but sharing it means loading the missing ones as zeros.
+  const Tile& tile = kTiles[plan.tile];
+  if (plan.sharing.a > 1 && shape.a.k_major && 2 * shape.m <= tile.rows) return false;
+  if (plan.sharing.b > 1 && shape.b.k_major && 2 * shape.n <= tile.columns) return false;
+  if (whole_lines && !fits_l2(shape.operand_bytes(), device)) return false;
+  return plan.jobs == plan.clusters && shape.steps / plan.splits >= (whole_lines ? 24 : 8);
 }
 
 std::optional<Plan> search(const Shape& shape, const DeviceFacts& device, std::optional<std::size_t> tile) {
@@ -85,7 +99,8 @@ std::optional<Plan> search(const Shape& shape, const DeviceFacts& device, std::o
 std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
   const Tile& tile = kTiles[plan.tile];
   stream << "tile " << tile.rows << 'x' << tile.columns << ", " << plan.stages << " stages";
-  if (plan.sharing != Sharing::none) stream << ", pairs share " << (plan.sharing == Sharing::a ? 'a' : 'b');
+  if (plan.sharing.blocks() == 2) stream << ", pairs share " << (plan.sharing.a == 2 ? 'a' : 'b');
+  if (plan.sharing.is_large()) stream << ", clusters of " << plan.sharing.b << 'x' << plan.sharing.a;
   if (plan.splits > 1) stream << ", k in " << plan.splits << " parts";
   return stream;
 }
@@ -97,13 +112,14 @@ std::optional<Plan> lay_out(const Shape& shape, const Choice& choice, const Devi
 
   const std::int64_t rows = ceil_div(shape.m, tile.rows);
   const std::int64_t columns = ceil_div(shape.n, tile.columns);
-  if ((choice.sharing == Sharing::a && columns < 2) || (choice.sharing == Sharing::b && rows < 2)) return std::nullopt;
+  if (2 * columns <= choice.sharing.a || 2 * rows <= choice.sharing.b) return std::nullopt;
   const std::int64_t jobs = jobs_per_matrix(rows, columns, choice.sharing) * shape.batch.count() * choice.splits;
   if (jobs > kMaxJobs) return std::nullopt;
 
   Plan plan{choice};
   plan.jobs = static_cast<int>(jobs);
-  plan.clusters = std::min(plan.jobs, device.sm_count / cluster_size(choice.sharing));
+  plan.clusters = std::min(plan.jobs, device.resident_clusters(choice.sharing.blocks()));
+  if (choice.sharing.is_large() && !may_gain_from_large_clusters(plan, shape, device)) return std::nullopt;
   if (plan.clusters == 0 || !place_in_shared_memory(plan, shape, device)) return std::nullopt;
   plan.band = band_for(plan, shape, device);
   set_leads(plan, shape);
@@ -126,12 +142,12 @@ Schedule schedule_of(const Shape& shape, const Plan& plan) {
 std::vector<Plan> plans_for_tile(const Shape& shape, std::size_t tile, const DeviceFacts& device) {
   constexpr int kFewestStepsInASplit = 8;
   std::vector<Plan> plans;
-  for (const Sharing sharing : {Sharing::none, Sharing::a, Sharing::b}) {
+  for (const Sharing sharing : kSharings) {
     const auto whole = lay_out(shape, {tile, sharing}, device);
     if (!whole) continue;
     plans.push_back(*whole);
 
-    const std::int64_t to_fill_chip = device.sm_count / cluster_size(sharing) / whole->jobs;
+    const std::int64_t to_fill_chip = device.resident_clusters(sharing.blocks()) / whole->jobs;
     const auto splits = static_cast<int>(std::min(to_fill_chip, shape.steps / kFewestStepsInASplit));
     if (splits < 2) continue;
     if (const auto split = lay_out(shape, {tile, sharing, splits}, device)) plans.push_back(*split);

@@ -48,7 +48,7 @@ struct Shape {
 
 struct Choice {
   std::size_t tile = 0;  // in kTiles
-  Sharing sharing = Sharing::none;
+  Sharing sharing = {};
   int splits = 1;  // of k; a second kernel adds the parts
 };
 

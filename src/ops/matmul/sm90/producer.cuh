@@ -39,27 +39,28 @@ class OperandLoader {
     const auto to_self = [&](std::byte* target, const int (&at)[4], gpu::Barrier& full) {
       gpu::load_box(target, map, at, full);
     };
-    const auto to_both = [&](std::byte* target, const int (&at)[4], gpu::Barrier& full) {
-      gpu::multicast_box(target, map, at, full, 0b11);
-    };
-    if (loads_.halves == 1) {
+    if (loads_.sharers.count == 1) {
       load_steps<kKMajor, kSide, 1>(tile, 0, to_self);
     } else if (tile.shares) {
-      load_steps<kKMajor, kSide, 1>(tile, gpu::rank_in_cluster(), to_both);
-    } else {
+      const auto blocks = static_cast<std::uint16_t>(loads_.sharers.of(gpu::rank_in_cluster()));
+      const auto to_all = [&](std::byte* target, const int (&at)[4], gpu::Barrier& full) {
+        gpu::multicast_box(target, map, at, full, blocks);
+      };
+      load_steps<kKMajor, kSide, 1>(tile, loads_.sharers.part_of(gpu::rank_in_cluster()), to_all);
+    } else {  // a pair that was left over
       load_steps<kKMajor, kSide, 2>(tile, 0, to_self);
     }
   }
 
-  template <bool kKMajor, int kSide, int kHalves, class Load>
-  __device__ __forceinline__ void load_steps(const Task& tile, int first_half, Load load) {
+  template <bool kKMajor, int kSide, int kParts, class Load>
+  __device__ __forceinline__ void load_steps(const Task& tile, int first_part, Load load) {
     constexpr int kBoxes = kKMajor ? 1 : ceil_div(kOperand == 0 ? kTile.rows : kTile.columns, kSide);
-    const int start = (kOperand == 0 ? tile.row : tile.column) + (first_half * loads_.half_extent);
+    const int start = (kOperand == 0 ? tile.row : tile.column) + (first_part * loads_.part_extent);
     const int inner_batch = tile.inner_batch & loads_.inner_batch_mask;
     const int outer_batch = tile.outer_batch & loads_.outer_batch_mask;
     std::byte* const first_stage =
-        gpu::dynamic_shared_memory() + loads_.stage_offset + (first_half * loads_.half_bytes);
-    int k = (tile.first_step * loads_.step_depth) + (first_half * loads_.half_depth);
+        gpu::dynamic_shared_memory() + loads_.stage_offset + (first_part * loads_.part_bytes);
+    int k = (tile.first_step * loads_.step_depth) + (first_part * loads_.part_depth);
     int steps = tile.steps;
 #pragma unroll 1
     do {
@@ -67,11 +68,11 @@ class OperandLoader {
       gpu::Barrier& full = ring_.wait_empty();
       if (gpu::elect_one()) {  // only now, since a loop that the whole warp runs stays in uniform registers
 #pragma unroll
-        for (int i = 0; i < kHalves * kBoxes; ++i) {
-          const int half = i / kBoxes;
+        for (int i = 0; i < kParts * kBoxes; ++i) {
+          const int part = i / kBoxes;
           const int box = i % kBoxes;
-          const int line = kKMajor ? start + (half * loads_.half_extent) : k + (half * loads_.half_depth);
-          load(stage + (half * loads_.half_bytes) + (box * kSide * kLineBytes),
+          const int line = kKMajor ? start + (part * loads_.part_extent) : k + (part * loads_.part_depth);
+          load(stage + (part * loads_.part_bytes) + (box * kSide * kLineBytes),
                {kKMajor ? k : start + (box * kSide), line, inner_batch, outer_batch}, full);
         }
         full.arrive_expecting(loads_.stage_bytes);

@@ -162,6 +162,15 @@ class StagedWriter {
       const int lines = min(kPatchRows, parameters_.m - row_of(patch));
       auto* target = static_cast<std::uint16_t*>(out.data) +
                      out.offset({tile_.outer_batch, tile_.inner_batch}, row_of(patch), column);
+      if (parameters_.out_in_pairs) {
+#pragma unroll 1
+        for (int line = 0; line < lines; ++line, target += out.row_stride) {
+          const auto pair =
+              *reinterpret_cast<const std::uint32_t*>(room.patch(patch) + offset_in_patch(line, 2 * lane));
+          if (column + lane < parameters_.n) *reinterpret_cast<std::uint32_t*>(target + lane) = pair;
+        }
+        continue;
+      }
 #pragma unroll 1
       for (int line = 0; line < lines; ++line, target += out.row_stride) {
         const auto left = *reinterpret_cast<const std::uint16_t*>(room.patch(patch) + offset_in_patch(line, lane));

@@ -103,7 +103,7 @@ template <Encoding kEncoding, int kRows, int kMostRows>
 __device__ __forceinline__ void multiply_stage(gpu::Fragment<kMostRows> (&sums)[kStrips], std::uint32_t stage) {
   constexpr DType kRowType = multiplies_fp8(kEncoding) ? DType::e4m3 : DType::bf16;
   constexpr DType kWeightType = kEncoding == Encoding::mxfp4_to_e5m2 ? DType::e5m2 : kRowType;
-  const gpu::SharedTile<kRows, kLineBytes> rows{stage + weight_bytes_of_a_step(kEncoding)};
+  const gpu::SharedTile<kMostRows, kLineBytes> rows{stage + weight_bytes_of_a_step(kEncoding)};
   const auto multiply = [&](auto weights) __attribute__((always_inline)) {
     gpu::multiply_patches<kWeightType, kLineBytes / gpu::kPatchBytes, kRowType, kRows, /*kFastSums=*/true>(
         sums, weights, [&](int row, int slice) { return rows.right(row, slice); });
@@ -120,7 +120,7 @@ __device__ __forceinline__ void multiply_stage(gpu::Fragment<kMostRows> (&sums)[
 }
 
 // Each of a few widths has a loop of its own, and fills the first of the sums.
-template <Encoding kEncoding, int kMostRows, int kStep = (kMostRows > 64 ? 32 : 16), int kRows = kStep>
+template <Encoding kEncoding, int kMostRows, int kStep = (kMostRows > 64 ? 32 : kMostRows / 4), int kRows = kStep>
 __device__ __forceinline__ void multiply(const Product& product, const Task& task,
                                          gpu::Fragment<kMostRows> (&sums)[kStrips]) {
   if constexpr (kRows < kMostRows) {

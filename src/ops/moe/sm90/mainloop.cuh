@@ -1,5 +1,5 @@
 // A consumer warpgroup's sums over one job: 32 pairs of rows of weights, times up to 256 tokens. The weights are
-// wgmma's first operand, so the tokens are padded only to 16, and MXFP4 can be widened in registers.
+// wgmma's first operand, so the tokens are padded only to 8, and MXFP4 can be widened in registers.
 #pragma once
 
 #include "cuda/sm90/ring.cuh"
@@ -24,10 +24,11 @@ class Multiplier {
                                         int thread)
       : product_(product),
         tasks_(stages.tasks),
-        ring_(stages.barriers, ring.stages, kClusterBlocks),
+        ring_(stages.barriers, ring.stages, kBothBlocks),
         stage_bytes_(ring.stage_bytes),
         consumer_(consumer),
-        thread_(thread) {
+        thread_(thread),
+        staggered_(product.in.lines.steps >= ring.stages) {
     if (consumer == 1) end_turn();
   }
 
@@ -62,6 +63,8 @@ class Multiplier {
       gpu::RegisterOperand<multiplies_fp8(kEncoding) ? DType::e5m2 : DType::bf16, FormatOf<kEncoding>::kColumns>;
   using OwnCodes = Codes<FormatOf<kEncoding>>;
   static constexpr int kToRows = Ring::rows_at(kEncoding) / 16;
+  static constexpr int kLeadBarrier = 3;
+  static constexpr int kLeadSteps = 2;  // fewer than the stages
   static constexpr bool kTakesTurns = is_packed(kEncoding) && kMostRows == kMaxTileRows;
 
   __device__ __forceinline__ const std::byte* stage() const {
@@ -104,9 +107,11 @@ class Multiplier {
     sums.pin();
   }
 
+  // The first consumer finishes early, so that each one's epilogue hides partly behind the other's sums.
   template <int kRows>
   __device__ __forceinline__ void run_dense(gpu::Accumulator<kRows>& sums) {
     const int to_weights = consumer_ * gpu::kWgmmaRows * kLineBytes / 16;
+    const int yield_step = staggered_ && consumer_ == 1 ? product_.in.lines.steps - 1 - kLeadSteps : -1;
     int last_slot = 0;
 #pragma unroll 1
     for (int step = 0; step < product_.in.lines.steps; ++step, ring_.advance()) {
@@ -117,7 +122,9 @@ class Multiplier {
       gpu::wgmma_wait<1>();
       if (step > 0) ring_.release(last_slot);
       last_slot = ring_.slot();
+      if (step == yield_step) gpu::sync_threads(kLeadBarrier, 2 * gpu::kWarpgroupThreads);
     }
+    if (staggered_ && consumer_ == 0) gpu::signal_threads(kLeadBarrier, 2 * gpu::kWarpgroupThreads);
     gpu::wgmma_wait<0>();
     sums.pin();
     ring_.release(last_slot);
@@ -134,6 +141,7 @@ class Multiplier {
   int stage_bytes_;
   int consumer_;
   int thread_;
+  bool staggered_;  // in a shorter task the first consumer could signal twice before the second had waited
 };
 
 }  // namespace ridgeline::ops::moe::sm90

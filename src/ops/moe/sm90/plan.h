@@ -8,6 +8,7 @@ namespace ridgeline::ops::moe::sm90 {
 
 constexpr int kMaxTileRows = 256;
 constexpr int kClusterBlocks = 2;
+constexpr unsigned kBothBlocks = 0b11;
 constexpr int kMaxStages = 16;
 constexpr int kStaticSharedBytes = 23 * 1024;  // the barriers, and the epilogue's buffers
 // Few tokens leave the widening of MXFP4 bound by latency. Tiles up to this wide run two blocks to an SM.

@@ -26,7 +26,6 @@ struct TermRing {
 
 // A thread for each block of the cluster calls this, in the first block.
 __device__ __forceinline__ void draw_jobs(const Product& product, Mailbox& mailbox, int block) {
-  constexpr unsigned kLanes = (1U << kClusterBlocks) - 1;
   Totals& totals = *product.sorting.totals;
   const int weight_tiles = product.weights.tiles();
   const int jobs = totals.tiles * jobs_of_a_tile(weight_tiles);
@@ -37,7 +36,7 @@ __device__ __forceinline__ void draw_jobs(const Product& product, Mailbox& mailb
     mailbox.barriers.full.send_to_block(block, &mailbox.task, task_of_block(band, job, block, weight_tiles));
     mailbox.barriers.empty.wait(lap);
     if (block == 0) job = clusters + atomicAdd(&totals.drawn_jobs[product.is_second() ? 1 : 0], 1);
-    job = __shfl_sync(kLanes, job, 0);
+    job = __shfl_sync(kBothBlocks, job, 0);
   }
   mailbox.barriers.full.send_to_block(block, &mailbox.task, Task::none());
 }
@@ -121,7 +120,7 @@ class Loader {
         std::byte* target = stage + Ring::rows_at(kEncoding) + skipped;
         const std::byte* source = lines.line(step, task.first_row) + skipped;
         if (task.shares_rows) {
-          gpu::multicast_bytes(target, source, own_bytes, full, 0b11);
+          gpu::multicast_bytes(target, source, own_bytes, full, kBothBlocks);
         } else if (own_bytes > 0) {
           gpu::load_bytes(target, source, own_bytes, full);
         }

@@ -15,7 +15,7 @@ __device__ __forceinline__ void consume(const Product& product, Stages& stages, 
                                         TermRing& slots, Staging& staging) {
   Multiplier<kEncoding, kMostRows> multiplier(product, stages, ring, consumer,
                                               static_cast<int>(threadIdx.x) - gpu::kWarpgroupThreads);
-  gpu::RingReader terms(slots.barriers, TermRing::kSlots, 1);
+  gpu::RingReader terms(slots.barriers, TermRing::kSlots);
   for (Task task = multiplier.wait_for_task(); task.expert >= 0; task = multiplier.wait_for_task()) {
     gpu::Accumulator<kMostRows> sums;
     multiplier.multiply(sums, task.rows);

@@ -1,6 +1,6 @@
 #include "ops/moe/sorted/layer.h"
 
-#include "ops/moe/workspace.h"
+#include "ops/scratch_arrays.h"
 
 namespace ridgeline::ops::moe {
 
@@ -21,29 +21,29 @@ void run_sorted(const Problem& problem, const Call& call, int most_tile_rows, Mu
   Activations wide{Lines::of(narrows ? plan.rows : 0, problem.hidden(), /*fp8=*/false)};
 
   constexpr std::int64_t kWord = 4;
-  Workspace workspace;
+  ScratchArrays scratch;
   // The outputs replace what the first product needed.
-  const std::int64_t outputs = workspace.reserve(
+  const std::int64_t outputs = scratch.reserve(
       std::max(tokens.lines.bytes() + wide.lines.bytes(), std::int64_t{2} * plan.rows * problem.width()));
-  const std::int64_t hidden_lines = workspace.reserve(hidden.lines.bytes());
-  const std::int64_t row_scales = workspace.reserve(kWord * plan.rows);
-  const std::int64_t ranks = workspace.reserve(kWord * problem.slots());
-  const std::int64_t starts = workspace.reserve(kWord * problem.w1.experts);
-  const std::int64_t totals = workspace.reserve(sizeof(Totals));
-  const std::int64_t bands = workspace.reserve(std::int64_t{sizeof(Band)} * plan.tiles);
-  workspace.allocate(call.context);
+  const std::int64_t hidden_lines = scratch.reserve(hidden.lines.bytes());
+  const std::int64_t row_scales = scratch.reserve(kWord * plan.rows);
+  const std::int64_t ranks = scratch.reserve(kWord * problem.slots());
+  const std::int64_t starts = scratch.reserve(kWord * problem.w1.experts);
+  const std::int64_t totals = scratch.reserve(sizeof(Totals));
+  const std::int64_t bands = scratch.reserve(std::int64_t{sizeof(Band)} * plan.tiles);
+  scratch.allocate(call.context);
 
-  const Sorting sorting{workspace.at<int>(ranks), workspace.at<int>(starts), workspace.at<Totals>(totals),
-                        workspace.at<Band>(bands)};
-  tokens.lines.data = workspace.at(outputs);
-  tokens.row_scales = workspace.at<float>(row_scales);
+  const Sorting sorting{scratch.at<int>(ranks), scratch.at<int>(starts), scratch.at<Totals>(totals),
+                        scratch.at<Band>(bands)};
+  tokens.lines.data = scratch.at(outputs);
+  tokens.row_scales = scratch.at<float>(row_scales);
   wide.lines.data = tokens.lines.data + tokens.lines.bytes();
-  hidden.lines.data = workspace.at(hidden_lines);
+  hidden.lines.data = scratch.at(hidden_lines);
   if (narrows) hidden.row_scales = tokens.row_scales;
   if (hidden.lines.fp8 && !narrows) hidden.scale = plan.hidden_scale;
 
   const Product first{problem.w1, sorting, tokens, problem.swiglu, narrows ? wide : hidden};
-  const Product second{.weights = problem.w2, .sorting = sorting, .in = hidden, .outputs = workspace.at(outputs)};
+  const Product second{.weights = problem.w2, .sorting = sorting, .in = hidden, .outputs = scratch.at(outputs)};
 
   sort_slots(problem, sorting, plan.tile_rows, call.context);
   gather_tokens(problem, sorting, tokens, call.context);

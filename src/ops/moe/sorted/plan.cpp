@@ -17,7 +17,8 @@ float hidden_scale_for(const Swiglu& swiglu) {
 
 Plan plan_for(const Problem& problem, int most_tile_rows) {
   // Room for an expert twice as busy as the mean. Any more would only leave fewer stages of weights in flight.
-  const int busiest = std::min((2 * mean_rows_of_an_expert(problem)) + kRowsStep, problem.tokens);
+  constexpr int kSpareRows = 16;
+  const int busiest = std::min((2 * mean_rows_of_an_expert(problem)) + kSpareRows, problem.tokens);
   const int tile_rows = std::min(round_up(busiest, kRowsStep), most_tile_rows);
   const int busy_experts = std::min(problem.w1.experts, problem.slots());
   return {.tile_rows = tile_rows,

@@ -14,7 +14,7 @@ namespace ridgeline::ops::moe {
 
 constexpr int kLineBytes = 128;
 constexpr int kSwizzleRows = 8;  // an expert's rows start at a multiple of this
-constexpr int kRowsStep = 16;    // a tile's width is a multiple of this
+constexpr int kRowsStep = 8;     // a tile's width is a multiple of this
 constexpr int kBandTiles = 8;
 
 // A block's part of a job.

@@ -87,7 +87,7 @@ __device__ __forceinline__ void add_piece(const Parameters& parameters, int cons
 
 template <Tile kTile>
 __device__ __forceinline__ void write_pieces(const Parameters& parameters, int consumer) {
-  gpu::RingReader ring(PieceRing<kTile>::barriers(consumer), 1, 1);
+  gpu::RingReader ring(PieceRing<kTile>::barriers(consumer), 1);
   Tasks::for_each([&](const Task& task, int steps) {
 #pragma unroll 1
     for (int index = steps - 1; index >= 0; --index) {

@@ -4,19 +4,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "core/portable.h"
 #include "cuda/scratch.h"
 
-namespace ridgeline::ops::moe {
+namespace ridgeline::ops {
 
 // Reserve each array, then allocate, then ask for them.
-class Workspace {
+class ScratchArrays {
  public:
   std::int64_t reserve(std::int64_t bytes) {
-    return std::exchange(bytes_, bytes_ + round_up(bytes, ScratchAllocator::kAlignment));
+    if (bytes > 0) bytes_ = round_up(bytes_, ScratchAllocator::kAlignment) + bytes;
+    return bytes_ - bytes;
   }
 
   void allocate(const Context& context) {
@@ -40,4 +40,4 @@ class Workspace {
   std::optional<gpu::Scratch> on_card_;
 };
 
-}  // namespace ridgeline::ops::moe
+}  // namespace ridgeline::ops
