@@ -60,10 +60,10 @@ std::span<const Reference> healthy_references() {
   constexpr const char* kGpubench = "a gpubench run on one rented card, through PyTorch 2.14 (2026-10-22)";
   // clang-format off
   static const std::vector<Reference> table{
-      {"NVIDIA H100 80GB HBM3", "Ridgeline's probe of one card at 700 W, and of a slower host's link (2026-12-25)",
-       {{fp64, 52.89}, {fp32, 52.46}, {tf32, 358.7}, {fp16, 681.1}, {fp16_acc16, 701.9}, {bf16, 709.7},
-        {fp8, 1263.0}, {fp8_fastacc, 1367.0}, {int8, 1431.0}, {int8_b_row_major, 1364.0}, {dram, 3029.0},
-        {host_to_device, 41.27}, {device_to_host, 44.06}}},
+      {"NVIDIA H100 80GB HBM3", "Ridgeline's probe of one card at 700 W (2026-12-29)",
+       {{fp64, 54.90}, {fp32, 53.37}, {tf32, 357.2}, {fp16, 673.6}, {fp16_acc16, 693.3}, {bf16, 705.4},
+        {fp8, 1285.0}, {fp8_fastacc, 1346.0}, {int8, 1431.0}, {int8_b_row_major, 1374.0}, {dram, 3011.0},
+        {host_to_device, 41.56}, {device_to_host, 49.04}}},
       {"NVIDIA RTX 2000 Ada Generation", kGpubench,
        {{fp64, 0.19}, {fp32, 6.00}, {tf32, 17.14}, {fp16, 35.46}, {fp16_acc16, 38.49}, {bf16, 36.40}, {fp8, 73.76},
         {fp8_fastacc, 79.21}, {int8, 83.85}, {dram, 206.57}}},
