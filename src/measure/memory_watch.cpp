@@ -19,7 +19,11 @@ std::int64_t bytes_in_use(Device device) {
     gpu::check(cudaMemGetInfo(&free, &total), "reading the card's free memory");
     return static_cast<std::int64_t>(total - free);
   }
-  malloc_trim(0);  // or what was freed would count
+  // What was freed must not count. malloc_trim leaves the top of other threads' heaps to free(), whose threshold rises
+  // to 64 MiB a heap unless it is set.
+  constexpr int kMostKeptFree = 128 << 10;
+  mallopt(M_TRIM_THRESHOLD, kMostKeptFree);
+  malloc_trim(0);
   std::int64_t mapped_pages = 0;
   std::int64_t resident_pages = 0;
   std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;

@@ -2,10 +2,13 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <atomic>
 #include <future>
 #include <iostream>
+#include <latch>
 #include <sstream>
+#include <thread>
 
 #include "cli/commands.h"
 #include "measure/memory_watch.h"
@@ -80,6 +83,24 @@ TEST(MemoryWatch, SeesWhatTheHostHolds) {
   workloads::Buffer held(cpu_device(), 32 << 20);
   held.poison();
   EXPECT_GT(measure::bytes_in_use(cpu_device()) - before, 30 << 20);
+}
+
+TEST(MemoryWatch, LeavesOutWhatOtherThreadsFreed) {
+  constexpr int kThreads = 4;
+  const auto hold = [](std::int64_t bytes, std::latch& all_hold) {
+    workloads::Buffer held(cpu_device(), bytes);
+    held.poison();
+    all_hold.arrive_and_wait();
+  };
+  std::latch alone(1);
+  hold(24 << 20, alone);  // glibc then takes smaller blocks from each thread's heap, and keeps them there
+  const std::int64_t before = measure::bytes_in_use(cpu_device());
+  {
+    std::latch together(kThreads);
+    std::array<std::jthread, kThreads> threads;
+    for (std::jthread& thread : threads) thread = std::jthread(hold, 16 << 20, std::ref(together));
+  }
+  EXPECT_LT(measure::bytes_in_use(cpu_device()) - before, 16 << 20);
 }
 
 using SoakOfEveryOp = OnEachDevice;
