@@ -81,6 +81,10 @@ void add_dtypes_and_orders(Specs& specs) {
   };
   for (const Extents& extents : {kSeveralTiles, kOdd}) std::ranges::for_each(rarer_precisions(extents), add_orders);
   add_orders(usual({1400, 1700, 40}, fp64));  // more than a wave of the largest tiles
+  // Nearly a wave of whole tiles and more than a lap of the ring: all in pairs, with a line left over, and in none.
+  for (const Extents& extents : {Extents{1400, 1200, 120}, Extents{1200, 1400, 120}, Extents{1300, 1300, 120}}) {
+    add_orders(usual(extents, fp64));
+  }
   for (const DType dtype : {fp16, bf16, fp32, int8}) {
     add_orders(usual(kSeveralTiles, dtype));
     add_orders(usual(kOdd, dtype));

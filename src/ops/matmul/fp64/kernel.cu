@@ -1,5 +1,6 @@
 // A block computes one tile. One warp fills the ring, and eight multiply and store as the sm80 kernel's do.
 #include "cuda/common/launch_order.cuh"
+#include "cuda/sm90/cluster.cuh"
 #include "cuda/sm90/ring.cuh"
 #include "cuda/sm90/tma.cuh"
 #include "ops/matmul/fp64/launch.h"
@@ -15,30 +16,41 @@ constexpr int kStageBytes = kTile.stage_bytes();
 constexpr int kStages = kTile.stages;
 constexpr int kWarps = kTile.warps();
 constexpr int kDepth = kTile.depth;
+constexpr unsigned kBothBlocks = 0b11;
 static_assert(kQuarter.warps() == kWarps && kQuarter.depth == kDepth);
 
 template <sm80::Tile kShape>
 __device__ __forceinline__ Task task_of_block(const Parameters& parameters) {
-  if constexpr (kShape.rows == kTile.rows) {
-    return parameters.tiled.schedule.task(gpu::fresh_block_index(), 0);
-  } else {
-    const int quarter = gpu::fresh_block_index() - parameters.whole_tiles;
-    Task task = parameters.tiled.schedule.task(parameters.whole_tiles + (quarter / 4), 0);
+  constexpr bool kWhole = kShape.rows == kTile.rows;
+  const int block = gpu::fresh_block_index();
+  const int quarter = block - parameters.whole_tiles;
+  const int tile = kWhole ? block : parameters.whole_tiles + (quarter / 4);
+  Task task = parameters.tiled.schedule.task(parameters.paired ? tile / 2 : tile, parameters.paired ? tile % 2 : 0);
+  task.shares = kWhole && parameters.paired && task.shares;
+  if constexpr (!kWhole) {
     task.row += quarter / 2 % 2 * kShape.rows;
     task.column += quarter % 2 * kShape.columns;
-    return task;
   }
+  return task;
 }
 
+// Of an operand that the pair shares, each block loads one half for both.
 template <bool kAcross, int kExtent>
-__device__ __forceinline__ void load(std::byte* target, const Loads& loads, const Task& task, int start, int k,
-                                     gpu::Barrier& full) {
+__device__ __forceinline__ void load(std::byte* target, const Loads& loads, const Task& task, bool shared, int start,
+                                     int k, gpu::Barrier& full) {
   const int inner = task.inner_batch & loads.inner_batch_mask;
   const int outer = task.outer_batch & loads.outer_batch_mask;
+  const int first = shared ? gpu::rank_in_cluster() * (kExtent / 2) : 0;
+  const int end = shared ? first + (kExtent / 2) : kExtent;
 #pragma unroll 1
-  for (int row = 0; row < kExtent; row += kAcross ? kDepth : kQuarter.rows) {
-    gpu::load_box(target + (row * kDepth * sizeof(double)), loads.map,
-                  {kAcross ? start + row : k, kAcross ? k : start + row, inner, outer}, full);
+  for (int row = first; row < end; row += kAcross ? kDepth : kQuarter.rows) {
+    std::byte* const box = target + (row * kDepth * sizeof(double));
+    const int at[] = {kAcross ? start + row : k, kAcross ? k : start + row, inner, outer};
+    if (shared) {
+      gpu::multicast_box(box, loads.map, at, full, kBothBlocks);
+    } else {
+      gpu::load_box(box, loads.map, at, full);
+    }
   }
 }
 
@@ -53,8 +65,10 @@ __device__ __forceinline__ void produce(const Parameters& parameters, gpu::SlotB
     if (gpu::elect_one()) {
       std::byte* const stage = gpu::dynamic_shared_memory() + (ring.slot() * kStageBytes);
       full.arrive_expecting(kBytes);
-      load<kAcrossA, kShape.rows>(stage, parameters.a, task, task.row, step * kDepth, full);
-      load<kAcrossB, kShape.columns>(stage + kOffsetOfB, parameters.b, task, task.column, step * kDepth, full);
+      load<kAcrossA, kShape.rows>(stage, parameters.a, task, task.shares && kPair.a == 2, task.row, step * kDepth,
+                                  full);
+      load<kAcrossB, kShape.columns>(stage + kOffsetOfB, parameters.b, task, task.shares && kPair.b == 2, task.column,
+                                     step * kDepth, full);
     }
     __syncwarp();
   }
@@ -88,12 +102,12 @@ __device__ __forceinline__ void add_product(double (&sums)[4], const double (&a)
 
 // A step's last products hide the first reads of the next.
 template <sm80::Tile kShape, bool kAcrossA, bool kAcrossB>
-__device__ __forceinline__ void multiply(sm80::MmaSums<kShape>& sums, int steps, gpu::SlotBarriers* barriers) {
+__device__ __forceinline__ void multiply(sm80::MmaSums<kShape>& sums, const Task& task, gpu::SlotBarriers* barriers) {
   constexpr int kBlocksA = kShape.warp_rows / 16;
   constexpr int kBlocksB = kShape.warp_columns / 8;
   const Reader<kAcrossA> of_a(sm80::WarpPlace<kShape>::row());
   const Reader<kAcrossB> of_b(sm80::WarpPlace<kShape>::column());
-  gpu::RingReader ring(barriers, kStages);
+  gpu::RingReader ring(barriers, kStages, task.shares ? kBothBlocks : 1U << gpu::rank_in_cluster());
   double a[2][8];
   double b[kBlocksB][4];
   const auto read_a = [&](int i) {
@@ -111,13 +125,14 @@ __device__ __forceinline__ void multiply(sm80::MmaSums<kShape>& sums, int steps,
 #pragma unroll
   for (int j = 0; j < kBlocksB; ++j) read_b(j);
 #pragma unroll 1
-  for (int left = steps; left > 0; --left) {
+  for (int left = task.steps; left > 0; --left) {
 #pragma unroll
     for (int i = 0; i < kBlocksA; ++i) {
       const bool is_last = i + 1 == kBlocksA;
       if (is_last) {
         __syncwarp();
-        ring.release_and_advance();
+        ring.release(ring.slot());
+        ring.advance();
         if (left > 1) ring.wait_full();
       }
       read_a((i + 1) % kBlocksA);
@@ -133,7 +148,7 @@ __device__ __forceinline__ void multiply(sm80::MmaSums<kShape>& sums, int steps,
 template <sm80::Tile kShape, bool kAcrossA, bool kAcrossB>
 __device__ __forceinline__ void consume(const Parameters& parameters, gpu::SlotBarriers* barriers) {
   sm80::MmaSums<kShape> sums;
-  multiply<kShape, kAcrossA, kAcrossB>(sums, task_of_block<kShape>(parameters).steps, barriers);
+  multiply<kShape, kAcrossA, kAcrossB>(sums, task_of_block<kShape>(parameters), barriers);
   gpu::let_next_kernel_start();
   gpu::sync_threads(1, kWarps * gpu::kWarpThreads);
   sm80::store_sums<kShape>(parameters.tiled, task_of_block<kShape>(parameters), sums);
@@ -142,13 +157,17 @@ __device__ __forceinline__ void consume(const Parameters& parameters, gpu::SlotB
 template <bool kAcrossA, bool kAcrossB>
 __global__ void __launch_bounds__(kThreads, 1) matmul_fp64(const __grid_constant__ Parameters parameters) {
   __shared__ gpu::SlotBarriers barriers[kStages];
+  const bool whole = static_cast<int>(blockIdx.x) < parameters.whole_tiles;
   if (threadIdx.x < kStages) {
-    barriers[threadIdx.x].init(1, kWarps);
+    barriers[threadIdx.x].init(1, whole && task_of_block<kTile>(parameters).shares ? 2 * kWarps : kWarps);
     gpu::publish_barriers();
   }
   __syncthreads();
+  if (parameters.paired) {
+    gpu::arrive_in_cluster();
+    gpu::wait_for_cluster();
+  }
   gpu::wait_for_previous_kernel();
-  const bool whole = static_cast<int>(blockIdx.x) < parameters.whole_tiles;
   if (const int warp = gpu::warp_index(); warp >= kWarps) {
     gpu::shrink_registers<40>();
     if (warp > kWarps) return;

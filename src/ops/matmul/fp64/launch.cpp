@@ -20,9 +20,18 @@ struct Blocks {
 };
 
 Blocks blocks_for(int tiles, const DeviceFacts& device) {
-  const int last_wave = tiles % device.sm_count;
-  const int cut = 4 * last_wave <= 3 * device.sm_count ? last_wave : 0;
+  const int wave = round_up(device.sm_count, kPair.blocks());  // so that no pair is cut in two
+  const int last_wave = tiles % wave;
+  const int cut = 4 * last_wave <= 3 * wave ? last_wave : 0;
   return {tiles - cut, 4 * cut};
+}
+
+// With an odd number of tiles in a matrix, a pair would compute one twice.
+sm80::Plan paired_if_even(sm80::Plan plan, const Problem& problem) {
+  if (plan.jobs / problem.batch.count() % 2 != 0) return plan;
+  plan.sharing = kPair;
+  plan.band = round_up(plan.band, kPair.blocks());
+  return plan;
 }
 
 }  // namespace
@@ -43,15 +52,17 @@ Objection why_not(const Problem& problem, const DeviceFacts& device) {
 
 void run(const Problem& given, const Call& call) {
   const Problem problem = with_row_major_output(given);
-  const sm80::Plan plan = sm80::plan_for_tile(sm80::shape_of(problem), kTile, call.device).value();
+  const sm80::Plan plan =
+      paired_if_even(sm80::plan_for_tile(sm80::shape_of(problem), kTile, call.device).value(), problem);
   const Blocks blocks = blocks_for(plan.jobs, call.device);
   run_passes(problem, Backend::sm80, sm80::copied_bytes(problem), 1, call.context, [&](const Problem& product) {
     const Parameters parameters{loads_of(operand_a(product)), loads_of(operand_b(product)),
-                                sm80::parameters_for(product, plan), blocks.whole};
+                                sm80::parameters_for(product, plan), blocks.whole, plan.sharing == kPair};
     gpu::launch(instance_for(parameters.tiled.a.across, parameters.tiled.b.across),
                 {.grid = static_cast<unsigned>(blocks.whole + blocks.quarters),
                  .block = kThreads,
-                 .shared_bytes = kTile.shared_bytes()},
+                 .shared_bytes = kTile.shared_bytes(),
+                 .cluster = plan.sharing.blocks()},
                 call.context, parameters);
   });
 }

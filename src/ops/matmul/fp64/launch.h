@@ -1,5 +1,5 @@
 // fp64 on Hopper, which wgmma lacks. The power limit sets its pace, so it spends less than the sm80 kernel on each
-// product: larger tiles, loads by TMA, and the deepest mma.sync.
+// product: larger tiles, loads by TMA that two blocks share, and the deepest mma.sync.
 #pragma once
 
 #include <cuda.h>
@@ -13,6 +13,7 @@ constexpr sm80::Tile kTile{sm80::Math::fp64, 128, 128, 64, 32, 16, 6, 1};
 // A last wave that would leave many SMs idle is cut into these.
 constexpr sm80::Tile kQuarter{sm80::Math::fp64, 64, 64, 32, 16, 16, 6, 1};
 constexpr int kThreads = kTile.threads() + 128;  // the last warpgroup loads
+constexpr Sharing kPair{.b = 2};
 
 struct Loads {
   CUtensorMap map;       // a box has the rows of a quarter, or if it lies across, 16
@@ -25,6 +26,7 @@ struct Parameters {
   Loads b;
   sm80::Parameters tiled;
   int whole_tiles;  // the blocks after those take quarters
+  bool paired;
 };
 
 using KernelFunction = void (*)(Parameters);

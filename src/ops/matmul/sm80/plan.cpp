@@ -122,7 +122,7 @@ Schedule schedule_of(const Shape& shape, const Plan& plan) {
            .inner_batches = static_cast<int>(shape.batch.inner),
            .splits = plan.splits,
            .steps = static_cast<int>(ceil_div(shape.k, tile.depth))},
-          Sharing{},
+          plan.sharing,
           plan.band};
 }
 

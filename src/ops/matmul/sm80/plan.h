@@ -31,6 +31,7 @@ struct Plan {
   int blocks_per_sm;
   int band;  // in tiles
   Size size = Size::large;
+  Sharing sharing = {};  // only in Hopper's fp64 kernel
 };
 
 std::ostream& operator<<(std::ostream& stream, const Plan& plan);
