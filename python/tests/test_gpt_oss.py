@@ -1,40 +1,12 @@
 """A checkpoint in gpt-oss's published layout: loaded by Ridgeline, and by Transformers and then patched."""
 
-import json
-
 import pytest
 import torch
+from checkpoints import save_file, write_gpt_oss
 from oracle import assert_close
 from tiny_models import assert_near, in_fp32, ops_in, tiny, tokens, transformers
 
 import ridgeline as rl
-
-save_file = pytest.importorskip("safetensors.torch").save_file
-
-
-def random_mxfp4(experts, rows, columns):
-    """Drawn as bytes, so that nothing of Ridgeline has a part in the layout."""
-    shape = experts, rows, columns // 32
-    return torch.randint(256, (*shape, 16), dtype=torch.uint8), torch.randint(120, 124, shape, dtype=torch.uint8)
-
-
-def write_checkpoint(folder, top_k):
-    model = tiny("gpt_oss", num_experts_per_tok=top_k)
-    tensors = {}
-    for name, tensor in model.state_dict().items():
-        if name.endswith(("gate_up_proj", "down_proj")):
-            tensors[f"{name}_blocks"], tensors[f"{name}_scales"] = random_mxfp4(*tensor.mT.shape)
-        else:
-            tensors[name] = tensor
-    names = sorted(tensors)
-    files = {f"model-0000{i}-of-00002.safetensors": names[i::2] for i in range(2)}  # each layer is in both
-    for file, own in files.items():
-        save_file({name: tensors[name] for name in own}, folder / file)
-    index = {"metadata": {}, "weight_map": {name: file for file, own in files.items() for name in own}}
-    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
-    model.config.quantization_config = {"quant_method": "mxfp4", "modules_to_not_convert": ["lm_head"]}
-    model.config.save_pretrained(folder)
-    return tensors
 
 
 def load_model(folder, device):
@@ -45,7 +17,7 @@ def load_model(folder, device):
 @pytest.mark.parametrize(("activations", "bound"), [(torch.bfloat16, 2.4e-2), (torch.float8_e4m3fn, 6e-2)], ids=str)
 @torch.no_grad()
 def test_a_loaded_layer_matches_that_of_transformers(tmp_path, device, activations, bound):
-    write_checkpoint(tmp_path, top_k=2)
+    write_gpt_oss(tmp_path, top_k=2)
     theirs = in_fp32(load_model(tmp_path, device)).model.layers[1].mlp
     x = torch.randn(1, 60, 64, device=device).to(activations).bfloat16()  # the bound starts from rounded tokens
     best = theirs.router(x[0].float())[0].topk(3).values
@@ -63,7 +35,7 @@ def test_one_file_with_the_original_names(tmp_path):
         ("experts.down_proj", "mlp2"),
     ]
     renames += [("_blocks", "_weight.blocks"), ("_scales", "_weight.scales")]
-    tensors = write_checkpoint(tmp_path, top_k=2)
+    tensors = write_gpt_oss(tmp_path, top_k=2)
     for old, new in renames:
         tensors = {name.replace(old, new): tensor for name, tensor in tensors.items()}
     file = tmp_path / "original" / "model.safetensors"
@@ -76,7 +48,7 @@ def test_one_file_with_the_original_names(tmp_path):
 def test_refusals_name_the_cause(tmp_path):
     with pytest.raises(FileNotFoundError, match="no safetensors file"):
         rl.load_gpt_oss_moe(tmp_path, 0)
-    write_checkpoint(tmp_path, top_k=2)
+    write_gpt_oss(tmp_path, top_k=2)
     with pytest.raises(ValueError, match="has no layer 2"):
         rl.load_gpt_oss_moe(tmp_path, 2)
     with pytest.raises(ValueError, match=r"lacks model\.layers\.0\.mlp"):
@@ -88,7 +60,7 @@ def test_refusals_name_the_cause(tmp_path):
 
 @torch.no_grad()
 def test_patch_finds_the_mxfp4_in_widened_weights(tmp_path, device):
-    write_checkpoint(tmp_path, top_k=4)
+    write_gpt_oss(tmp_path, top_k=4)
     model, ids = load_model(tmp_path, device), tokens(device)
     exact = in_fp32(model)
     assert "exact MXFP4" in rl.patch(model).replaced["model.layers.0.mlp.experts"]
@@ -99,7 +71,7 @@ def test_patch_finds_the_mxfp4_in_widened_weights(tmp_path, device):
 
 @pytest.mark.parametrize("change", ["load", "write", "train"])
 def test_the_mxfp4_copy_follows_the_weights(tmp_path, device, change):
-    write_checkpoint(tmp_path, top_k=4)
+    write_gpt_oss(tmp_path, top_k=4)
     model, ids = load_model(tmp_path, device), tokens(device)
     rl.patch(model)
     if change == "load":
@@ -119,7 +91,7 @@ def test_the_mxfp4_copy_follows_the_weights(tmp_path, device, change):
 
 
 def test_a_config_as_windows_saves_it_and_a_broken_one(tmp_path):
-    write_checkpoint(tmp_path, top_k=2)
+    write_gpt_oss(tmp_path, top_k=2)
     x = torch.randn(5, 64).bfloat16()
     right = rl.load_gpt_oss_moe(tmp_path, 0)(x)
     config = tmp_path / "config.json"

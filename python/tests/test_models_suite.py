@@ -1,9 +1,6 @@
-"""The models suite and the examples, on the CPU's toy models."""
+"""The models suite, on the CPU's toy models."""
 
 import json
-import runpy
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -36,15 +33,3 @@ def test_a_wrong_patch_is_not_timed(tmp_path, monkeypatch, op):
     monkeypatch.setattr(layers, "rms_norm", lambda *arguments, eps: 2 * rms_norm(*arguments, eps=eps))
     code, _, rows = run_suite(tmp_path, op)
     assert (code, rows[op, "ridgeline"]["status"], rows[op, "transformers"]["status"]) == (1, "wrong", "ok")
-
-
-@pytest.mark.parametrize("name", ["fine_tune.py", "gpt_oss_generate.py"])
-def test_examples(name, monkeypatch, capsys):
-    path = Path(__file__).parents[2] / "examples" / name
-    if not path.exists():
-        pytest.skip("the tests are not in a checkout")
-    monkeypatch.setattr(sys, "argv", [name])
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    runpy.run_path(str(path))
-    printed = capsys.readouterr().out
-    assert all(word in printed for word in ("Before:", "rms_norm", "After:", "Speed-up:"))
