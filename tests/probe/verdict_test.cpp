@@ -89,7 +89,7 @@ TEST(Verdict, NeverPassesWhatWasNotMeasured) {
 
 TEST(Verdict, OnlyNotesWhatDoesNoHarm) {
   const Changes notes{{"another program has the card open", [](Record& r) { r.load_before.processes = 1; }},
-                      {"3 memory rows", [](Record& r) { r.card.remapped_rows = 3; }},
+                      {"the memory has 3 remapped rows", [](Record& r) { r.card.remapped_rows = 3; }},
                       {"the link is slower", [](Record& r) { r.reference->rates[host_to_device] = 55; }},
                       {"the card is at its temperature limit",
                        [](Record& r) { measurement_of(r, fp16).throttle = {"software_thermal"}; }},
@@ -107,6 +107,16 @@ TEST(CardText, ShowsEachRateBesideItsMeasures) {
       text, testing::ContainsRegex("bf16 +8192 +122 +TFLOP/s +88.7% +100% +1600 +299 +60 +0.408 +cublaslt +power_cap"));
   EXPECT_THAT(text, HasSubstr("absent: it needs compute capability 8.9"));
   EXPECT_THAT(text, HasSubstr("Verdict: pass"));
+}
+
+TEST(CardText, CountsOneMemoryFaultInTheSingular) {
+  Record record = healthy_record();
+  record.card.uncorrected_errors = 1;
+  record.card.remapped_rows = 1;
+  const std::string text = card_text(record);
+  EXPECT_THAT(text, HasSubstr("1 uncorrected error, 1 remapped row\n"));
+  EXPECT_THAT(text, HasSubstr("memory: 1 uncorrected error since"));
+  EXPECT_THAT(text, HasSubstr("the memory has 1 remapped row\n"));
 }
 
 TEST(CardText, JudgesOnlyATestsBestSize) {

@@ -12,6 +12,7 @@ namespace ridgeline::probe {
 namespace {
 
 using report::Cells;
+using report::counted;
 using report::joined;
 using report::printable;
 
@@ -30,10 +31,10 @@ std::string or_else(const std::string& text, const char* stand_in) { return text
 std::string memory_text(const Card& card) {
   std::string ecc;
   if (card.ecc_enabled) ecc = *card.ecc_enabled ? "ECC on" : "ECC off";
-  return joined(
-      {card.memory_bytes ? fmt::format("{:.1f} GB", static_cast<double>(*card.memory_bytes) / 1e9) : "", ecc,
-       if_known("{} uncorrected errors", card.uncorrected_errors), if_known("{} remapped rows", card.remapped_rows)},
-      ", ");
+  return joined({card.memory_bytes ? fmt::format("{:.1f} GB", static_cast<double>(*card.memory_bytes) / 1e9) : "", ecc,
+                 card.uncorrected_errors ? counted(*card.uncorrected_errors, "uncorrected error") : "",
+                 card.remapped_rows ? counted(*card.remapped_rows, "remapped row") : ""},
+                ", ");
 }
 
 std::string size_text(const Measurement& one) {

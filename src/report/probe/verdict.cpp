@@ -6,6 +6,7 @@
 #include <span>
 
 #include "report/probe/rates.h"
+#include "report/strings.h"
 
 namespace ridgeline::probe {
 namespace {
@@ -76,12 +77,14 @@ void judge_card(const Card& card, Findings& findings) {
                                           *card.power_limit_w, *card.default_power_limit_w));
   }
   if (card.uncorrected_errors > 0) {
-    findings.faults.push_back(
-        fmt::format("memory: {} uncorrected errors since the driver was loaded", *card.uncorrected_errors));
+    findings.faults.push_back(fmt::format("memory: {} since the driver was loaded",
+                                          report::counted(*card.uncorrected_errors, "uncorrected error")));
   }
   if (card.remapping_failed.value_or(false)) findings.faults.emplace_back("memory: a bad row could not be remapped");
   if (card.remapping_pending.value_or(false)) findings.faults.emplace_back("memory: a bad row waits for a reset");
-  if (card.remapped_rows > 0) findings.notes.push_back(fmt::format("{} memory rows are remapped", *card.remapped_rows));
+  if (card.remapped_rows > 0) {
+    findings.notes.push_back("the memory has " + report::counted(*card.remapped_rows, "remapped row"));
+  }
   if (card.pcie_lanes && card.pcie_lanes < card.top_pcie_lanes) {
     findings.notes.push_back(fmt::format("the PCIe link has {} of {} lanes", *card.pcie_lanes, *card.top_pcie_lanes));
   }
