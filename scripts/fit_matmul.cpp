@@ -82,8 +82,8 @@ void time_case(measure::Rig& rig, const workloads::Case& which) {
 
   std::vector<std::function<void()>> calls;
   for (const Candidate& one : race) calls.emplace_back([&] { one.run(rig.context()); })();  // takes its scratch
-  const auto stopwatch = measure::make_stopwatch(rig.context().device, rig.context().stream, measure::TimingMode::graph,
-                                                 measure::CacheState::warm, calls);
+  const auto stopwatch =
+      measure::make_stopwatch(rig.context().device, rig.context().stream, {measure::Launch::graph}, calls);
   std::cout << "# " << which.shape[0] << ' ' << which.shape[1] << ' ' << which.shape[2] << ' '
             << which.has_option("a_order", "column") << ' ' << which.has_option("b_order", "column") << " bf16\n";
   for (std::size_t i = 0; i < race.size(); ++i) {

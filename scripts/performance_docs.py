@@ -1,17 +1,23 @@
-"""Fills the marked parts of docs/performance.md, and docs/charts/, from results/. scripts/update-docs runs it."""
+"""Fills the marked parts of docs/performance.md and the README, and docs/charts/, from results/."""
 
 import argparse
+import collections
+import json
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 PAGE = Path("docs/performance.md")
+README = Path("README.md")
 CHARTS = Path("docs/charts")
 START = "<!-- generated from "
 END = "<!-- end of generated -->"
 PART = re.compile(rf"^{START}(?P<records>[^\n]+?) -->\n.*?^{END}$", re.DOTALL | re.MULTILINE)
+# A line of the README's table names a record, and by a pattern the op, dtype and options of its cases.
+HEADLINE = re.compile(r"^(?P<work>\|[^|\n]*<!-- (?P<record>results/\S+) (?P<cases>[^\n]+?) --> )\|.*$", re.MULTILINE)
 
 
 def name_of(record: str) -> str:
@@ -45,6 +51,29 @@ def generated_part(records: list[str], ridgeline: Path, root: Path, charts: dict
     return f"{START}{' '.join(records)} -->\n\n{text}\n{END}"
 
 
+def headline(line: re.Match[str], ridgeline: Path, root: Path) -> str:
+    command = [ridgeline, "report", "--format", "json", line["record"]]
+    (run,) = json.loads(subprocess.run(command, cwd=root, stdout=subprocess.PIPE, check=True).stdout)["sections"]
+    rows = [
+        row
+        for row in run["rows"]
+        if "speed_up" in row
+        and re.fullmatch(line["cases"], " ".join(row[key] for key in ("op", "dtype", "options") if key in row))
+    ]
+    if not rows:
+        sys.exit(f"{README}: no speed-up in {line['record']} fits '{line['cases']}'")
+    ratios = [row["speed_up"] for row in rows]
+    peers = collections.Counter(row["baseline"] for row in rows)
+    cells = (
+        run["device"].split()[1] + (", throttled" if run.get("throttled") else ""),
+        f"{run['timing']}, {run['cache']}",
+        ", ".join(f"`{peer}`" for peer, _ in peers.most_common()),
+        f"{statistics.geometric_mean(ratios):.2f}",
+        f"{min(ratios):.2f}",
+    )
+    return f"{line['work']}| {' | '.join(cells)} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ridgeline", type=Path, help="the built command")
@@ -53,11 +82,13 @@ def main() -> None:
     arguments = parser.parse_args()
     root: Path = arguments.root
 
-    paths = [*root.glob(PAGE.as_posix()), *root.glob(f"{CHARTS}/*.svg")]
+    paths = [*root.glob(PAGE.as_posix()), *root.glob(README.name), *root.glob(f"{CHARTS}/*.svg")]
     present = {path.relative_to(root): path.read_text(encoding="utf-8") for path in paths}
     wanted: dict[Path, str] = {}
+    ridgeline = arguments.ridgeline.resolve()
+    if README in present:
+        wanted[README] = HEADLINE.sub(lambda line: headline(line, ridgeline, root), present[README])
     if page := with_every_record(present.get(PAGE, ""), root):
-        ridgeline = arguments.ridgeline.resolve()
         wanted[PAGE] = PART.sub(lambda part: generated_part(part["records"].split(), ridgeline, root, wanted), page)
 
     stale = sorted(path for path in present.keys() | wanted.keys() if present.get(path) != wanted.get(path))

@@ -27,6 +27,7 @@ struct Given {
   std::optional<double> tolerance;
   double flops;
   std::optional<double> bytes;
+  std::optional<double> input_bytes;  // if there are inputs to copy
 };
 
 Dims shape_of(const RightOutput& output) { return Dims(std::span(output.second.shape_ptr(), output.second.ndim())); }
@@ -50,6 +51,9 @@ class GivenWorkload final : public workloads::Workload {
   void run(const Context& /*context*/) const override { fail<Unsupported>("only the user can run this case"); }
   double flops() const override { return given_.flops; }
   double bytes() const override { return given_.bytes.value_or(Workload::bytes()); }
+  double rotated_bytes() const override { return Workload::bytes() + given_.input_bytes.value_or(0); }
+  // Python makes the copies.
+  int replicate(int wanted) override { return given_.input_bytes ? wanted : 1; }
 
  private:
   const Given& given_;
@@ -59,28 +63,32 @@ class GivenWorkload final : public workloads::Workload {
 std::pair<std::string, std::string> measure_case(const nb::object& python_lineup, const std::string& name,
                                                  const workloads::Shape& shape, std::vector<RightOutput> outputs,
                                                  std::optional<double> tolerance, double flops,
-                                                 std::optional<double> bytes, std::optional<int> card, bool graph,
-                                                 bool cold, const std::optional<std::string>& out) {
+                                                 std::optional<double> bytes, std::optional<double> input_bytes,
+                                                 std::optional<int> card, const std::string& timing,
+                                                 const std::string& cache, const std::optional<std::string>& out) {
   std::optional<report::OutputFile> file;
   if (out) file.emplace(*out);
   const cli::Target target = cli::choose_target({.backend = card ? "auto" : "cpu", .device = card});
   const std::vector<workloads::Case> cases{{"custom", name, shape, outputs.at(0).first}};
-  const Given given{std::move(outputs), tolerance, flops, bytes};
+  const Given given{std::move(outputs), tolerance, flops, bytes, input_bytes};
   const auto make = [&](const workloads::Case& /*which*/) { return std::make_unique<GivenWorkload>(given); };
   const workloads::Catalog catalog{.tables = {}, .benchmarks = {{name, "", "", {}, make}}};
 
   PythonLineup lineup(python_lineup);
   const std::vector<std::string> names = lineup.prepare(catalog, cases, target.device);
-  measure::Bench bench(catalog, {.device = target.device,
-                                 .timing = graph && card ? measure::TimingMode::graph : measure::TimingMode::events,
-                                 .cache = cold ? measure::CacheState::cold : measure::CacheState::warm,
-                                 .lineup = &lineup});
+  measure::BenchSettings settings = cli::bench_settings(target, timing, cache);
+  settings.lineup = &lineup;
+  std::optional<measure::Telemetry> telemetry;
+  if (card) settings.watch_card(telemetry);
+  measure::Bench bench(catalog, settings);
   report::Record record{cli::meta_of(target), bench.measure(cases[0])};
   record.meta.complete = true;
+  record.meta.throttled = bench.throttling();
+  if (telemetry) record.meta.load_after = telemetry->load_after();
   const std::string json = report::to_json(record);
   if (file) file->write(json);
   report::ResultTable table(cases, std::ranges::max(names, {}, &std::string::size).size());
-  return {json, table.lines_for(record.rows)};
+  return {json, table.lines_for(record.rows, report::warning_of(record.meta))};
 }
 
 int run_bench(std::vector<std::string> arguments, const nb::object& python_lineup) {
@@ -95,7 +103,7 @@ int run_bench(std::vector<std::string> arguments, const nb::object& python_lineu
 NB_MODULE(_measure, module) {
   nb::module_::import_("ridgeline._native");  // which translates the library's errors
   module.def("measure_case", measure_case, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-             nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
+             nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("run_bench", run_bench);
 }
 

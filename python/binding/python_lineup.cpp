@@ -10,11 +10,13 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <memory>
 
 #include "core/text.h"
 #include "cuda/check.h"
 #include "ridgeline/error.h"
 #include "workloads/models/workload.h"
+#include "workloads/moe/workload.h"
 
 namespace ridgeline::python {
 namespace {
@@ -44,8 +46,13 @@ nb::dict description_of(const workloads::Case& which, const workloads::Workload&
   nb::dict description;
   description["op"] = which.op;
   description["shape"] = which.shape;
+  description["dtype"] = which.dtype;
   description["options"] = which.options;
   if (const auto* model = dynamic_cast<const ModelWorkload*>(&workload)) description["model"] = sizes_of(*model);
+  if (const auto* moe = dynamic_cast<const workloads::MoeWorkload*>(&workload)) {
+    const auto& [alpha, limit, linear_offset] = moe->spec().swiglu;
+    description["moe"] = nb::make_tuple(moe->spec().top_k, alpha, limit, linear_offset);
+  }
   description["inputs"] = inputs;
   return description;
 }
@@ -77,20 +84,50 @@ void require_work_if_capturing(const std::string& variant, Stream stream) {
   }
 }
 
-measure::Variant variant_of(nb::handle contestant) {
+// A result is kept until its copy's turn comes again. Otherwise the allocator would give every call the same memory.
+class Calls {
+ public:
+  explicit Calls(nb::handle contestant)
+      : calls_(nb::cast<std::vector<nb::object>>(contestant.attr("calls"))), results_(calls_.size()) {}
+
+  void call(std::size_t copy) {
+    results_.at(copy).reset();
+    nb::object result = calls_[copy]();
+    if (calls_.size() > 1) results_[copy] = std::move(result);
+  }
+
+  // So that no memory is first needed during a capture.
+  void fill_pool() {
+    for (std::size_t copy = 0; calls_.size() > 1 && copy < calls_.size(); ++copy) call(copy);
+  }
+
+ private:
+  std::vector<nb::object> calls_;
+  std::vector<nb::object> results_;
+};
+
+measure::Variant variant_of(nb::handle contestant, const workloads::Workload& workload) {
   const auto name = nb::cast<std::string>(contestant.attr("name"));
-  const auto run = [deliver = nb::object(contestant.attr("deliver"))](const Context& context) {
+  const auto calls = std::make_shared<Calls>(contestant);
+  const auto run = [calls, deliver = nb::object(contestant.attr("deliver"))](const Context& context) {
     const auto [delivered, note] = nb::cast<std::pair<bool, std::string>>(deliver());
     if (!delivered) throw Unsupported(note);
     if (context.trace != nullptr) *context.trace = note;
+    calls->fill_pool();
   };
   // Only the first call is looked at, which in graph timing starts a capture.
-  const auto timed = [name, call = nb::object(contestant.attr("call")), first = true](const Context& context) mutable {
-    call();
+  const auto timed = [name, calls, &workload, first = true](const Context& context) mutable {
+    calls->call(workload.selected_copy());
     if (std::exchange(first, false) && context.stream != nullptr) require_work_if_capturing(name, context.stream);
   };
   const auto peak_bytes = [held = nb::borrow(contestant)] { return nb::cast<double>(held.attr("peak_bytes")); };
-  return {.name = name, .run = run, .timed = timed, .peak_bytes = peak_bytes};
+  measure::Variant variant{.name = name, .run = run, .timed = timed, .peak_bytes = peak_bytes};
+  variant.may_refuse_capture = nb::tuple(contestant.attr("excuses")).size() > 0;
+  if (const nb::object knob = contestant.attr("knob"); !knob.is_none()) {
+    variant.knobs.push_back({nb::cast<std::vector<std::string>>(knob.attr("names")),
+                             [set = nb::object(knob.attr("set"))](std::size_t setting) { set(setting); }});
+  }
+  return variant;
 }
 
 }  // namespace
@@ -102,17 +139,22 @@ std::vector<std::string> PythonLineup::prepare(const workloads::Catalog& catalog
   return nb::cast<std::vector<std::string>>(lineup_.attr("prepare")(descriptions, card_of(device)));
 }
 
-std::vector<measure::Variant> PythonLineup::variants_for(const workloads::Case& which,
-                                                         const workloads::Workload& workload, const Context& context) {
+std::vector<measure::Variant> PythonLineup::variants_for(const workloads::Case& which, workloads::Workload& workload,
+                                                         int copies, const Context& context) {
   lineup_.attr("enter")(card_of(context.device), reinterpret_cast<std::uintptr_t>(context.stream),
                         name_of(context.backend));
   std::vector<const GuardedTensor*> inputs = workload.input_tensors();
   if (const auto* model = dynamic_cast<const ModelWorkload*>(&workload)) inputs.push_back(&model->right_result());
-  const nb::object contestants =
-      lineup_.attr("contestants")(description_of(which, workload), arrays_of(inputs, context.device),
-                                  arrays_of(workload.output_tensors(), context.device));
+  std::ranges::copy(workload.weight_tensors(), std::back_inserter(inputs));
+  std::vector<nb::dict> sets(static_cast<std::size_t>(copies));
+  for (int copy = copies - 1; copy >= 0; --copy) {
+    workload.select_copy(copy);
+    sets[copy] = arrays_of(inputs, context.device);
+  }
+  const nb::object contestants = lineup_.attr("contestants")(description_of(which, workload), sets,
+                                                             arrays_of(workload.output_tensors(), context.device));
   std::vector<measure::Variant> variants;
-  for (const nb::handle contestant : contestants) variants.push_back(variant_of(contestant));
+  for (const nb::handle contestant : contestants) variants.push_back(variant_of(contestant, workload));
   return variants;
 }
 

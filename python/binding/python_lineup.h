@@ -14,7 +14,7 @@ class PythonLineup final : public measure::Lineup {
 
   std::vector<std::string> prepare(const workloads::Catalog& catalog, std::span<const workloads::Case> cases,
                                    Device device) override;
-  std::vector<measure::Variant> variants_for(const workloads::Case& which, const workloads::Workload& workload,
+  std::vector<measure::Variant> variants_for(const workloads::Case& which, workloads::Workload& workload, int copies,
                                              const Context& context) override;
   std::map<std::string, std::string> versions() const override;
 

@@ -1,21 +1,25 @@
 """Checks and times the user's own callables."""
 
 import contextlib
+import copy
+import functools
 import json
 import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ._arrays import DTYPE_NAMES, FAMILIES, Family
-from ._contestants import Case, Contestant, Lineup, VariantFailed, as_tuple
+from ._contestants import LONGEST_REASON, Case, Contestant, Lineup, VariantFailed, as_tuple
 
 # What `ridgeline report` reads back.
 _MOST_EXTENTS = 16
 _LARGEST_EXTENT = 10**15
-_LONGEST_REASON = 2000
+
+Timing = Literal["graph", "events", "isolated", "sustained"]
+Cache = Literal["rotating", "warm", "cold"]
 
 
 @dataclass(frozen=True)
@@ -57,31 +61,40 @@ class Benchmark(Mapping[str, Result]):
 class _Variant:
     """A user's callable. Once it has raised it is not called again, and fails in the same way."""
 
-    def __init__(self, call: Callable[[], Any]) -> None:
+    def __init__(self, call: Callable[..., Any]) -> None:
         self._call = call
         self.error: Exception | None = None
 
-    def __call__(self) -> Any:
+    def __call__(self, *inputs: Any) -> Any:
         if self.error is None:
             try:
-                return self._call()
+                return self._call(*inputs)
             except Exception as error:
                 self.error = error
-        reason = f"{type(self.error).__name__}: {self.error}"[:_LONGEST_REASON]
+        reason = f"{type(self.error).__name__}: {self.error}"[:LONGEST_REASON]
         raise VariantFailed(reason.encode(errors="replace").decode()) from self.error
 
 
 class _UsersLineup(Lineup):
-    def __init__(self, family: Family, variants: Mapping[str, Callable[[], Any]]) -> None:
+    def __init__(self, family: Family, variants: Mapping[str, _Variant], inputs: tuple[Any, ...]) -> None:
         super().__init__(family)
-        self._variants = variants
+        self._variants, self._inputs = variants, inputs
 
     def prepare(self, cases: list[Case], card: int | None) -> list[str]:
         return list(self._variants)
 
-    def contestants(self, case: Case, inputs: dict[str, Any], outputs: dict[str, Any]) -> list[Contestant]:
+    def _copy_of(self, array: Any) -> Any:
+        """deepcopy keeps the strides, but refuses what autograd has computed."""
+        twin = copy.deepcopy(self.family.untracked(array))
+        return twin.requires_grad_() if getattr(array, "requires_grad", False) else twin
+
+    def contestants(self, case: Case, inputs: list[dict[str, Any]], outputs: dict[str, Any]) -> list[Contestant]:
         destinations = [self.family.module.from_dlpack(output) for output in outputs.values()]
-        return [Contestant(name, call, self.family, destinations) for name, call in self._variants.items()]
+        copies = [self._inputs, *(tuple(map(self._copy_of, self._inputs)) for _ in inputs[1:])]
+        return [
+            Contestant(name, [functools.partial(call, *arrays) for arrays in copies], self.family, destinations)
+            for name, call in self._variants.items()
+        ]
 
 
 def _dtype_name(array: Any) -> str:
@@ -101,11 +114,11 @@ def _extents(shape: Sequence[int]) -> list[int]:
     return extents
 
 
-def _first_results(variants: Sequence[_Variant]) -> tuple[Any, ...]:
+def _first_results(variants: Sequence[_Variant], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """Those of the first variant that does not raise. If all do, there is no case to record."""
     for variant in variants:
         with contextlib.suppress(VariantFailed):
-            return as_tuple(variant())
+            return as_tuple(variant(*inputs))
     assert variants[0].error is not None
     raise variants[0].error
 
@@ -123,12 +136,13 @@ def _describe(results: tuple[Any, ...], reference: Any) -> tuple[Family, int | N
 
 
 def benchmark(
-    variants: Mapping[str, Callable[[], Any]],
+    variants: Mapping[str, Callable[..., Any]],
     *,
+    inputs: Sequence[Any] = (),
     reference: Any = None,
     tolerance: float | None = None,
-    timing: Literal["graph", "events"] = "graph",
-    cache: Literal["warm", "cold"] = "warm",
+    timing: Timing = "graph",
+    cache: Cache | None = None,
     name: str = "custom",
     shape: Sequence[int] | None = None,
     flops: float = 0,
@@ -137,7 +151,8 @@ def benchmark(
 ) -> Benchmark:
     """Checks each variant, then times those that are right, by the method of `ridgeline bench`.
 
-    A variant takes no arguments, queues its work on the current stream, and returns an array or a tuple of them.
+    A variant takes the arrays in `inputs`, queues its work on the current stream, and returns an array or a tuple of
+    them. The calls rotate through copies of `inputs`; without any, the cache is by default warm.
     `reference` is the right result, or a callable that gives it; by default it is the first variant's. `tolerance`
     bounds each row's relative L2 error, by default according to the first variant's dtype. `shape` names the case in
     the record, in place of the first result's shape. A variant that raises is recorded as skipped, with its message.
@@ -148,25 +163,29 @@ def benchmark(
         raise TypeError("benchmark: variants must map names to callables")
     if not variants:
         raise ValueError("benchmark: there are no variants")
-    if timing not in ("graph", "events"):
-        raise ValueError(f"benchmark: timing is {timing!r}; use 'graph' or 'events'")
-    if cache not in ("warm", "cold"):
-        raise ValueError(f"benchmark: cache is {cache!r}; use 'warm' or 'cold'")
+    if not isinstance(inputs, tuple | list) or not all(hasattr(array, "__dlpack__") for array in inputs):
+        raise TypeError("benchmark: inputs must be a tuple or list of arrays")
+    if cache is None:
+        cache = "rotating" if inputs else "warm"
+    for what, mode, modes in ("timing", timing, get_args(Timing)), ("cache", cache, get_args(Cache)):
+        if mode not in modes:
+            raise ValueError(f"benchmark: {what} is {mode!r}; use one of {', '.join(map(repr, modes))}")
     for what, number in (("tolerance", tolerance), ("flops", flops), ("bytes", bytes)):
         if number is not None and not 0 <= number < math.inf:
             raise ValueError(f"benchmark: {what} is {number}; it must be finite, and 0 or more")
     extents = None if shape is None else _extents(shape)
 
     guarded = {label: _Variant(call) for label, call in variants.items()}
-    family, card, outputs = _describe(_first_results(list(guarded.values())), reference)
+    family, card, outputs = _describe(_first_results(list(guarded.values()), tuple(inputs)), reference)
     if extents is None:
         extents = list(outputs[0][1].shape)
-    lineup = _UsersLineup(family, guarded)
+    lineup = _UsersLineup(family, guarded, tuple(inputs))
+    input_bytes = sum(array.nbytes for array in inputs) if inputs else None
     path = None if out is None else os.fspath(out)
     # One that raises only while it is timed, as in a graph's capture, ends that attempt and is skipped in the next.
     while True:
         with contextlib.suppress(VariantFailed), lineup.scope:
             record, table = _measure.measure_case(
-                lineup, name, extents, outputs, tolerance, flops, bytes, card, timing == "graph", cache == "cold", path
+                lineup, name, extents, outputs, tolerance, flops, bytes, input_bytes, card, timing, cache, path
             )
             return Benchmark(json.loads(record), table)

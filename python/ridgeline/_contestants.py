@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -13,12 +13,17 @@ if TYPE_CHECKING:
     from typing_extensions import NotRequired
 
 
+LONGEST_REASON = 2000  # that `ridgeline report` reads back
+
+
 class Case(TypedDict):
     op: str
     shape: list[int]
+    dtype: str
     options: dict[str, bool | int | str]
     inputs: dict[str, tuple[str, list[int], list[int]]]  # dtype, shape and strides
     model: "NotRequired[dict[str, int]]"  # the sizes of a whole model
+    moe: "NotRequired[tuple[int, float, float, float]]"  # top-k, and SwiGLU's alpha, limit and linear offset
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
@@ -29,28 +34,45 @@ class VariantFailed(Exception):
     """Its message is the reason for which a variant is recorded as skipped."""
 
 
+def _reason_of(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".partition("\n")[0][:LONGEST_REASON]
+
+
+class Knob:
+    """Something that a peer's user could tune. The harness gives it the fastest setting whose result is right."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.names, self._values = list(settings), list(settings.values())
+        self.set(0)
+
+    def set(self, index: int) -> None:
+        self.value = self._values[index]
+
+
 @dataclass
 class Contestant:
     name: str
-    call: Callable[[], Any]  # what is timed
+    calls: Sequence[Callable[[], Any]]  # what is timed, on each copy of the inputs
     family: Family
     destinations: Sequence[Any]  # the harness's outputs
     excuses: tuple[type[Exception], ...] = ()  # errors that only mean that the variant is skipped
     peak_bytes: float = 0  # of the card's memory, if deliver() measures that
+    knob: Knob | None = None
+    note: str = ""  # how a peer is called
 
     def deliver(self) -> tuple[bool, str]:
         """Copies one call's results to the harness. Returns (True, the kernels that ran) or (False, why not)."""
         try:
             with contextlib.ExitStack() as afterwards:
                 self._poison_outputs(afterwards)
-                return True, _native.trace_kernels(self._copy_results)
+                return True, _native.trace_kernels(self._copy_results) or self.note
         except VariantFailed as failure:
             return False, str(failure)
         except self.excuses as error:
-            return False, f"{type(error).__name__}: {error}".partition("\n")[0]
+            return False, _reason_of(error)
 
     def _results(self) -> list[Any]:
-        results = as_tuple(self.call())
+        results = as_tuple(self.calls[0]())
         if not all(isinstance(result, self.family.array_type) for result in results):
             raise TypeError(f"{self.name} must return its result, as one or more {self.family.module.__name__} arrays")
         got, wanted = ([list(array.shape) for array in arrays] for arrays in (results, self.destinations))
@@ -72,6 +94,16 @@ class Contestant:
             first[...] = second[...] = -1 if "int" in str(first.dtype) else float("nan")
 
 
+def refused(name: str, error: Exception, family: Family) -> Contestant:
+    """One that could not be set up, and is recorded as skipped."""
+    reason = _reason_of(error)
+
+    def refuse() -> None:
+        raise VariantFailed(reason)
+
+    return Contestant(name, [refuse], family, [])
+
+
 class Lineup(ABC):
     """The Python side of measure::Lineup. Closing `scope` restores the current stream."""
 
@@ -90,8 +122,8 @@ class Lineup(ABC):
             self.scope.enter_context(self.family.on_stream(card, stream))
 
     @abstractmethod
-    def contestants(self, case: Case, inputs: dict[str, Any], outputs: dict[str, Any]) -> list[Contestant]:
-        """The inputs and outputs speak DLPack, and their memory lasts only for this case."""
+    def contestants(self, case: Case, inputs: list[dict[str, Any]], outputs: dict[str, Any]) -> list[Contestant]:
+        """There is a set of inputs for each copy. The arrays speak DLPack, and last only for this case."""
 
     def versions(self) -> dict[str, str]:
         return {}

@@ -10,9 +10,10 @@ def measure_case(
     tolerance: float | None,
     flops: float,
     bytes: float | None,
+    input_bytes: float | None,
     card: int | None,
-    graph: bool,
-    cold: bool,
+    timing: str,
+    cache: str,
     out: str | None,
     /,
 ) -> tuple[str, str]: ...

@@ -1,16 +1,11 @@
-import functools
 import itertools
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
 
 import ridgeline as rl
-from ridgeline.bench import main
 
 
 def test_times_only_what_is_right(device, tmp_path):
@@ -34,6 +29,33 @@ def test_a_kernel_that_writes_nothing_cannot_pass_on_anothers_answer(device):
     shared = torch.empty_like(x)
     variants = {"right": lambda: torch.neg(x, out=shared), "idle": lambda: shared, "fresh": lambda: torch.empty_like(x)}
     assert [result.status for result in rl.benchmark(variants).values()] == ["ok", "wrong", "wrong"]
+
+
+def test_calls_rotate_through_copies_of_the_inputs_and_keep_their_results_apart(device):
+    x = torch.randn(64, 32, device=device).T
+    calls = []
+
+    def double(x):
+        out = 2 * x
+        calls.append((x.data_ptr(), out.data_ptr(), x.stride()))
+        return out
+
+    row = rl.benchmark({"double": double}, inputs=[x], reference=2 * x).record["rows"][0]
+    assert (row["cache"], row["status"]) == ("rotating", "ok")
+    inputs, outputs, strides = map(set, zip(*calls[-row["calls_per_sample"] :], strict=True))
+    assert len(inputs) == len(outputs) == row["calls_per_sample"] and strides == {x.stride()}
+    assert len({call[0] for call in calls}) == 30
+
+    assert rl.benchmark({"neg": x.neg}).record["rows"][0]["cache"] == "warm"
+    assert rl.benchmark({"neg": x.neg}, cache="rotating").record["rows"][0]["calls_per_sample"] == 1
+
+
+@pytest.mark.parametrize("timing", ["isolated", "sustained"])
+def test_the_other_timings(device, timing):
+    x = torch.randn(64, 32, device=device)
+    row = rl.benchmark({"softmax": rl.softmax}, inputs=[x], timing=timing).record["rows"][0]
+    assert row["timing"] == ("events" if (device, timing) == ("cpu", "isolated") else timing)
+    assert row["median_us"] > 0 and ("sm_mhz" in row) == ("power_w" in row) == (device == "cuda")
 
 
 def test_an_input_that_is_returned_survives(device):
@@ -133,48 +155,3 @@ def test_work_on_another_stream_is_not_timed_as_free():
         rl.benchmark({"stray": stray})
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
     assert rl.row_sum(x).eq(64).all()
-
-
-def test_the_suites_write_the_commands_records(device, tmp_path):
-    arguments = ["matmul_train", "--shape", "16x48x32", "--dtype", "fp32", "--quick", "--out", tmp_path / "r.json"]
-    backend = "cpu" if device == "cpu" else "auto"
-    subprocess.run([sys.executable, "-m", "ridgeline.bench", *arguments, "--backend", backend], check=True)
-    record = json.loads((tmp_path / "r.json").read_text())
-    assert record["meta"]["complete"] and record["meta"]["peers"]["torch"] == torch.__version__
-    assert [row["variant"] for row in record["rows"] if row["status"] == "ok"] == [
-        "ridgeline",
-        "torch",
-        "torch_compiled",
-    ]
-    assert record["rows"][0]["kernel"]
-
-
-@pytest.fixture
-def without_inductor(monkeypatch):
-    """Its code for the CPU takes minutes to compile."""
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
-    monkeypatch.setattr(os, "environ", os.environ.copy())
-
-
-def test_every_variant_of_the_row_suites_is_right(without_inductor, tmp_path):
-    shapes = ["--shape", "8x96", "--shape", "257", "--dtype", "fp16"]
-    assert main(["rows", "rows-train", *shapes, "--quick", "--backend", "cpu", "--out", str(tmp_path / "r.json")]) == 0
-    rows = json.loads((tmp_path / "r.json").read_text())["rows"]
-    assert [row["variant"] for row in rows] == ["ridgeline", "torch", "torch_decomposed", "torch_compiled"] * 8
-    assert {row["status"] for row in rows} == {"ok"}
-
-
-@pytest.mark.parametrize("suite", ["attention", "attention-train", "attention-decode"])
-def test_every_variant_of_the_attention_suites_is_right(device, without_inductor, tmp_path, suite):
-    backend, peers = ("cpu", {"torch"}) if device == "cpu" else ("auto", {"cudnn", "flash2"})
-    dtype = "bf16" if suite == "attention-decode" else "fp16"
-    arguments = [suite, "--shape", "1x16x48x64", "--dtype", dtype, "--quick", "--backend", backend]
-    assert main([*arguments, "--out", str(tmp_path / "r.json")]) == 0
-    record = json.loads((tmp_path / "r.json").read_text())
-    assert record["meta"]["peers"].keys() == peers
-    assert {(row["variant"], row["status"]) for row in record["rows"]} == {(v, "ok") for v in ("ridgeline", *peers)}
-
-
-def test_the_suites_refuse_bad_usage_as_the_command_does(without_inductor, capfd):
-    assert main(["no-such-suite"]) == 2
-    assert "matmul-sweep" in capfd.readouterr().err

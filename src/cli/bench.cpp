@@ -51,15 +51,11 @@ void require_room(const Catalog& catalog, const Case& which, Device device) {
 }
 
 measure::BenchSettings settings_of(const BenchArguments& arguments, const Target& target, bool in_graphs) {
-  const bool graph = arguments.timing == "graph" && in_graphs && target.device.kind == Device::Kind::cuda;
-  measure::BenchSettings settings{
-      .device = target.device,
-      .backend = target.backend,
-      .timing = graph ? measure::TimingMode::graph : measure::TimingMode::events,
-      .cache = arguments.cache == "cold" ? measure::CacheState::cold : measure::CacheState::warm,
-      .all_kernels = arguments.all_kernels,
-      .no_peers = arguments.no_peers,
-      .lineup = arguments.lineup};
+  measure::BenchSettings settings = bench_settings(target, arguments.timing, arguments.cache);
+  settings.in_graphs = in_graphs;
+  settings.all_kernels = arguments.all_kernels;
+  settings.no_peers = arguments.no_peers;
+  settings.lineup = arguments.lineup;
   if (arguments.selection.quick) settings.rules.time_per_variant = 0;
   return settings;
 }
@@ -67,7 +63,7 @@ measure::BenchSettings settings_of(const BenchArguments& arguments, const Target
 std::string introduction(const Target& target, const measure::BenchSettings& settings, bool own_shapes) {
   const bool on_cpu = target.device.kind == Device::Kind::cpu;
   return concat("Running ", on_cpu && own_shapes ? "small shapes " : "", "on ", target.description,
-                ".\nTiming: ", name_of(settings.timing), on_cpu ? " (plain calls on the host's clock)" : "",
+                ".\nTiming: ", name_of(settings.actual_timing()), on_cpu ? " (plain calls on the host's clock)" : "",
                 ". Cache: ", name_of(settings.cache), ".\n");
 }
 
@@ -83,7 +79,7 @@ std::size_t variant_width(const Catalog& catalog, bool all_kernels) {
 void conclude(const report::Record& record, const std::optional<report::OutputFile>& file, Console& console) {
   if (record.rows.empty()) return;
   if (file) file->write(report::to_json(record));
-  console.print(report::summary_text(record.rows));
+  console.print(report::summary_text(record.rows, report::warning_of(record.meta)));
   for (const auto& [peer, peer_version] : record.meta.peers)
     console.print(concat("Peer: ", peer, ' ', peer_version, ".\n"));
   const report::Meta& meta = record.meta;
@@ -102,6 +98,16 @@ Exit exit_for(const report::Record& record) {
 
 }  // namespace
 
+measure::BenchSettings bench_settings(const Target& target, std::string_view timing, std::string_view cache) {
+  const auto position = [](const char* what, std::string_view name, const auto& names) {
+    return &workloads::choose(what, name, names, std::identity{}) - names.data();
+  };
+  return {.device = target.device,
+          .backend = target.backend,
+          .timing = static_cast<measure::TimingMode>(position("timing", timing, measure::kTimingNames)),
+          .cache = static_cast<measure::CacheState>(position("cache", cache, measure::kCacheNames))};
+}
+
 Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console& console) {
   workloads::Selection selection = arguments.selection;
   const Target target = choose_target(arguments.target);
@@ -118,11 +124,10 @@ Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console&
 
   const bool in_graphs =
       std::ranges::all_of(cases, [&](const Case& one) { return catalog.benchmark(one.op).in_graphs; });
-  const measure::BenchSettings settings = settings_of(arguments, target, in_graphs);
+  measure::BenchSettings settings = settings_of(arguments, target, in_graphs);
   report::Record record{meta_of(target)};
   std::optional<measure::Telemetry> telemetry;
-  if (!selection.on_cpu)
-    record.meta.load_before = telemetry.emplace(measure::identify_card(target.device.index)).load_before();
+  if (!selection.on_cpu) record.meta.load_before = settings.watch_card(telemetry).load_before();
 
   std::size_t width = variant_width(catalog, arguments.all_kernels);
   if (arguments.lineup != nullptr) {
@@ -156,7 +161,8 @@ Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console&
         ++done;
         record.rows.insert(record.rows.end(), rows.begin(), rows.end());
         record.meta.peers = bench.peer_versions();
-        console.print(table.lines_for(rows));
+        record.meta.throttled = bench.throttling();
+        console.print(table.lines_for(rows, report::warning_of(record.meta)));
       });
     }
   } catch (const std::exception& failure) {

@@ -33,11 +33,11 @@ void add_target(CLI::App& command, TargetArguments& target) {
       ->type_name("N");
 }
 
-void add_shards(CLI::App& command, const std::string& name, workloads::Options& options, const char* help) {
+void add_count(CLI::App& command, const std::string& name, int most, workloads::Options& options, const char* help) {
   command
       .add_option_function<std::int64_t>(
-          "--" + name, [&options, name](std::int64_t count) { options[name] = count; }, help)
-      ->check(CLI::Range(1, 512))
+          workloads::flag_of(name), [&options, name](std::int64_t count) { options[name] = count; }, help)
+      ->check(CLI::Range(1, most))
       ->type_name("N");
 }
 
@@ -48,12 +48,24 @@ CLI::App* add_bench(CLI::App& app, BenchArguments& bench) {
   add_repeatable(*command, "--shape", selection.shapes, "Use this shape, such as 4096x4096x4096; repeatable")
       ->type_name("SHAPE");
   add_repeatable(*command, "--dtype", selection.dtypes, "Use this dtype, such as fp16; repeatable")->type_name("NAME");
-  command->add_option("--timing", bench.timing, "graph (the default) is device time; events includes launching")
-      ->check(CLI::IsMember({"graph", "events"}));
-  command->add_option("--cache", bench.cache, "warm (the default), or cold to flush before each call")
-      ->check(CLI::IsMember({"warm", "cold"}));
-  add_shards(*command, "tp", selection.options, "For moe: time the widest of N slices of each expert");
-  add_shards(*command, "ep", selection.options, "For moe: time the largest of N groups of experts");
+  command
+      ->add_option("--timing", bench.timing,
+                   "graph (the default) is device time; events includes launching; isolated puts a tiny kernel between "
+                   "calls; sustained runs each variant alone for a second")
+      ->check(CLI::IsMember(measure::kTimingNames));
+  command
+      ->add_option(
+          "--cache", bench.cache,
+          "rotating (the default) gives each call its own tensors; warm reuses them; cold flushes before each call")
+      ->check(CLI::IsMember(measure::kCacheNames));
+  constexpr int kMostTokens = 1 << 29;
+  add_count(*command, "kv_heads", 1024, selection.options, "For attention: the heads of the keys and values");
+  add_count(*command, "queries", kMostTokens, selection.options,
+            "For attention: the queries, against the shape's keys");
+  add_count(*command, "window", kMostTokens, selection.options, "For attention: the keys that a causal query sees");
+  add_count(*command, "top_k", 8, selection.options, "For moe: the experts for each token (default 4)");
+  add_count(*command, "tp", 512, selection.options, "For moe: time the widest of N slices of each expert");
+  add_count(*command, "ep", 512, selection.options, "For moe: time the largest of N groups of experts");
   command->add_option("--seed", selection.seed, "For matmul-random: draw the shapes from this seed (default 1)")
       ->type_name("N")
       ->check(CLI::NonNegativeNumber);

@@ -8,7 +8,7 @@
 
 #include "cli/console.h"
 #include "cli/target.h"
-#include "measure/lineup.h"
+#include "measure/bench.h"
 #include "workloads/catalog.h"
 #include "workloads/selection.h"
 
@@ -20,7 +20,7 @@ struct BenchArguments {
   workloads::Selection selection;
   TargetArguments target;
   std::string timing = "graph";
-  std::string cache = "warm";
+  std::string cache = "rotating";
   bool list = false;
   bool all_kernels = false;
   bool no_peers = false;
@@ -90,6 +90,9 @@ struct CompareArguments {
 Exit run_report(const ReportArguments& arguments, Console& console);
 Exit run_compare(const CompareArguments& arguments, Console& console);
 Exit run_info(const workloads::Catalog& catalog, Console& console);
+// Throws InvalidArgument for a name that is no mode's.
+measure::BenchSettings bench_settings(const Target& target, std::string_view timing, std::string_view cache);
+
 Exit run_bench(const BenchArguments& arguments, const workloads::Catalog& catalog, Console& console);
 Exit run_verify(const VerifyArguments& arguments, const workloads::Catalog& catalog, Console& console);
 Exit run_soak(const SoakArguments& arguments, const workloads::Catalog& catalog, Console& console);

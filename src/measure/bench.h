@@ -17,11 +17,21 @@ struct BenchSettings {
   Device device;
   Backend backend = Backend::automatic;
   TimingMode timing = TimingMode::graph;
-  CacheState cache = CacheState::warm;
+  CacheState cache = CacheState::rotating;
+  bool in_graphs = true;  // whether the cases can be captured
   bool all_kernels = false;
   bool no_peers = false;
   SamplingRules rules = {};
   Lineup* lineup = nullptr;
+  Telemetry* telemetry = nullptr;
+  probe::Card card = {};  // as the telemetry describes it
+
+  // Opens the device's telemetry in `holder`, which must outlive the benchmark.
+  Telemetry& watch_card(std::optional<Telemetry>& holder);
+
+  // Where there are no graphs, the modes that need them become `events`.
+  TimingMode actual_timing() const;
+  Launch launch() const;
 };
 
 // Checks each variant of a case, then times those that are right.
@@ -32,14 +42,21 @@ class Bench {
   // Ridgeline's own choice comes first. A case that the free memory cannot hold is skipped.
   std::vector<workloads::Result> measure(const workloads::Case& which);
 
-  std::map<std::string, std::string> peer_versions() const {
-    return settings_.lineup != nullptr ? settings_.lineup->versions() : peers_.versions();
-  }
+  std::map<std::string, std::string> peer_versions() const;
+
+  // Why the card was first found to be throttled; empty if it never was.
+  const std::string& throttling() const { return throttling_; }
 
  private:
-  std::vector<Variant> variants_for(const workloads::Case& which, const workloads::Workload& workload);
-  void check(workloads::Workload& workload, const Variant& variant, workloads::Result& result);
-  std::vector<workloads::Result> check_and_time(workloads::Workload& workload, const workloads::Result& blank);
+  std::vector<Variant> variants_for(const workloads::Case& which);
+  void check(const Variant& variant, workloads::Result& result);
+  bool try_capture(const Variant& variant, workloads::Result& result);
+  void tune(const Variant& variant, const Knob& knob, workloads::Result& result);
+  std::vector<workloads::Result> check_and_time(const workloads::Result& blank);
+
+  using Calls = std::vector<std::function<void()>>;
+  template <class Use>
+  auto with_stopwatch(Calls calls, Use use);
 
   const workloads::Catalog& catalog_;
   BenchSettings settings_;
@@ -47,6 +64,8 @@ class Bench {
   Peers peers_;
   Sampler sampler_;
   std::unique_ptr<workloads::Workload> workload_;  // the last, whose weights the next may want
+  int copies_ = 1;
+  std::string throttling_;
 };
 
 }  // namespace ridgeline::measure

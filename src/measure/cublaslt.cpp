@@ -15,6 +15,7 @@ namespace ridgeline::measure {
 namespace {
 
 constexpr std::size_t kWorkspaceBytes = std::size_t{32} << 20;
+constexpr int kHeuristics = 8;
 
 // Never closed, since it registers handlers that run at exit.
 void* open_library() {
@@ -124,7 +125,7 @@ Computation computation_for(const workloads::MatmulCall& call) {
 
 // cuBLASLt is column-major, so it sees a row-major matrix as its transpose, and computes out' = b' a'.
 struct Operand {
-  explicit Operand(const TensorView& view) : data(view.data()) {
+  explicit Operand(const TensorView& view) {
     const bool column_major = view.strides()[1] != 1;
     const TensorView stored = column_major ? view.transposed() : view;
     const std::int64_t length = stored.shape()[1];
@@ -135,7 +136,6 @@ struct Operand {
                         stored.shape()[0], leading);
   }
 
-  void* data;
   cublasOperation_t operation;
   Owned<cublasLtMatrixLayoutOpaque_t> layout{nullptr, nullptr};
 };
@@ -172,20 +172,29 @@ class CublasLt::Product {
             make_owned(api().MatmulDescCreate, api().MatmulDescDestroy, computation_.kind, computation_.scale_type)) {
     set(CUBLASLT_MATMUL_DESC_TRANSA, first_.operation);
     set(CUBLASLT_MATMUL_DESC_TRANSB, second_.operation);
-    if (call.options.scale_b) set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.options.scale_b->data());
-    if (call.options.scale_a) set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.options.scale_a->data());
+    set_scales(call);
     if (is_fp8(call.a.dtype()) && call.options.accumulation == Accumulation::fast) {
       set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
     }
-    choose_algorithm(session);
+    find_algorithms(session);
   }
 
-  void run(const Session& session, Stream stream) const {
+  // The call may be on another copy of the tensors.
+  void run(const Session& session, const workloads::MatmulCall& call, Stream stream) {
     static constexpr double kZero = 0;  // in every type
-    check<DeviceError>(api().Matmul(session.handle.get(), description_.get(), computation_.one, first_.data,
-                                    first_.layout.get(), second_.data, second_.layout.get(), &kZero, out_.data,
-                                    out_.layout.get(), out_.data, out_.layout.get(), &choice_.algo,
+    set_scales(call);
+    check<DeviceError>(api().Matmul(session.handle.get(), description_.get(), computation_.one, call.b.data(),
+                                    first_.layout.get(), call.a.data(), second_.layout.get(), &kZero, call.out.data(),
+                                    out_.layout.get(), call.out.data(), out_.layout.get(), &algorithms_[chosen_].algo,
                                     session.workspace.data(), kWorkspaceBytes, stream));
+  }
+
+  // It must not outlive this product.
+  Knob knob() {
+    Knob knob{{}, [this](std::size_t setting) { chosen_ = setting; }};
+    for (std::size_t i = 1; i <= algorithms_.size(); ++i)
+      knob.settings.push_back(concat("heuristic ", i, " of ", algorithms_.size()));
+    return knob;
   }
 
  private:
@@ -194,15 +203,21 @@ class CublasLt::Product {
     check(api().MatmulDescSetAttribute(description_.get(), attribute, static_cast<const void*>(&value), sizeof(value)));
   }
 
-  void choose_algorithm(const Session& session) {
+  void set_scales(const workloads::MatmulCall& call) {
+    if (call.options.scale_b) set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.options.scale_b->data());
+    if (call.options.scale_a) set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.options.scale_a->data());
+  }
+
+  void find_algorithms(const Session& session) {
     const auto preference = make_owned(api().MatmulPreferenceCreate, api().MatmulPreferenceDestroy);
     check(api().MatmulPreferenceSetAttribute(preference.get(), CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                              &kWorkspaceBytes, sizeof(kWorkspaceBytes)));
     int found = 0;
     check(api().MatmulAlgoGetHeuristic(session.handle.get(), description_.get(), first_.layout.get(),
-                                       second_.layout.get(), out_.layout.get(), out_.layout.get(), preference.get(), 1,
-                                       &choice_, &found));
+                                       second_.layout.get(), out_.layout.get(), out_.layout.get(), preference.get(),
+                                       kHeuristics, algorithms_.data(), &found));
     if (found == 0) fail<Unsupported>("cuBLASLt has no algorithm for this problem");
+    algorithms_.resize(static_cast<std::size_t>(found));
   }
 
   Operand first_;
@@ -210,7 +225,8 @@ class CublasLt::Product {
   Operand out_;
   Computation computation_;
   Owned<cublasLtMatmulDescOpaque_t> description_;
-  cublasLtMatmulHeuristicResult_t choice_{};
+  std::vector<cublasLtMatmulHeuristicResult_t> algorithms_ = std::vector<cublasLtMatmulHeuristicResult_t>(kHeuristics);
+  std::size_t chosen_ = 0;
 };
 
 CublasLt::CublasLt(Device device) : session_(std::make_shared<Session>(device)) {}
@@ -220,15 +236,18 @@ std::string CublasLt::version() const {
   return concat(number / 10000, '.', number / 100 % 100, '.', number % 100);
 }
 
-Implementation CublasLt::prepare(std::span<const workloads::MatmulCall> calls) const {
+Variant CublasLt::variant_for(const workloads::MatmulWorkload& workload) const {
+  Variant variant{kName};
   std::vector<std::shared_ptr<Product>> products;
-  for (const workloads::MatmulCall& call : calls) {
+  for (const workloads::MatmulCall& call : workload.calls()) {
     require_plain(call);
-    products.push_back(std::make_shared<Product>(*session_, call));
+    variant.knobs.push_back(products.emplace_back(std::make_shared<Product>(*session_, call))->knob());
   }
-  return [session = session_, products](const Context& context) {
-    for (const auto& product : products) product->run(*session, context.stream);
+  variant.run = [session = session_, products, &workload](const Context& context) {
+    for (auto product = products.begin(); const workloads::MatmulCall& call : workload.calls())
+      (*product++)->run(*session, call, context.stream);
   };
+  return variant;
 }
 
 }  // namespace ridgeline::measure

@@ -2,25 +2,27 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <string>
 
-#include "measure/rig.h"
+#include "measure/peers.h"
 #include "workloads/matmul/workload.h"
 
 namespace ridgeline::measure {
 
 class CublasLt {
  public:
+  static constexpr const char* kName = "cublaslt";
+
   // The device must be current. Throws Unsupported if the library cannot be found or started.
   explicit CublasLt(Device device);
 
   // Such as "13.1.0".
   std::string version() const;
 
-  // Makes the descriptors and takes the first heuristic, for 32 MiB of workspace, so that a call only launches.
+  // Makes the descriptors, so that a call only launches. Each product has a knob: its first 8 heuristics, for 32 MiB of
+  // workspace.
   // Throws Unsupported for what cuBLASLt refuses, and for more than a plain product with per-tensor scales.
-  Implementation prepare(std::span<const workloads::MatmulCall> calls) const;
+  Variant variant_for(const workloads::MatmulWorkload& workload) const;
 
  private:
   struct Session;

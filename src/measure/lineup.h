@@ -10,7 +10,7 @@
 
 namespace ridgeline::measure {
 
-// Supplies all of a case's variants, in place of the C++ call and its peers. Python's benchmarks come in this way.
+// Supplies all of a case's variants, in place of the C++ call. Python's benchmarks come in this way.
 class Lineup {
  public:
   virtual ~Lineup() = default;
@@ -19,8 +19,9 @@ class Lineup {
   virtual std::vector<std::string> prepare(const workloads::Catalog& catalog, std::span<const workloads::Case> cases,
                                            Device device) = 0;
 
-  // For an allocated workload, which they must not outlive. They will be called with this context.
-  virtual std::vector<Variant> variants_for(const workloads::Case& which, const workloads::Workload& workload,
+  // For an allocated workload, which they must not outlive. They will be called with this context, and are timed on
+  // whichever of its copies is selected.
+  virtual std::vector<Variant> variants_for(const workloads::Case& which, workloads::Workload& workload, int copies,
                                             const Context& context) = 0;
 
   // Of the peers' libraries, by variant.

@@ -1,14 +1,19 @@
 #pragma once
 
 #include <map>
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "measure/cublaslt.h"
 #include "measure/rig.h"
 
 namespace ridgeline::measure {
+
+// Something that a peer's user could tune. The benchmark gives it the fastest setting whose result is right.
+struct Knob {
+  std::vector<std::string> settings;  // the first holds until another is set
+  std::function<void(std::size_t setting)> set;
+};
 
 // One way to do a case, to be timed beside the others. The one named workloads::kCopyVariant is not checked.
 struct Variant {
@@ -17,7 +22,13 @@ struct Variant {
   std::string why_skipped = {};  // if it cannot run
   Implementation timed = {};     // if not `run` itself, which must then also copy its results to the workload
   std::function<double()> peak_bytes = {};  // asked after `run`
+  std::vector<Knob> knobs = {};
+  bool may_refuse_capture = false;  // and is then skipped
+
+  const Implementation& call_to_time() const { return timed ? timed : run; }
 };
+
+class CublasLt;
 
 // What Ridgeline is measured against. A peer's library is loaded when a workload first needs it.
 class Peers {
@@ -31,10 +42,8 @@ class Peers {
   std::map<std::string, std::string> versions() const;
 
  private:
-  Variant cublaslt_for(const workloads::MatmulWorkload& workload);
-
   Device device_;
-  std::optional<CublasLt> cublaslt_;
+  std::shared_ptr<CublasLt> cublaslt_;
 };
 
 }  // namespace ridgeline::measure

@@ -4,6 +4,9 @@
 #include <chrono>
 #include <cmath>
 #include <numeric>
+#include <utility>
+
+#include "measure/telemetry/watch.h"
 
 namespace ridgeline::measure {
 namespace {
@@ -77,23 +80,26 @@ std::vector<Timing> Sampler::take_samples(Stopwatch& stopwatch) {
     if (rounds < rules_.fewest_rounds) return rounds >= kFewestOfAll && elapsed >= rules_.patience;
     return rounds >= rules_.most_rounds || elapsed >= rules_.time_per_variant * static_cast<double>(samples.size());
   };
+  Watch watch(telemetry_, Power::instant);
   while (!enough()) add_rounds(stopwatch, samples);
+  const workloads::CardState card = watch.finish(/*fewest=*/2);  // there may be only a few readings
 
   std::vector<Timing> timings;
-  for (const std::vector<double>& times : samples) {
-    const double median = quantile(times, 0.5);
-    const double spread = median > 0 ? (quantile(times, 0.75) - quantile(times, 0.25)) / median : 0;
-    timings.push_back({.median_us = median,
-                       .spread = spread,
-                       .samples = static_cast<int>(times.size()),
-                       .noisy = spread > rules_.high_spread});
-  }
+  for (const std::vector<double>& times : samples) timings.emplace_back(timing_of(times)).card = card;
   return timings;
 }
 
-std::vector<Timing> Sampler::measure(Stopwatch& stopwatch) {
-  if (stopwatch.variant_count() == 0) return {};
-  const bool after_idle = !last_busy_ || stopwatch.now() - *last_busy_ > rules_.idle_after;
+Timing Sampler::timing_of(const std::vector<double>& times) const {
+  const double median = quantile(times, 0.5);
+  const double spread = median > 0 ? (quantile(times, 0.75) - quantile(times, 0.25)) / median : 0;
+  return {.median_us = median,
+          .spread = spread,
+          .samples = static_cast<int>(times.size()),
+          .noisy = spread > rules_.high_spread};
+}
+
+// Returns each variant's calls in a sample.
+std::vector<int> Sampler::size_samples(Stopwatch& stopwatch, double sample_time, int most_calls) {
   std::vector<int> calls;
   round_time_ = 0;
   for (std::size_t variant = 0; variant < stopwatch.variant_count(); ++variant) {
@@ -103,9 +109,59 @@ std::vector<Timing> Sampler::measure(Stopwatch& stopwatch) {
     if (call_time < rules_.window_time) {
       call_time = std::ranges::min(stopwatch.sample(std::vector(2, variant))) * 1e-6;
     }
-    calls.push_back(stopwatch.set_calls(variant, count_within(rules_.sample_time, call_time, rules_.most_calls)));
+    calls.push_back(stopwatch.set_calls(variant, count_within(sample_time, call_time, most_calls)));
     round_time_ += calls.back() * call_time;
   }
+  return calls;
+}
+
+std::vector<std::size_t> Sampler::rank(Stopwatch& stopwatch) {
+  constexpr int kRounds = 5;
+  constexpr double kHopeless = 1.3;  // times the best
+  size_samples(stopwatch, rules_.sample_time, rules_.most_calls);
+  std::vector<std::size_t> order(stopwatch.variant_count());
+  std::iota(order.begin(), order.end(), 0);
+  Samples samples(order.size());
+  const auto median = [&](std::size_t variant) { return quantile(samples[variant], 0.5); };
+  std::span<std::size_t> hopeful(order);
+  for (int round = 0; round < kRounds && !hopeful.empty(); ++round) {
+    std::ranges::shuffle(hopeful, random_);
+    const std::vector<double> times = stopwatch.sample(hopeful);
+    for (std::size_t i = 0; i < times.size(); ++i) samples[hopeful[i]].push_back(times[i]);
+    std::ranges::sort(hopeful, {}, median);
+    const double limit = kHopeless * median(hopeful.front());
+    hopeful = hopeful.first(std::ranges::count_if(hopeful, [&](std::size_t one) { return median(one) <= limit; }));
+  }
+  return order;
+}
+
+std::vector<Timing> Sampler::sustain(Stopwatch& stopwatch) {
+  const std::vector<int> calls = size_samples(stopwatch, rules_.part_time, rules_.most_calls_in_a_part);
+  std::vector<Timing> timings;
+  for (std::size_t variant = 0; variant < calls.size(); ++variant) {
+    const auto keep_busy = [&](double seconds) {
+      std::vector<double> parts;
+      const double end = stopwatch.now() + seconds;
+      do {
+        parts.push_back(stopwatch.sample({&variant, 1}).front());
+      } while (stopwatch.now() < end);
+      return parts;
+    };
+    keep_busy(rules_.lead_in);
+    Watch watch(telemetry_, Power::instant);
+    const std::vector<double> parts = keep_busy(rules_.sustained_time);
+    Timing& timing = timings.emplace_back(timing_of(parts));
+    timing.card = watch.finish();
+    timing.median_us = std::reduce(parts.begin(), parts.end()) / timing.samples;
+    timing.calls_per_sample = calls[variant] * std::exchange(timing.samples, 1);
+  }
+  return timings;
+}
+
+std::vector<Timing> Sampler::measure(Stopwatch& stopwatch) {
+  if (stopwatch.variant_count() == 0) return {};
+  const bool after_idle = !last_busy_ || stopwatch.now() - *last_busy_ > rules_.idle_after;
+  const std::vector<int> calls = size_samples(stopwatch, rules_.sample_time, rules_.most_calls);
   warm_up(stopwatch, after_idle);
 
   std::vector<Timing> timings = take_samples(stopwatch);

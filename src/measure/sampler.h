@@ -1,4 +1,4 @@
-// Decides what to time, in what order and for how long. It knows nothing of devices.
+// Decides what to time, in what order and for how long. It launches nothing itself.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "measure/telemetry/telemetry.h"
 #include "workloads/result.h"
 
 namespace ridgeline::measure {
@@ -45,23 +46,37 @@ struct SamplingRules {
   double patience = 3;  // after this long, three rounds will do
 
   double high_spread = 0.05;
+
+  // Sustained timing. Its parts are long enough to hide the pauses between them.
+  double lead_in = 0.5;
+  double sustained_time = 1;
+  double part_time = 0.025;
+  int most_calls_in_a_part = 1000;
 };
 
 class Sampler {
  public:
-  explicit Sampler(const SamplingRules& rules = {}) : rules_(rules) {}
+  explicit Sampler(const SamplingRules& rules = {}, Telemetry* telemetry = nullptr)
+      : rules_(rules), telemetry_(telemetry) {}
 
   // One for each variant, all from the same rounds.
   std::vector<workloads::Timing> measure(Stopwatch& stopwatch);
+  // One for each variant, which runs alone for long enough to meet the power limit.
+  std::vector<workloads::Timing> sustain(Stopwatch& stopwatch);
+  // The variants from fastest to slowest, by a few rounds.
+  std::vector<std::size_t> rank(Stopwatch& stopwatch);
 
  private:
   using Samples = std::vector<std::vector<double>>;  // by variant
 
+  std::vector<int> size_samples(Stopwatch& stopwatch, double sample_time, int most_calls);
+  workloads::Timing timing_of(const std::vector<double>& times) const;
   void add_rounds(Stopwatch& stopwatch, Samples& samples);
   void warm_up(Stopwatch& stopwatch, bool after_idle);
   std::vector<workloads::Timing> take_samples(Stopwatch& stopwatch);
 
   SamplingRules rules_;
+  Telemetry* telemetry_;
   std::mt19937 random_{1};
   std::optional<double> last_busy_;
   double round_time_ = 0;

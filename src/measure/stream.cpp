@@ -14,6 +14,7 @@ Captured capture(cudaStream_t stream, const std::function<void()>& queue, int ca
     for (int call = 0; call < calls; ++call) queue();
   } catch (...) {
     if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    cudaGetLastError();  // or the next launch would report it
     throw;
   }
   gpu::check(cudaStreamEndCapture(stream, &graph), "capturing a graph");

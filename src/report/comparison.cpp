@@ -32,6 +32,7 @@ struct Side {
   std::vector<Entry> entries;
   std::set<std::string> cards;
   std::set<std::string> conditions;
+  std::string warning;
 };
 
 // Any other variant may be the user's own kernel, whose regression is what they came to find.
@@ -49,6 +50,7 @@ void add_run(Side& side, const Run& run) {
                                  conditions.other_load.empty() ? "" : "other load " + conditions.other_load,
                                  run.record.meta.commit, run.record.meta.complete ? "" : "interrupted"},
                                 "; "));
+  if (side.warning.empty()) side.warning = warning_of(run.record.meta);
   const bool has_ours = std::ranges::any_of(run.record.rows, &Result::is_ours);
   for (const Result& row : run.record.rows) {
     const std::string what = joined({title_of(row.which), workloads::text_of(row.which.shape)}, " ");
@@ -126,11 +128,14 @@ class Changes {
     }
   }
 
-  Comparison finish(Section section) {
+  Comparison finish(Section section, const std::string& warning) {
     section.blocks.emplace_back(concat(slower_.rows.size(), " slower, ", faster_.rows.size(), " faster, ", unchanged_,
                                        " unchanged, ", vanished_.rows.size(), " vanished, ", wrong_.rows.size(),
                                        " wrong, ", added_, " new."));
-    for (Table* table : {&wrong_, &vanished_, &slower_, &faster_}) section.add(std::move(*table));
+    for (Table* table : {&wrong_, &vanished_, &slower_, &faster_}) {
+      table->caption = joined({warning, table->caption}, " ");
+      section.add(std::move(*table));
+    }
     section.blocks.emplace_back(regressions_ == 0 ? "No regression." : counted(regressions_, "regression") + '.');
     return {std::move(section), regressions_};
   }
@@ -196,7 +201,12 @@ Comparison compare(const Inputs& old_inputs, const Inputs& new_inputs, double th
       "Comparison",
       {{"Old", text_of(before.conditions)}, {"New", text_of(after.conditions)}, {"Threshold", percent(threshold)}}};
   if (before.cards != after.cards) section.blocks.emplace_back("The cards differ, so a change may be the card's.");
-  return changes.finish(std::move(section));
+  const auto warning = [](const char* name, const Side& side) {
+    return side.warning.empty() ? "" : name + side.warning;
+  };
+  const std::string warnings = joined({warning("Old: ", before), warning("New: ", after)}, " ");
+  if (!warnings.empty()) section.facts.emplace_back("Warning", warnings);
+  return changes.finish(std::move(section), warnings);
 }
 
 }  // namespace ridgeline::report

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
+#include "report/strings.h"
 
 namespace ridgeline::report {
 namespace {
@@ -35,6 +36,7 @@ Json json_of(const Meta& meta) {
   json["complete"] = meta.complete;
   if (meta.load_before != OtherLoad{}) json["load_before"] = json_of(meta.load_before);
   if (meta.load_after != OtherLoad{}) json["load_after"] = json_of(meta.load_after);
+  if (!meta.throttled.empty()) json["throttled"] = meta.throttled;
   return json;
 }
 
@@ -53,6 +55,8 @@ Json json_of(const workloads::Result& row) {
     json["noisy"] = row.timing.noisy;
     json["samples"] = row.timing.samples;
     json["calls_per_sample"] = row.timing.calls_per_sample;
+    if (row.timing.card.sm_mhz) json["sm_mhz"] = rounded(*row.timing.card.sm_mhz);
+    if (row.timing.card.power_w) json["power_w"] = rounded(*row.timing.card.power_w);
   } else {
     json["reason"] = row.reason;
   }
@@ -69,6 +73,13 @@ Json json_of(const workloads::Result& row) {
 std::string line_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 }  // namespace
+
+std::string warning_of(const Meta& meta) {
+  const bool shared = meta.load_before.is_busy() || meta.load_after.is_busy();
+  return joined({meta.throttled.empty() ? "" : concat("THROTTLED CARD: ", printable(meta.throttled), '.'),
+                 shared ? "SHARED CARD: another program was using it." : ""},
+                " ");
+}
 
 std::string utc_now() {
   const std::time_t now = std::time(nullptr);

@@ -27,7 +27,11 @@ struct Meta {
   bool complete = false;
   OtherLoad load_before = {};
   OtherLoad load_after = {};
+  std::string throttled = {};  // why, if the card was
 };
+
+// What goes above each table of a run on a throttled or shared card; otherwise empty.
+std::string warning_of(const Meta& meta);
 
 struct Record {
   Meta meta;

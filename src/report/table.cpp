@@ -36,9 +36,10 @@ std::string note_of(const Result& row, bool lost) {
 
 Cells cells_of(const Result& row, const Match* match) {
   const std::string error = row.was_checked() && !std::isnan(row.error) ? fmt::format("{:.1e}", row.error) : "";
-  if (row.status != Status::ok) return {"", row.variant, "-", "", "", "", error, note_of(row, false)};
+  if (row.status != Status::ok) return {"", row.variant, "-", "", "", "", error, "", "", note_of(row, false)};
 
   const Rate rate = rate_of(row);
+  const auto whole = [](std::optional<double> reading) { return reading ? fixed(*reading, 0) : ""; };
   return {"",
           row.variant,
           figure(row.timing.median_us),
@@ -46,6 +47,8 @@ Cells cells_of(const Result& row, const Match* match) {
           rate.value > 0 ? figure(rate.value) : "",
           match != nullptr ? fixed(match->speed_up(), 3) : "",
           error,
+          whole(row.timing.card.sm_mhz),
+          whole(row.timing.card.power_w),
           note_of(row, match != nullptr && match->lost())};
 }
 
@@ -64,7 +67,8 @@ std::string aligned(const std::vector<Cells>& rows, std::string_view alignment) 
 }
 
 Cells result_header(const Result& first) {
-  return {"shape", "variant", "time us", "spread", std::string(rate_unit_of(first)), "speed-up", "error", "kernel"};
+  return {"shape",    "variant", "time us", "spread", std::string(rate_unit_of(first)),
+          "speed-up", "error",   "MHz",     "W",      "kernel"};
 }
 
 std::vector<Cells> result_cells(Rows one_case) {
@@ -99,14 +103,14 @@ std::string row_counts(Rows rows) {
 }
 
 ResultTable::ResultTable(std::span<const workloads::Case> cases, std::size_t variant_width)
-    : widths_{5, variant_width, 8, 6, 8, 8, 7, 0} {
+    : widths_{5, variant_width, 8, 6, 8, 8, 7, 4, 4, 0} {
   for (const workloads::Case& which : cases) widths_[0] = std::max(widths_[0], workloads::text_of(which.shape).size());
 }
 
-std::string ResultTable::lines_for(Rows one_case) {
+std::string ResultTable::lines_for(Rows one_case, const std::string& warning) {
   const Result& first = one_case.front();
   std::string text;
-  if (const std::string heading = title_of(first.which); heading != heading_) {
+  if (const std::string heading = joined({warning, title_of(first.which)}, "\n"); heading != heading_) {
     heading_ = heading;
     text = fmt::format("\n{}\n{}", heading, line_of(result_header(first), widths_, kResultAlignment));
   }
@@ -114,10 +118,11 @@ std::string ResultTable::lines_for(Rows one_case) {
   return text;
 }
 
-std::string summary_text(Rows rows) {
+std::string summary_text(Rows rows, const std::string& warning) {
   std::vector<Cells> lines{summary_header()};
   for (const Group& group : summarize(rows)) lines.push_back(summary_cells(group, title_of(group.worst.row->which)));
-  return fmt::format("\n{}{}\n", lines.size() > 1 ? aligned(lines, kSummaryAlignment) + '\n' : "", row_counts(rows));
+  const std::string table = lines.size() > 1 ? aligned(lines, kSummaryAlignment) : "";
+  return fmt::format("\n{}\n", joined({warning, table, row_counts(rows)}, "\n"));
 }
 
 }  // namespace ridgeline::report

@@ -17,7 +17,7 @@ using Cells = std::vector<std::string>;
 std::string aligned(const std::vector<Cells>& rows, std::string_view alignment);
 
 // The columns of a series' rows, and a line of them for each variant of a case.
-constexpr std::string_view kResultAlignment = "llrrrrrl";
+constexpr std::string_view kResultAlignment = "llrrrrrrrl";
 Cells result_header(const workloads::Result& first);
 std::vector<Cells> result_cells(Rows one_case);
 
@@ -34,8 +34,8 @@ class ResultTable {
  public:
   ResultTable(std::span<const workloads::Case> cases, std::size_t variant_width);
 
-  // Begins with a heading when more than the shape differs from the case before.
-  std::string lines_for(Rows one_case);
+  // Begins with a heading when more than the shape differs from the case before, or the warning does.
+  std::string lines_for(Rows one_case, const std::string& warning = {});
 
  private:
   std::vector<std::size_t> widths_;
@@ -43,6 +43,6 @@ class ResultTable {
 };
 
 // The geometric mean and worst case of each group, and a count of the rows that went amiss.
-std::string summary_text(Rows rows);
+std::string summary_text(Rows rows, const std::string& warning = {});
 
 }  // namespace ridgeline::report

@@ -121,6 +121,14 @@ void Buffer::copy_from(const Buffer& source) {
   });
 }
 
+Buffer Buffer::repeated(std::int64_t stride, int count) const {
+  Buffer all(device_, stride * count);
+  copy(all.data(), data(), size_, device_);
+  for (int made = 1; made < count; made *= 2)
+    copy(all.data() + (made * stride), all.data(), std::min(made, count - made) * stride, device_);
+  return all;
+}
+
 void Buffer::read(std::int64_t offset, std::span<std::byte> host) const {
   copy(host.data(), data() + offset, std::ssize(host), device_);
 }

@@ -36,6 +36,8 @@ class Buffer {
   void poison();
   // Both buffers have the same size.
   void copy_from(const Buffer& source);
+  // That many copies of this buffer, each `stride` after the one before.
+  Buffer repeated(std::int64_t stride, int count) const;
   void read(std::int64_t offset, std::span<std::byte> host) const;
   // The offset of the first byte that differs from those of a host buffer of the same size.
   std::optional<std::int64_t> first_difference(const Buffer& host) const;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -25,6 +26,11 @@ struct Case {
   bool has_option(const std::string& name, const OptionValue& value = true) const {
     const auto found = options.find(name);
     return found != options.end() && found->second == value;
+  }
+
+  std::optional<std::int64_t> number(const std::string& name) const {
+    const auto found = options.find(name);
+    return found == options.end() ? std::nullopt : std::optional(std::get<std::int64_t>(found->second));
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,8 +22,10 @@ struct Benchmark {
   std::string shape_form;  // such as "MxNxK": an x between each two extents
   std::vector<std::string> dtypes;
   std::function<std::unique_ptr<Workload>(const Case&)> make;  // given only cases of that form and those dtypes
-  const char* (*why_not)(const Shape&) = nullptr;              // for an op that refuses some shapes of that form
+  const char* (*why_not)(const Case&) = nullptr;               // for an op that refuses some of those cases
   bool in_graphs = true;                                       // else a run that has it is timed by events
+  // Options that a user may add to its cases, each with the others that it implies.
+  std::map<std::string, Options> settings = {};
 };
 
 // One op's cases in a suite: each dtype with each of its options, in each shape.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/parallel.h"
+#include "core/portable.h"
 #include "core/text.h"
 #include "ridgeline/error.h"
 
@@ -88,9 +89,22 @@ void GuardedTensor::allocate(Device device) {
   host_.poison();
 }
 
-TensorView GuardedTensor::view_of(const Buffer& buffer) const {
-  if (buffer.data() == nullptr) fail<InvalidArgument>(name(), " is not allocated yet");
-  return {static_cast<void*>(buffer.data() + origin_), dtype(), shape(), strides_};
+TensorView GuardedTensor::view_at(std::byte* storage) const {
+  if (storage == nullptr) fail<InvalidArgument>(name(), " is not allocated yet");
+  return {static_cast<void*>(storage + origin_), dtype(), shape(), strides_};
+}
+
+TensorView GuardedTensor::view() const {
+  return view_at(selected_ == 0 ? memory_.data() : replicas_.data() + ((selected_ - 1) * replica_stride()));
+}
+
+std::int64_t GuardedTensor::replica_stride() const { return round_up(storage_bytes_, kGuardBytes); }
+
+void GuardedTensor::replicate(int copies) {
+  selected_ = 0;
+  if (replicas_.size() == (copies - 1) * replica_stride()) return;  // weights outlive a case
+  replicas_ = {};
+  if (copies > 1) replicas_ = memory_.repeated(replica_stride(), copies - 1);
 }
 
 void GuardedTensor::read_row(std::int64_t row, std::span<double> values, std::int64_t first_column) const {

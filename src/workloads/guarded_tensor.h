@@ -40,10 +40,15 @@ class GuardedTensor {
 
   void allocate(Device device);
   Device device() const { return memory_.device(); }
-  TensorView view() const { return view_of(memory_); }
+  TensorView view() const;
+
+  // For timing: the tensor as it stands is copied until there are that many. view() shows the one that was selected.
+  // All else concerns the original, which is copy 0.
+  void replicate(int copies);
+  void select(int copy) { selected_ = copy; }
 
   // These read the host's copy, and threads may share them.
-  TensorView host_view() const { return view_of(host_); }
+  TensorView host_view() const { return view_at(host_.data()); }
   void read_row(std::int64_t row, std::span<double> values, std::int64_t first_column = 0) const;
 
   void fill(const Normal& normal, std::uint64_t seed);
@@ -58,7 +63,8 @@ class GuardedTensor {
   std::optional<std::int64_t> first_broken_guard() const;
 
  private:
-  TensorView view_of(const Buffer& buffer) const;
+  TensorView view_at(std::byte* storage) const;
+  std::int64_t replica_stride() const;
 
   TensorSpec spec_;
   Dims strides_;
@@ -67,6 +73,8 @@ class GuardedTensor {
   std::int64_t storage_bytes_ = 0;
   Buffer memory_;
   Buffer host_;
+  Buffer replicas_;
+  int selected_ = 0;
 };
 
 }  // namespace ridgeline::workloads

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "workloads/case.h"
 
@@ -16,12 +18,21 @@ constexpr std::string_view kCopyVariant = "copy";
 
 enum class Status : std::uint8_t { ok, wrong, skipped };
 
+// While it worked. Whatever is unknown is empty.
+struct CardState {
+  std::optional<double> sm_mhz = {};
+  std::optional<double> power_w = {};
+  std::optional<double> temperature_c = {};
+  std::vector<std::string> throttle = {};  // of probe::kThrottleNames
+};
+
 struct Timing {
   double median_us = 0;
   double spread = 0;  // the interquartile range over the median
   int samples = 0;
   int calls_per_sample = 0;
   bool noisy = false;  // the spread was high, also when measured again
+  CardState card = {};
 };
 
 struct Result {

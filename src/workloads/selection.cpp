@@ -78,12 +78,6 @@ Shape checked_shape(const std::string& text, const std::vector<Chosen>& chosen) 
     fail<InvalidArgument>("the shape '", text, "' does not fit; give whole numbers, as ", list_of(forms));
   }
   if (std::ranges::min(shape) < 1) fail<InvalidArgument>("every extent of the shape '", text, "' must be 1 or more");
-  for (const auto& [suite, series, benchmark] : chosen) {
-    if (benchmark->why_not == nullptr || !takes(*benchmark, shape)) continue;
-    if (const char* reason = benchmark->why_not(shape)) {
-      fail<InvalidArgument>("the shape '", text, "' does not fit ", benchmark->op, "; ", reason);
-    }
-  }
   return shape;
 }
 
@@ -103,11 +97,14 @@ std::vector<Shape> own_shapes(const Series& series, const Selection& selection) 
   return {all.front(), all[all.size() / 2], all.back()};
 }
 
-Options adjusted(Options options, const Series& series, const Selection& selection) {
+Options adjusted(Options options, const Series& series, const Benchmark& benchmark, const Selection& selection) {
   if (selection.on_cpu && selection.shapes.empty())
     options.insert(series.cpu_options.begin(), series.cpu_options.end());
   for (const auto& [name, value] : selection.options) {
-    if (options.contains(name)) options[name] = value;
+    const auto setting = benchmark.settings.find(name);
+    if (options.contains(name) || setting != benchmark.settings.end()) options[name] = value;
+    if (setting == benchmark.settings.end()) continue;
+    for (const auto& [implied, its_value] : setting->second) options[implied] = its_value;
   }
   return options;
 }
@@ -115,7 +112,7 @@ Options adjusted(Options options, const Series& series, const Selection& selecti
 void check_options(const Options& asked, const std::vector<Case>& cases) {
   for (const auto& option : asked) {
     if (std::ranges::none_of(cases, [&](const Case& one) { return one.options.contains(option.first); })) {
-      fail<InvalidArgument>("no chosen op takes --", option.first);
+      fail<InvalidArgument>("no chosen op takes ", flag_of(option.first));
     }
   }
 }
@@ -128,6 +125,11 @@ Catalog redrawn(Catalog catalog, std::optional<std::uint64_t> seed) {
 }
 
 }  // namespace
+
+std::string flag_of(std::string option) {
+  std::ranges::replace(option, '_', '-');
+  return "--" + option;
+}
 
 std::vector<Case> select_cases(const Catalog& catalog, const Selection& selection) {
   const Catalog seeded = redrawn(catalog, selection.seed);
@@ -146,7 +148,7 @@ std::vector<Case> select_cases(const Catalog& catalog, const Selection& selectio
     for (const std::string& dtype : selection.dtypes.empty() ? series->dtypes : selection.dtypes) {
       if (!contains(benchmark->dtypes, dtype)) continue;
       for (const Options& own_options : series->options(dtype)) {
-        const Options options = adjusted(own_options, *series, selection);
+        const Options options = adjusted(own_options, *series, *benchmark, selection);
         for (const Shape& shape : shapes) {
           if (takes(*benchmark, shape)) add_once(cases, {suite->name, series->op, shape, dtype, options});
         }
@@ -155,6 +157,11 @@ std::vector<Case> select_cases(const Catalog& catalog, const Selection& selectio
   }
   if (cases.empty()) fail<InvalidArgument>("no chosen op takes both that shape and that dtype");
   check_options(selection.options, cases);
+  for (const Case& which : cases) {
+    const auto why_not = catalog.benchmark(which.op).why_not;
+    if (const char* reason = why_not == nullptr ? nullptr : why_not(which))
+      fail<InvalidArgument>("the shape '", text_of(which.shape), "' does not fit ", which.op, "; ", reason);
+  }
   return cases;
 }
 

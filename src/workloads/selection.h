@@ -16,9 +16,12 @@ struct Selection {
   std::vector<std::string> dtypes = {};  // so do these
   bool quick = false;                    // only the first, middle and last of a suite's shapes
   bool on_cpu = false;
-  Options options = {};                    // these replace those of the same name, in the cases that have them
+  Options options = {};                    // for the cases that have them, or whose op has them as settings
   std::optional<std::uint64_t> seed = {};  // draws other shapes, in the suites whose shapes are random
 };
+
+// "--kv-heads" for kv_heads.
+std::string flag_of(std::string option);
 
 // Throws InvalidArgument, with the choices, for whatever is mistyped or that nothing chosen takes.
 std::vector<Case> select_cases(const Catalog& catalog, const Selection& selection);

@@ -95,6 +95,24 @@ void Workload::poison_outputs() {
   for (Output& output : outputs_) output.tensor.poison();
 }
 
+int Workload::replicate(int wanted) {
+  replicated_ = weight_tensors();
+  for (Input& input : inputs_) replicated_.push_back(&input.tensor);
+  for (Output& output : outputs_) replicated_.push_back(&output.tensor);
+  for (GuardedTensor& tensor : intermediates_) replicated_.push_back(&tensor);
+  std::int64_t bytes = 0;
+  for (const GuardedTensor* tensor : replicated_) bytes += tensor->storage_bytes();
+  const std::int64_t room = memory_limit(replicated_.at(0)->device()) / 4;
+  const auto copies = static_cast<int>(std::clamp<std::int64_t>(room / bytes, 1, wanted));
+  for (GuardedTensor* tensor : replicated_) tensor->replicate(copies);
+  return copies;
+}
+
+void Workload::select_copy(int copy) {
+  selected_copy_ = copy;
+  for (GuardedTensor* tensor : replicated_) tensor->select(copy);
+}
+
 Verdict Workload::check() {
   Verdict verdict{.fault = change_in_inputs()};
   if (!verdict.ok()) {

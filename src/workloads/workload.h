@@ -41,6 +41,8 @@ class Workload {
   virtual double flops() const { return 0; }
   // By default, each input and output once.
   virtual double bytes() const;
+  // What a call touches of one set of its tensors.
+  virtual double rotated_bytes() const { return bytes(); }
   // Whether every run must give the same bits.
   virtual bool repeatable() const { return true; }
 
@@ -54,6 +56,13 @@ class Workload {
 
   void poison_outputs();
 
+  // Once allocated, for timing: copies every tensor until there are `wanted` sets, or as many as leave the variants
+  // most of the memory. Returns how many there are.
+  virtual int replicate(int wanted);
+  // The set that run() and the tensors' views use. Checks see only set 0.
+  void select_copy(int copy);
+  int selected_copy() const { return selected_copy_; }
+
   // Waits for the device. The outputs must be right and their guards whole, and the inputs unchanged.
   // The first call computes the references, and later calls reuse them.
   Verdict check();
@@ -64,6 +73,9 @@ class Workload {
   // In the order of their declaration.
   std::vector<const GuardedTensor*> input_tensors() const;
   std::vector<const GuardedTensor*> output_tensors() const;
+  // Inputs that the subclass owns and finish_inputs() makes. They may be gigabytes, so only a check of every row looks
+  // for changes in them.
+  virtual std::vector<GuardedTensor*> weight_tensors() const { return {}; }
 
  protected:
   // The tensors stay where they are for the workload's life.
@@ -74,10 +86,6 @@ class Workload {
 
   // Called once the inputs are filled, to write and upload the values that cannot be random, such as indices.
   virtual void finish_inputs() {}
-
-  // Inputs that the subclass owns and finish_inputs() makes. They may be gigabytes, so only a check of every row looks
-  // for changes in them.
-  virtual std::vector<const GuardedTensor*> weight_tensors() const { return {}; }
 
  private:
   struct Input {
@@ -96,6 +104,8 @@ class Workload {
   std::deque<Output> outputs_;
   std::deque<GuardedTensor> intermediates_;
   Coverage coverage_ = Coverage::sampled;
+  std::vector<GuardedTensor*> replicated_;
+  int selected_copy_ = 0;
 };
 
 }  // namespace ridgeline::workloads

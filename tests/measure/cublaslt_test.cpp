@@ -61,7 +61,9 @@ TEST_F(GpuCublasLt, ComputesTheSameProblemAsTheReference) {
   for (const workloads::MatmulSpec& spec : specs) {
     workloads::MatmulWorkload workload(spec);
     workload.allocate(cuda_device(0));
-    EXPECT_EQ(rig.check_with_graph(workload, peer->prepare(workload.calls())).fault, "") << text_of(spec);
+    const Variant variant = peer->variant_for(workload);
+    EXPECT_EQ(rig.check_with_graph(workload, variant.run).fault, "") << text_of(spec);
+    EXPECT_THAT(variant.knobs, testing::SizeIs(spec.gradients ? 3 : 1));
   }
 }
 

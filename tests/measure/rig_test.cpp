@@ -90,9 +90,11 @@ TEST_F(GpuRig, GivesASampleForEachRequestInEveryMode) {
   const Rig rig(cuda_device(0));
   const Stream stream = rig.context().stream;
   workload_.allocate(cuda_device(0));
-  for (const TimingMode mode : {TimingMode::graph, TimingMode::events}) {
-    for (const CacheState cache : {CacheState::warm, CacheState::cold}) {
-      const auto stopwatch = make_stopwatch(cuda_device(0), stream, mode, cache, {[&] { clear_output(stream); }});
+  for (const Launch launch : {Launch::plain, Launch::graph, Launch::spaced}) {
+    for (const CacheState cache : {CacheState::rotating, CacheState::warm, CacheState::cold}) {
+      const Rotation rotation{4, 128};
+      const auto stopwatch =
+          make_stopwatch(cuda_device(0), stream, {launch, cache, rotation}, {[&] { clear_output(stream); }});
       ASSERT_EQ(stopwatch->set_calls(0, 4), 4);
       workload_.poison_outputs();
       EXPECT_THAT(stopwatch->sample(std::vector<std::size_t>(2)), testing::ElementsAre(testing::Gt(0), testing::Gt(0)));

@@ -58,9 +58,9 @@ TEST(Quantile, Interpolates) {
 TEST(Sampler, PutsThirtyCallsInASampleAndFewerWhenTheyAreLong) {
   FakeStopwatch stopwatch({2, 190, 5000});
   const std::vector<Timing> timings = Sampler().measure(stopwatch);
-  EXPECT_THAT(timings, testing::ElementsAre(testing::FieldsAre(2, 0, testing::Ge(9), 30, false),
-                                            testing::FieldsAre(190, 0, timings[0].samples, 5, false),
-                                            testing::FieldsAre(5000, 0, timings[0].samples, 1, false)));
+  EXPECT_THAT(timings, testing::ElementsAre(testing::FieldsAre(2, 0, testing::Ge(9), 30, false, testing::_),
+                                            testing::FieldsAre(190, 0, timings[0].samples, 5, false, testing::_),
+                                            testing::FieldsAre(5000, 0, timings[0].samples, 1, false, testing::_)));
 }
 
 TEST(Sampler, InterleavesEveryRoundInAShuffledOrder) {
@@ -126,6 +126,23 @@ TEST(Sampler, TakesFewSamplesOfAVeryLongCall) {
   FakeStopwatch stopwatch({10e6});
   EXPECT_EQ(Sampler().measure(stopwatch).front().samples, 3);
   EXPECT_LE(stopwatch.order.size(), 5U);
+}
+
+TEST(Sampler, SustainsEachVariantAloneAndLeavesOutItsFirstHalfSecond) {
+  // The card slows down a quarter of a second after each change of variant.
+  FakeStopwatch stopwatch({100, 300},
+                          [](double seconds) { return seconds < 0.4 || std::abs(seconds - 1.7) < 0.1 ? 1 : 2; });
+  const std::vector<Timing> timings = Sampler().sustain(stopwatch);
+  EXPECT_EQ(timings[0].median_us, 200);
+  EXPECT_EQ(timings[1].median_us, 600);
+  EXPECT_NEAR(timings[0].calls_per_sample * timings[0].samples * 200e-6, 1, 0.06);
+  EXPECT_TRUE(std::ranges::is_sorted(std::span(stopwatch.order).subspan(6)));
+}
+
+TEST(Sampler, RanksVariantsAndSoonDropsTheHopeless) {
+  FakeStopwatch stopwatch({110, 9000, 100, 105});
+  EXPECT_THAT(Sampler().rank(stopwatch), testing::ElementsAre(2, 3, 0, 1));
+  EXPECT_LT(std::ranges::count(stopwatch.order, 1), std::ranges::count(stopwatch.order, 0));
 }
 
 }  // namespace

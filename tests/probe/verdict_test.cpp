@@ -24,6 +24,16 @@ Verdict verdict_after(const std::function<void(Record&)>& change) {
   return judge(record);
 }
 
+TEST(Throttling, IsNotTheUsualPowerCapOrAnIdleCard) {
+  const Card card{.top_sm_mhz = 1980, .power_limit_w = 700, .default_power_limit_w = 700};
+  EXPECT_EQ(why_throttled(card, {1330, 698, 70, {"power_cap"}}), "");
+  EXPECT_EQ(why_throttled(card, {345, 70, 30, {"idle"}}), "");
+  EXPECT_EQ(why_throttled({}, {}), "");
+  EXPECT_THAT(why_throttled(card, {345, 200}), HasSubstr("345 MHz, 17%"));
+  EXPECT_THAT(why_throttled(card, {1700, 500, 90, {"software_thermal"}}), HasSubstr("software_thermal"));
+  EXPECT_THAT(why_throttled({.power_limit_w = 400, .default_power_limit_w = 700}, {}), HasSubstr("400 W"));
+}
+
 TEST(Verdict, PassesAtThePowerCapAndWithoutFp8Hardware) {
   const Verdict verdict = judge(healthy_record());
   EXPECT_EQ(verdict.outcome, Outcome::pass);

@@ -52,9 +52,24 @@ class ReportCommand : public testing::Test {
 TEST_F(ReportCommand, StatesTheConditionsAndLeadsWithTheMeanAndTheLostCases) {
   EXPECT_THAT(report(kBench),
               ContainsRegex("Card: +NVIDIA H100 80GB HBM3\nTiming: +graph\nCache: +warm\nDate: +2026-01-31T12:00:00Z\n"
-                            "Other load: +35% busy.*\n\nspeed-up +over +cases +geomean +lost.*\n"
-                            "matmul fp16 +cublaslt +1 +0.500 +1 .*Other programs.*Lost: 1 case"));
+                            "Other load: +35% busy.*\n\nSHARED CARD[^\n]*\nspeed-up +over +cases +geomean +lost.*\n"
+                            "matmul fp16 +cublaslt +1 +0.500 +1 .*SHARED CARD[^\n]*Lost: 1 case"));
   EXPECT_THAT(report(kRoofline), ContainsRegex("Card: +not recorded"));
+}
+
+TEST_F(ReportCommand, WarnsAboveEveryTableOfAThrottledRun) {
+  const std::string throttled =
+      with(kBench, R"("load_before": {"busy_percent": 35})", R"("throttled": "it ran at 345 MHz")");
+  for (const auto& [format, table] : {std::pair{"md", "\n|---"}, {"html", "<table"}}) {
+    const std::string text = report(throttled, format);
+    std::size_t tables = 0;
+    for (std::size_t from = 0, at = 0; (at = text.find(table, from)) != std::string::npos; from = at + 1, ++tables)
+      EXPECT_THAT(text.substr(from, at - from), HasSubstr("THROTTLED CARD: it ran at 345 MHz."));
+    EXPECT_EQ(tables, 3U) << format;
+  }
+  EXPECT_THAT(report(report(throttled, "csv")), HasSubstr("THROTTLED CARD"));
+  run({"compare", file(kBench), file(throttled)});
+  EXPECT_THAT(out, ContainsRegex("Old: SHARED CARD.* New: THROTTLED CARD"));
 }
 
 TEST_F(ReportCommand, SaysThatThereWasNoOtherLoadOnlyIfBothReadingsShowIt) {

@@ -52,6 +52,18 @@ class PerformanceDocsTest(unittest.TestCase):
         self.assertIn("After.\n\n## h100/probe\n", self.page.read_text())
         self.assertFalse(unused.exists())
 
+    def test_fills_the_readmes_table(self):
+        rows = [records.row("ridgeline", [side] * 3, 10) for side in (256, 512)]
+        rows += [records.row("cublaslt", [256] * 3, 8), records.row("cublaslt", [512] * 3, 50)]
+        records.write_bench(self.record, [*rows, *records.sweep(dtype="bf16")])
+        readme, work = self.root / "README.md", "| Matmul <!-- results/h100/sweep.json matmul fp16.* --> |"
+        readme.write_text(f"Before.\n{work} stale |\n")
+        self.assertIn("README.md", self.update("--check"))
+        self.assertEqual(self.update(), "")
+        self.assertEqual(readme.read_text(), f"Before.\n{work} H100 | graph, warm | `cublaslt` | 2.00 | 0.80 |\n")
+        readme.write_text(work.replace("fp16", "int8"))
+        self.assertIn("no speed-up", self.update())
+
     def test_an_unclosed_part_cannot_swallow_prose(self):
         self.page.write_text(f"{START}Prose.\n{START}{END}")
         self.assertIn("needs its own", self.update())

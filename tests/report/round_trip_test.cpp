@@ -33,12 +33,14 @@ std::string any_name() {
 Record any_record() {
   Record record{{any_name(), "auto", "2026-01-31T12:00:00Z", "0.1.0", "abc"}};
   record.meta.complete = true;
+  if (any_below(2) == 0) record.meta.throttled = any_name();
   for (int left = 1 + any_below(12); left > 0; --left) {
     Result row{{any_of({"s", "t"}), any_of({"matmul", "add"}), {any_below(3), 8}, "fp16"}, "graph", "warm", any_name()};
     if (any_below(2) == 0) row.which.options = {{"causal", true}, {"tp", std::int64_t{2}}, {"b_order", "row"}};
     row.kernel = any_name();
     row.status = static_cast<Status>(any_below(3));
     if (row.status == Status::ok) row.timing = {any_amount(), any_amount(), 9, 30, any_below(2) == 0};
+    if (row.status == Status::ok && any_below(2) == 0) row.timing.card = {any_amount(), any_amount()};
     if (row.status != Status::ok) row.reason = any_name();
     row.flops = any_below(1 << 30);
     row.bytes = any_below(1 << 30);

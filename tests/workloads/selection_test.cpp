@@ -26,6 +26,50 @@ TEST(Selection, GivesTheMatmulSuites) {
   EXPECT_THAT(select({.names = {"matmul-sweep"}, .quick = true}), SizeIs(3 * 4));
 }
 
+TEST(Selection, GivesTheSuitesOfModelsShapes) {
+  EXPECT_THAT(select({{"linear"}}), SizeIs(6 * 6));
+  EXPECT_THAT(select({{"rows-large"}}), SizeIs(4 * 3));
+  EXPECT_THAT(select({{"attention-models"}}), SizeIs(2 * 2 * 9));
+}
+
+std::unique_ptr<Workload> last_of(const char* op, const char* shape, const Options& options) {
+  return standard_catalog().make(
+      select({.names = {op}, .shapes = {shape}, .dtypes = {"bf16"}, .options = options}).back());
+}
+
+TEST(Selection, CountsOnlyTheKeysThatAreSeen) {
+  constexpr double kForEachPair = 4 * 4 * 64;
+  EXPECT_DOUBLE_EQ(last_of("attention", "1x4x100x64", {})->flops(), kForEachPair * 5000);
+  EXPECT_DOUBLE_EQ(last_of("attention", "1x4x100x64", {{"queries", 10}})->flops(), kForEachPair * 950);
+  EXPECT_DOUBLE_EQ(last_of("attention", "1x4x100x64", {{"window", 10}})->flops(), kForEachPair * 950);
+  EXPECT_DOUBLE_EQ(last_of("attention", "1x4x100x64", {{"window", 500}})->flops(), kForEachPair * 5000);
+  const double whole = last_of("attention_decode", "3x4x96x64", {{"kv_heads", 2}})->bytes();
+  const double windowed = last_of("attention_decode", "3x4x96x64", {{"kv_heads", 2}, {"window", 16}})->bytes();
+  EXPECT_NEAR(whole - windowed, 3 * 2 * 80 * 64 * 4, 0.5);
+}
+
+TEST(Selection, AddsSettingsToTheOpsThatHaveThem) {
+  const auto cases =
+      select({.names = {"attention"}, .shapes = {"1x4x64x64"}, .dtypes = {"fp16"}, .options = {{"window", 8}}});
+  EXPECT_THAT(cases, ElementsAre(Field(&Case::options, Options{{"causal", true}, {"window", 8}})));
+  const auto flops = [](int top_k) {
+    const Selection layer{.names = {"moe_layer"}, .shapes = {"10x64x32x8"}, .options = {{"top_k", top_k}}};
+    return standard_catalog().make(select(layer).front())->flops();
+  };
+  EXPECT_DOUBLE_EQ(flops(8) - flops(2), 6.0 * 10 * 6 * 64 * 32);
+}
+
+TEST(Selection, RefusesSettingsThatDoNotFit) {
+  const auto refuses = [](const char* op, const char* shape, const Options& options, const char* reason) {
+    EXPECT_THAT([&] { select({.names = {op}, .shapes = {shape}, .options = options}); },
+                fails_with<InvalidArgument>(reason));
+  };
+  refuses("matmul", "8x8x8", {{"kv_heads", 2}}, "no chosen op takes --kv-heads");
+  refuses("attention", "1x4x64x64", {{"kv_heads", 3}}, "KV heads must divide");
+  refuses("attention_decode", "1x8x64x64", {{"queries", 65}}, "fewer keys than queries");
+  refuses("moe_layer", "1x64x64x4", {{"top_k", 5}}, "from top-k to 512 experts");
+}
+
 TEST(Selection, DrawsRandomShapesFromTheSeed) {
   const std::vector<Case> usual = select({{"matmul-random"}});
   EXPECT_EQ(select({.names = {"matmul-random"}, .seed = 1}), usual);

@@ -1,19 +1,16 @@
-"""How Ridgeline and PyTorch each spell the suites' ops. A function's arguments are the workload's inputs, in order."""
+"""How Ridgeline and its peers spell matmul and the row ops. A function's arguments are the inputs, in order."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _ops
-from .._contestants import Case
+from .._contestants import Case, Knob
+from ._variants import Function, Variant, Variants, optional, variant_of
 
-VARIANTS = ["ridgeline", "torch", "torch_decomposed", "torch_compiled"]
 _EPS = 1e-5
-
-Function = Callable[..., Any]
 
 
 class Forms(NamedTuple):
@@ -87,8 +84,8 @@ _FORMS = {
 }
 
 
-def forms_of(case: Case) -> Forms | None:
-    """None for a backward pass alone, and for the mixture-of-experts layer."""
+def _forms_of(case: Case) -> Forms | None:
+    """None for a backward pass alone."""
     if "scale_a" in case["inputs"]:
         return _fp8_matmul(bool(case["options"].get("fast_accumulation")))
     if case["op"] == "matmul" and case["options"].get("tf32"):
@@ -100,23 +97,78 @@ def forms_of(case: Case) -> Forms | None:
     return _FORMS.get(case["op"].removesuffix("_train"))
 
 
-def compiled(forms: Forms) -> Function:
+def _compiled(function: Function) -> Variant:
     """For one shape, which gives Inductor the most to work with."""
     torch.compiler.reset()
-    return torch.compile(forms.fused, fullgraph=True, dynamic=False)
+    return variant_of(torch.compile(function, fullgraph=True, dynamic=False))
 
 
-def bind(function: Function, inputs: dict[str, Tensor]) -> Callable[[], Any]:
-    """Given dy, the call returns the output and then the gradients of all inputs but the residual, which shares x's."""
-    dy = inputs.get("dy")
-    if dy is None:
-        return functools.partial(function, *inputs.values())
-    leaves = {name: tensor.detach().requires_grad_() for name, tensor in inputs.items() if tensor is not dy}
-    arguments = tuple(leaves.values())
-    checked = len(leaves) - ("residual" in leaves)
+def _quack_rows(op: str) -> Variant:
+    quack = optional("quack")
+    if op == "softmax":
+        return variant_of(quack.softmax)
+    return variant_of(lambda x, weight, residual=None: quack.rmsnorm(x, weight, residual=residual, eps=_EPS))
 
-    def train() -> tuple[Tensor, ...]:
-        out = function(*arguments)
-        return out, *torch.autograd.grad(out, arguments, dy)[:checked]
 
-    return train
+def _liger_rows(op: str) -> Variant:
+    liger = optional("liger", ".functional")
+    knob = Knob({name: name for name in ("nvidia-triton", "nvidia-cutedsl")})
+
+    def rms_norm(x: Tensor, weight: Tensor, residual: Tensor | None = None) -> Any:
+        if residual is None:
+            return liger.rms_norm(x, weight, _EPS, impl=knob.value)
+        return liger.fused_add_rms_norm(x, residual, weight, _EPS, impl=knob.value)[0]
+
+    return variant_of(rms_norm if op == "rms_norm" else lambda x: liger.softmax(x, impl=knob.value), knob)
+
+
+def _quack_matmul() -> Variant:
+    """The harness chooses among its autotuner's candidates, on which the autotuner would spend 10 s a shape."""
+    tuner = optional("quack", ".gemm_interface").gemm_tuned
+    major, _ = torch.cuda.get_device_capability()
+    configs = [candidate.kwargs["config"] for candidate in tuner.configs]
+    knob = Knob(
+        {
+            f"tile {c.tile_m}x{c.tile_n}, cluster {c.cluster_m}x{c.cluster_n}, config {number}": c
+            for number, c in enumerate(configs)
+            if c.device_capacity == major
+        }
+    )
+
+    def matmul(a: Tensor, b: Tensor) -> Tensor:
+        out = a.new_empty(a.shape[0], b.shape[1])
+        tuner.fn(a, b, out, config=knob.value)
+        return out
+
+    return variant_of(matmul, knob)
+
+
+def _deepgemm_matmul() -> Variant:
+    deep_gemm = optional("deepgemm")
+    knob = Knob({"without PDL": False, "with PDL": True})
+
+    def matmul(a: Tensor, b: Tensor) -> Tensor:
+        out = a.new_empty(a.shape[0], b.shape[1])
+        deep_gemm.set_pdl(knob.value)
+        deep_gemm.bf16_gemm_nt(a, b.T, out, compiled_dims="nk")
+        return out
+
+    return variant_of(matmul, knob)
+
+
+def variants(case: Case) -> Variants:
+    forms = _forms_of(case)
+    if forms is None:
+        return {}
+    named = zip(("ridgeline", "torch", "torch_decomposed"), forms, strict=True)
+    found: Variants = {name: functools.partial(variant_of, form) for name, form in named if form is not None}
+    found["torch_compiled"] = functools.partial(_compiled, forms.fused)
+    op = case["op"].removesuffix("_train")
+    if op in ("softmax", "rms_norm"):
+        found["quack"] = functools.partial(_quack_rows, op)
+        found["liger"] = functools.partial(_liger_rows, op)
+    if case["op"] == "matmul" and case["dtype"] in ("fp16", "bf16"):
+        found["quack"] = _quack_matmul
+    if case["op"] == "matmul" and case["dtype"] == "bf16":
+        found["deepgemm"] = _deepgemm_matmul
+    return found

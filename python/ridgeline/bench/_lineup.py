@@ -1,28 +1,27 @@
+import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from .._arrays import FAMILIES
 from .._backend import backend as held_to
-from .._contestants import Case, Contestant, Lineup
-from . import _attention, _models
-from ._forms import VARIANTS, bind, compiled, forms_of
+from .._contestants import Case, Contestant, Lineup, refused
+from . import _models, _ops
 from ._precompile import precompile, use_own_cache
+from ._variants import OPTIONAL, Inputs, Variant, version_of
 
 
-def _absent() -> NoReturn:
-    raise NotImplementedError("this op has no Python case; time it with `ridgeline bench`")
+def _tensors(arrays: dict[str, Any]) -> Inputs:
+    return {name: torch.from_dlpack(array) for name, array in arrays.items()}  # type: ignore[attr-defined]
 
 
-def _calls(case: Case, inputs: dict[str, torch.Tensor]) -> dict[str, Callable[[], Any]]:
-    if case["op"] in _attention.OPS:
-        return _attention.calls(case, inputs)
-    forms = forms_of(case)
-    if forms is None:
-        return {VARIANTS[0]: _absent}
-    functions = zip(VARIANTS, (*forms, compiled(forms)), strict=True)
-    return {name: bind(function, inputs) for name, function in functions if function is not None}
+def _version(peer: str) -> str:
+    if peer in OPTIONAL:
+        return version_of(OPTIONAL[peer])
+    if peer == "cudnn":
+        return f"{torch.backends.cudnn.version()} through torch {torch.__version__}"  # type: ignore[no-untyped-call]
+    return _models.version() if peer.startswith("transformers") else str(torch.__version__)
 
 
 class TorchLineup(Lineup):
@@ -32,11 +31,13 @@ class TorchLineup(Lineup):
         self._peers: set[str] = set()
 
     def prepare(self, cases: list[Case], card: int | None) -> list[str]:
+        of_ops = [case for case in cases if "model" not in case]
         if card is not None:
             if not torch.cuda.is_available():
                 raise RuntimeError(f"torch {torch.__version__} cannot use the card; try --backend cpu")
-            precompile(cases, card, self._cache)
-        return [*VARIANTS, *_attention.PEERS]
+            precompile(of_ops, card, self._cache)
+        names = [name for case in of_ops for name in _ops.variants(case, card is not None)]
+        return names if len(of_ops) == len(cases) else [*names, *_models.PEERS]
 
     def enter(self, card: int | None, stream: int, backend: Any) -> None:
         super().enter(card, stream, backend)
@@ -44,20 +45,23 @@ class TorchLineup(Lineup):
         if card is not None:  # the harness allocates beside torch, and needs the room
             self.scope.callback(torch.cuda.empty_cache)
 
-    def contestants(self, case: Case, inputs: dict[str, Any], outputs: dict[str, Any]) -> list[Contestant]:
-        tensors = {name: torch.from_dlpack(array) for name, array in inputs.items()}  # type: ignore[attr-defined]
-        destinations = [torch.from_dlpack(array) for array in outputs.values()]  # type: ignore[attr-defined]
+    def contestants(self, case: Case, inputs: list[dict[str, Any]], outputs: dict[str, Any]) -> list[Contestant]:
+        copies, destinations = [_tensors(arrays) for arrays in inputs], list(_tensors(outputs).values())
         if "model" in case:
-            self._peers.add(_models.PEER)
-            return _models.contestants(case, tensors["right"], destinations[0])
-        calls = _calls(case, tensors)
-        self._peers.update(calls.keys() - {VARIANTS[0]})
-        return [Contestant(name, call, self.family, destinations, (Exception,)) for name, call in calls.items()]
+            found = _models.contestants(case, copies[0]["right"], destinations[0])
+        else:
+            variants = _ops.variants(case, destinations[0].is_cuda)
+            found = [self._contestant(name, make, copies, destinations) for name, make in variants.items()]
+        self._peers.update(one.name for one in found if one.name != "ridgeline")
+        return found
+
+    def _contestant(self, name: str, make: Callable[[], Variant], copies: list[Inputs], outs: list[Any]) -> Contestant:
+        try:
+            bind, knob, note = make()
+            calls = [bind(inputs) for inputs in copies]
+        except Exception as error:
+            return refused(name, error, self.family)
+        return Contestant(name, calls, self.family, outs, (Exception,), knob=knob, note=note)
 
     def versions(self) -> dict[str, str]:
-        versions = dict.fromkeys(self._peers, str(torch.__version__))
-        if "cudnn" in versions:
-            versions["cudnn"] = f"{torch.backends.cudnn.version()} through torch {torch.__version__}"  # type: ignore[no-untyped-call]
-        if _models.PEER in versions:
-            versions[_models.PEER] = _models.version()
-        return versions
+        return {peer: _version(peer) for peer in self._peers if OPTIONAL.get(peer, "torch") in sys.modules}

@@ -1,7 +1,8 @@
-"""The models suite's cases: a randomly initialised model, its inputs, and how a step of it is checked."""
+"""The whole models' cases: a randomly initialised model, its inputs, and how a step of it is checked."""
 
 import contextlib
 import copy
+import functools
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -57,12 +58,11 @@ class Steps(ABC):
     def right_result(self, peers_result: Callable[[], Tensor]) -> Tensor: ...
 
 
-class LlamaTraining(Steps):
+class Training(Steps):
     """Forward, backward and fused AdamW. The batch stays the same, so right gradients make the loss fall fast."""
 
-    def __init__(self, sizes: dict[str, int], batch: int, length: int, out: Tensor) -> None:
-        rope = {"rope_type": "default", "rope_theta": 500000.0}
-        self.model = _random_model("llama", sizes, out.device, rms_norm_eps=1e-5, rope_parameters=rope).train()
+    def __init__(self, sizes: dict[str, int], batch: int, length: int, out: Tensor, **config: Any) -> None:
+        self.model = _random_model(sizes=sizes, device=out.device, **config).train()
         self._tokens = torch.randint(sizes["vocabulary"], (batch, length), device=out.device)
         self._optimizer = torch.optim.AdamW(self.model.parameters(), _LEARNING_RATE, fused=True)
         self._checked_steps = len(out)
@@ -190,7 +190,15 @@ class GptOssDecoding(GptOssInference):
 
 
 STEPS: dict[str, Callable[..., Steps]] = {
-    "llama_train": LlamaTraining,
+    "llama_train": functools.partial(
+        Training, model_type="llama", rms_norm_eps=1e-5, rope_parameters={"rope_type": "default", "rope_theta": 5e5}
+    ),
+    "qwen3_train": functools.partial(
+        Training,
+        model_type="qwen3",
+        tie_word_embeddings=True,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e6},
+    ),
     "gpt_oss_prefill": GptOssPrefill,
     "gpt_oss_decode": GptOssDecoding,
 }

@@ -1,54 +1,73 @@
-"""The models suite: one eager step of a Transformers model, with and without `patch`, on the same weights."""
+"""Whole models: one step of a Transformers model, with `patch` and with its peers, on the same weights."""
 
 import contextlib
 import functools
 import gc
 import importlib.metadata
 import importlib.util
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 
 from .._arrays import FAMILIES
-from .._contestants import Case, Contestant
+from .._contestants import Case, Contestant, refused
 from .._patch import patch
 from . import _model_steps
-from ._model_steps import Steps
+from ._model_steps import Steps, twin_of
+from ._variants import optional
 
-PEER = "transformers"
+_STOCK = "transformers"
+PEERS = [_STOCK, "transformers_compiled", "liger"]
 _ATTENTIONS = ["sdpa", "eager"]
 _ATTENTIONS_ON_CARDS = ["flex_attention", "flash_attention_2", "flash_attention_3", "flash_attention_4"]
 
 
 def version() -> str:
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        return f"{importlib.metadata.version(PEER)} on torch {torch.__version__}"
+        return f"{importlib.metadata.version(_STOCK)} on torch {torch.__version__}"
     return "not installed"
 
 
 class _Model(Contestant):
-    """What is checked is more than the one step that is timed."""
+    """What is checked is more than the one step that is timed. Both run within `scope`."""
 
-    def __init__(self, name: str, steps: Steps, model: Any, note: str, out: Tensor) -> None:
-        super().__init__(name, steps.bind(model), FAMILIES[Tensor], [out])
-        self._steps, self._model, self._note = steps, model, note
+    def __init__(
+        self,
+        name: str,
+        steps: Steps,
+        model: Any,
+        note: str,
+        out: Tensor,
+        scope: Callable[[], Any] = contextlib.nullcontext,
+    ) -> None:
+        step = steps.bind(model)
+
+        def call() -> Tensor:
+            with scope():
+                return step()
+
+        super().__init__(name, [call], FAMILIES[Tensor], [out], note=note)
+        self._steps, self._model, self._scope = steps, model, scope
 
     @functools.cached_property
     def result(self) -> Tensor:
         device = self._model.device
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
-        result = self._steps.checked_result(self._model)
+        with self._scope():
+            result = self._steps.checked_result(self._model)
         if device.type == "cuda" and self._model.training:  # in inference each would be charged for the other's experts
             self.peak_bytes = torch.cuda.max_memory_allocated(device)
         return result
 
     def deliver(self) -> tuple[bool, str]:
         self.destinations[0].copy_(self.result)
-        return True, self._note
+        return True, self.note
 
 
 def _seconds_of(call: Callable[[], Any], device: torch.device) -> float:
@@ -91,27 +110,55 @@ def _make_fastest(model: Any, call: Callable[[], Any]) -> str:
     return note
 
 
-def _skipped(reason: str, out: Tensor) -> list[Contestant]:
-    def refuse() -> None:
-        raise NotImplementedError(reason)
+def _compiled(steps: Steps, out: Tensor) -> _Model:
+    model = twin_of(steps.model)
+    for block in model.model.layers:
+        block.compile(dynamic=False)
+    model.loss_function = torch.compile(model.loss_function, dynamic=False)
+    # What was fastest in eager mode may break the graphs.
+    attentions = list(dict.fromkeys(["sdpa", model.config._attn_implementation]))
+    note = _choose(attentions, model.set_attn_implementation, steps.bind(model), model.device)
+    return _Model("transformers_compiled", steps, model, note, out)
 
-    return [Contestant("ridgeline", refuse, FAMILIES[Tensor], [out], (NotImplementedError,))]
+
+def _liger(steps: Steps, out: Tensor) -> _Model:
+    apply = getattr(optional("liger", ".transformers"), f"apply_liger_kernel_to_{steps.model.config.model_type}")
+    model = twin_of(steps.model)
+    # It also replaces names in the family's module, which the other variants must not see.
+    family = sys.modules[type(model).__module__]
+    stock = dict(vars(family))
+    try:
+        apply(model=model)
+        replaced = {name: value for name, value in vars(family).items() if name in stock and value is not stock[name]}
+    finally:
+        vars(family).update(stock)
+    note = f"{model.config._attn_implementation}; with its fused loss"
+    liger = _Model("liger", steps, model, note, out, lambda: mock.patch.multiple(family, **replaced))
+    liger.calls[0]()  # so that a failure only skips it
+    return liger
 
 
 def contestants(case: Case, right: Tensor, out: Tensor) -> list[Contestant]:
     """Also fills `right`."""
-    if importlib.util.find_spec(PEER) is None:
-        return _skipped("this needs Transformers, which is not installed", out)
+    if importlib.util.find_spec(_STOCK) is None:
+        return [refused("ridgeline", ImportError("this needs Transformers, which is not installed"), FAMILIES[Tensor])]
     if not out.is_cuda and not case["options"].get("toy"):
-        return _skipped("on the CPU this suite has only its own small cases; leave --shape out", out)
+        reason = NotImplementedError("on the CPU this suite has only its own small cases; leave --shape out")
+        return [refused("ridgeline", reason, FAMILIES[Tensor])]
     gc.collect()  # the last case's models
     torch.compiler.reset()  # so that flex attention is compiled for this case's shapes
     steps = _model_steps.STEPS[case["op"]](case["model"], *case["shape"], out)
     stock = steps.model
     note = _make_fastest(stock, steps.bind(stock))
-    theirs = _Model(PEER, steps, stock, note, out)
+    theirs = _Model(_STOCK, steps, stock, note, out)
     right.copy_(steps.right_result(lambda: theirs.result))
 
     patched = steps.model_to_patch()
     kernels = "; ".join(dict.fromkeys(patch(patched).replaced.values()))
-    return [_Model("ridgeline", steps, patched, kernels, out), theirs]
+    found: list[Contestant] = [_Model("ridgeline", steps, patched, kernels, out), theirs]
+    for name, make in zip(PEERS[1:], (_compiled, _liger), strict=True) if stock.training else ():
+        try:
+            found.append(make(steps, out))
+        except Exception as error:
+            found.append(refused(name, error, FAMILIES[Tensor]))
+    return found

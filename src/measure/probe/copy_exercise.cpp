@@ -52,8 +52,7 @@ class CopyExercise : public Exercise {
       gpu::check(cudaMemcpyAsync(target_.data(), source_.data(), bytes, cudaMemcpyDefault, stream), "copying memory");
     };
     copy();
-    stopwatch_ = measure::make_stopwatch(context.device, context.stream, measure::TimingMode::events,
-                                         measure::CacheState::warm, {copy});
+    stopwatch_ = measure::make_stopwatch(context.device, context.stream, {}, {copy});
   }
 
   std::vector<Contender> contenders() const override { return {{"cuda", detail_}}; }

@@ -4,6 +4,7 @@
 #include "measure/probe/full_rate.h"
 #include "measure/stopwatch.h"
 #include "ridgeline/error.h"
+#include "workloads/matmul/workload.h"
 
 namespace ridgeline::probe {
 namespace {
@@ -63,8 +64,7 @@ class MatmulExercise : public Exercise {
         !can_reach_full_rate(gpu::facts_of(context.device).compute_capability, task.test, first.detail)) {
       first.caveat = concat("only a kernel that cannot reach this card's full rate ran, as ", first_refusal);
     }
-    stopwatch_ = measure::make_stopwatch(context.device, context.stream, measure::TimingMode::events,
-                                         measure::CacheState::warm, std::move(calls));
+    stopwatch_ = measure::make_stopwatch(context.device, context.stream, {}, std::move(calls));
   }
 
   std::vector<Contender> contenders() const override { return contenders_; }

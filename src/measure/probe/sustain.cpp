@@ -2,56 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <condition_variable>
-#include <mutex>
-#include <thread>
+
+#include "measure/telemetry/watch.h"
 
 namespace ridgeline::probe {
 namespace {
-
-using measure::Reading;
-
-// Reads the card on a thread of its own, since a card that idled during each reading would run cooler and faster.
-class Watch {
- public:
-  Watch(measure::Telemetry& telemetry, measure::Power power)
-      : thread_([this, &telemetry, power](const std::stop_token& stop) {
-          std::mutex mutex;
-          std::unique_lock lock(mutex);
-          do {
-            readings_.push_back(telemetry.read(power));
-            std::condition_variable_any().wait_for(lock, stop, std::chrono::milliseconds(40), [] { return false; });
-          } while (!stop.stop_requested());
-        }) {}
-
-  const std::vector<Reading>& finish() {
-    thread_.request_stop();
-    thread_.join();
-    return readings_;
-  }
-
- private:
-  std::vector<Reading> readings_;
-  std::jthread thread_;
-};
-
-std::optional<double> median_of(const std::vector<Reading>& readings, std::optional<double> Reading::* field) {
-  std::vector<double> values;
-  for (const Reading& reading : readings) {
-    if (reading.*field) values.push_back(*(reading.*field));
-  }
-  return values.empty() ? std::nullopt : std::optional(measure::quantile(values, 0.5));
-}
-
-// Those in a fifth of the readings or more: an ordinary change of clock shows as a slowdown for a moment.
-std::vector<std::string> lasting_reasons(const std::vector<Reading>& readings) {
-  std::vector<std::string> reasons;
-  for (std::size_t bit = 0; bit < kThrottleNames.size(); ++bit) {
-    const auto is_set = [&](const Reading& reading) { return ((reading.throttle.value_or(0) >> bit) & 1U) != 0; };
-    if (5 * std::ranges::count_if(readings, is_set) >= std::ssize(readings)) reasons.emplace_back(kThrottleNames[bit]);
-  }
-  return reasons;
-}
 
 double sample_seconds(measure::Stopwatch& stopwatch, std::size_t contender) {
   return stopwatch.sample({&contender, 1}).front() / 1e6;
@@ -122,9 +77,10 @@ Measurement Sustainer::run(double seconds, measure::Telemetry& telemetry) {
   Tally tally;
   // In a shorter run, most averages would still hold idle time from before the warm-up.
   constexpr double kLongEnoughToAverage = 1.5;
-  Watch watch(telemetry, seconds >= kLongEnoughToAverage ? measure::Power::averaged : measure::Power::instant);
+  measure::Watch watch(&telemetry,
+                       seconds >= kLongEnoughToAverage ? measure::Power::averaged : measure::Power::instant);
   keep_busy(winner_, seconds, tally);
-  const std::vector<Reading>& readings = watch.finish();
+  const workloads::CardState card = watch.finish();
   const workloads::Verdict verdict = exercise_.check();
 
   const Contender winner = exercise_.contenders()[winner_];
@@ -134,10 +90,10 @@ Measurement Sustainer::run(double seconds, measure::Telemetry& telemetry) {
                           .detail = winner.detail,
                           .caveat = winner.caveat,
                           .seconds = tally.seconds,
-                          .sm_mhz = median_of(readings, &Reading::sm_mhz),
-                          .power_w = median_of(readings, &Reading::power_w),
-                          .temperature_c = median_of(readings, &Reading::temperature_c),
-                          .throttle = lasting_reasons(readings)};
+                          .sm_mhz = card.sm_mhz,
+                          .power_w = card.power_w,
+                          .temperature_c = card.temperature_c,
+                          .throttle = card.throttle};
   if (is_matmul(task_.test) && std::isfinite(verdict.error)) measurement.error = verdict.error;
   if (verdict.ok()) {
     // A link shares the host's memory and switches with other tenants, whose traffic can only slow it.

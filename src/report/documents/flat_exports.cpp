@@ -57,6 +57,8 @@ Fields row_fields(const Analysis& analysis, const Result& row, const Match* matc
                                {"bytes", unless_zero(row.bytes)},
                                {"error", row.error},
                                {"max_abs_error", row.max_abs_error},
+                               {"sm_mhz", row.timing.card.sm_mhz},
+                               {"power_w", row.timing.card.power_w},
                                {"kernel", row.kernel},
                                {"reason", row.reason}});
   if (match != nullptr) {
@@ -75,6 +77,7 @@ void pour(const Run& run, const Sink& sink) {
               {"device", conditions.card},
               {"utc", conditions.date},
               {"other_load", conditions.other_load},
+              {"throttled", run.record.meta.throttled},
               {"timing", conditions.timing},
               {"cache", conditions.cache}},
              summary);
@@ -152,7 +155,8 @@ std::string csv_of(const Inputs& inputs) {
   constexpr std::string_view kCardsHeader =
       ",host,uuid,verdict,sm_mhz,power_w,temperature_c,percent_of_full_rate,percent_of_healthy,card,sm_count,"
       "memory_mhz,memory_bus_bits,verdict_reasons";
-  const std::string header = std::string(kCsvHeader).append(inputs.has_cards() ? kCardsHeader : "");
+  const std::string header =
+      std::string(kCsvHeader).append(inputs.has_cards() ? kCardsHeader : ",sm_mhz,power_w") + ",throttled";
   const std::vector<std::string_view> columns = split(header, ',');
   std::string text = header + '\n';
   Fields origin;

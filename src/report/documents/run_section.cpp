@@ -144,10 +144,9 @@ Section run_section(const Run& run, const Inputs& inputs, Detail detail) {
   if (!peers.empty()) section.facts.emplace_back("Peers", joined(peers, ", "));
 
   section.add(summary_table(analysis));
-  const bool was_shared = meta.load_before.is_busy() || meta.load_after.is_busy();
   section.blocks.emplace_back(
       joined({row_counts(run.record.rows), meta.complete ? "" : "The run was interrupted, so later cases are missing.",
-              was_shared ? "Other programs were using the card, which may have slowed any row." : "", run.remark},
+              run.remark},
              " "));
   section.add(wrong_table(analysis));
   section.add(lost_table(analysis));
@@ -157,6 +156,9 @@ Section run_section(const Run& run, const Inputs& inputs, Detail detail) {
     section.add(case_table(analysis));
   } else {
     add_every_row(section, analysis);
+  }
+  for (Block& block : section.blocks) {
+    if (auto* table = std::get_if<Table>(&block)) table->caption = joined({warning_of(meta), table->caption}, " ");
   }
   return section;
 }

@@ -73,6 +73,7 @@ Meta bench_meta_from(const JsonValue& json) {
   meta.complete = complete == nullptr || complete->flag();
   meta.load_before = load_from(json.find("load_before"));
   meta.load_after = load_from(json.find("load_after"));
+  meta.throttled = json.text_at("throttled");
   return meta;
 }
 
@@ -95,6 +96,8 @@ workloads::Result bench_row_from(const JsonValue& json) {
     const JsonValue* noisy = json.find("noisy");
     row.timing = {positive(median.number(), "median_us", median.line), json.amount_at("spread"),
                   count_at(json, "samples"), count_at(json, "calls_per_sample"), noisy != nullptr && noisy->flag()};
+    if (json.find("sm_mhz") != nullptr) row.timing.card.sm_mhz = json.amount_at("sm_mhz");
+    if (json.find("power_w") != nullptr) row.timing.card.power_w = json.amount_at("power_w");
   } else {
     row.reason = json.text_at("reason", kLongestRemark);
   }

@@ -75,7 +75,7 @@ struct Caption {
 class RowReader : public NamedCells {
  public:
   explicit RowReader(Grid& grid)
-      : NamedCells(grid, {"spread", "flops", "bytes", "error", "max-abs-error"}),
+      : NamedCells(grid, {"spread", "flops", "bytes", "error", "max-abs-error", "sm-mhz", "power-w"}),
         variant_(only_column(grid, names_variant)),
         median_(only_column(grid, names_median)),
         unit_(microseconds_in_unit_of(grid.header.cells[median_], grid.header.line)) {
@@ -98,6 +98,7 @@ class RowReader : public NamedCells {
       result.timing.median_us = unit_ * positive(grid().number(row, median_), "the median", row.line);
       result.timing.spread = amount(row, "spread");
       result.timing.noisy = contains(text(row, "flags"), "noisy");
+      result.timing.card = {number(row, "sm-mhz"), number(row, "power-w")};
     } else {
       result.reason = text(row, "reason", "", kLongestRemark);
     }
@@ -137,6 +138,8 @@ void read_timings(Grid grid, Inputs& inputs) {
       Run& run = runs.emplace_back(caption.run);
       std::tie(run.title, run.record.meta.device, run.record.meta.utc) = std::tie(origin[0], origin[1], origin[2]);
     }
+    Meta& meta = runs[place->second].record.meta;
+    if (meta.throttled.empty()) meta.throttled = reader.text(row, "throttled");
     runs[place->second].record.rows.push_back(reader.result_of(row, caption));
   }
 }

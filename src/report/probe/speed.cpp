@@ -42,16 +42,6 @@ std::optional<double> least_full_rate(const Card& card, Test test, double sm_mhz
   return sm_mhz * kFewestOperations * *card.sm_count / 1e6;
 }
 
-// The percentage of its rated clock that a sound card holds. At their power caps, healthy H100s and H200s hold 67 to
-// 70, and RTX boards, whose top clock lies far above their boost clock, 54 to 61. The margins allow for other models.
-double least_of_rated_clock(const Card& card, const Measurement& one) {
-  constexpr double kSlotWatts = 75;
-  const bool has_power_to_spare = one.power_w && *one.power_w < 0.8 * card.power_limit_w.value_or(0);
-  if (has_power_to_spare) return 50;
-  if (card.default_power_limit_w.value_or(2 * kSlotWatts) <= kSlotWatts) return 25;
-  return report::contains(card.name, "RTX") ? 33 : 40;
-}
-
 class SpeedJudge {
  public:
   SpeedJudge(const Record& record, Findings& findings) : record_(record), card_(record.card), findings_(findings) {}
@@ -131,14 +121,14 @@ class SpeedJudge {
     if (!rated || !best.sm_mhz) return;
     const double percent = 100 * *best.sm_mhz / *rated;
     lower(of_rated_clock_, percent);
-    if (percent >= least_of_rated_clock(card_, best)) return;
+    if (percent >= least_of_rated_clock(card_, best.power_w)) return;
     findings_.faults.push_back(fmt::format("slow: {} ran at {:.0f} MHz, {:.0f}% of its rated {:.0f}",
                                            name_of(best.test), *best.sm_mhz, percent, *rated));
   }
 
   // This finds a card that is slowed in a way that its clock does not show.
   void judge_tensor_rate(const Measurement& best) {
-    const double least_mhz = rated_mhz(card_).value_or(0) * least_of_rated_clock(card_, best) / 100;
+    const double least_mhz = rated_mhz(card_).value_or(0) * least_of_rated_clock(card_, best.power_w) / 100;
     const std::optional<double> full = least_full_rate(card_, best.test, best.sm_mhz.value_or(least_mhz));
     if (!(full > 0.0)) return;
     const double percent = 100 * *best.rate / *full;
@@ -173,6 +163,14 @@ class SpeedJudge {
 };
 
 }  // namespace
+
+double least_of_rated_clock(const Card& card, std::optional<double> power_w) {
+  constexpr double kSlotWatts = 75;
+  const bool has_power_to_spare = power_w && *power_w < 0.8 * card.power_limit_w.value_or(0);
+  if (has_power_to_spare) return 50;
+  if (card.default_power_limit_w.value_or(2 * kSlotWatts) <= kSlotWatts) return 25;
+  return report::contains(card.name, "RTX") ? 33 : 40;
+}
 
 std::string judge_speed(const Record& record, Findings& findings) {
   SpeedJudge judge(record, findings);

@@ -39,11 +39,18 @@ void judge_sharing(const Record& record, Findings& findings) {
   }
 }
 
+// Empty if the card has about its default power.
+std::string power_cap_of(const Card& card) {
+  if (!card.power_limit_w || *card.power_limit_w >= kLeastOfDefaultPower * card.default_power_limit_w.value_or(0))
+    return "";
+  return fmt::format("the power limit is {:.0f} W, and the card's default {:.0f} W", *card.power_limit_w,
+                     *card.default_power_limit_w);
+}
+
+bool is_emergency(const std::string& reason) { return reason.starts_with("hardware_") || reason == "power_brake"; }
+
 void judge_card(const Card& card, Findings& findings) {
-  if (card.power_limit_w && *card.power_limit_w < kLeastOfDefaultPower * card.default_power_limit_w.value_or(0)) {
-    findings.faults.push_back(fmt::format("capped: the power limit is {:.0f} W, and the card's default {:.0f} W",
-                                          *card.power_limit_w, *card.default_power_limit_w));
-  }
+  if (const std::string cap = power_cap_of(card); !cap.empty()) findings.faults.push_back("capped: " + cap);
   if (card.uncorrected_errors > 0) {
     findings.faults.push_back(fmt::format("memory: {} since the driver was loaded",
                                           report::counted(*card.uncorrected_errors, "uncorrected error")));
@@ -64,7 +71,7 @@ void judge_throttling(const Record& record, Findings& findings) {
   for (const auto* list : {&record.measurements, &record.soak}) {
     for (const Measurement& one : *list) {
       for (const std::string& reason : one.throttle) {
-        if (reason.starts_with("hardware_") || reason == "power_brake") faults.add("throttled: " + reason, one.test);
+        if (is_emergency(reason)) faults.add("throttled: " + reason, one.test);
         if (reason == "software_thermal") notes.add("the card is at its temperature limit", one.test);
         if (reason == "clock_setting") notes.add("a setting holds the clock down", one.test);
       }
@@ -105,6 +112,17 @@ void judge_coverage(const Record& record, Findings& findings) {
 }
 
 }  // namespace
+
+std::string why_throttled(const Card& card, const workloads::CardState& state) {
+  if (std::string cap = power_cap_of(card); !cap.empty()) return cap;
+  const double percent = state.sm_mhz && card.top_sm_mhz > 0.0 ? 100 * *state.sm_mhz / *card.top_sm_mhz : 100;
+  for (const std::string& reason : state.throttle) {
+    if (is_emergency(reason) || reason == "software_thermal") return "the driver reports " + reason;
+  }
+  // A card lowers its clock by choice when it has little to do.
+  if (std::ranges::count(state.throttle, "idle") > 0 || percent >= least_of_rated_clock(card, state.power_w)) return "";
+  return fmt::format("it ran at {:.0f} MHz, {:.0f}% of its rated {:.0f}", *state.sm_mhz, percent, *card.top_sm_mhz);
+}
 
 Verdict judge(const Record& record) {
   if (record.stated_verdict) return *record.stated_verdict;

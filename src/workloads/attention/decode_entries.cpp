@@ -1,6 +1,7 @@
 #include "workloads/attention/decode_entries.h"
 
 #include "workloads/attention/decode_workload.h"
+#include "workloads/attention/entries.h"
 
 namespace ridgeline::workloads {
 namespace {
@@ -9,15 +10,15 @@ using enum DType;
 
 std::unique_ptr<Workload> make_workload(const Case& which) {
   constexpr std::int64_t kPageSize = 16;
-  const auto kv_heads = which.options.find("kv_heads");
-  return std::make_unique<DecodeWorkload>(DecodeSpec{
-      .batch = which.shape[0],
-      .heads = which.shape[1],
-      .kv_heads = kv_heads == which.options.end() ? which.shape[1] : std::get<std::int64_t>(kv_heads->second),
-      .lengths = {which.shape[2]},
-      .dim = which.shape[3],
-      .dtype = dtype_named(which.dtype).value_or(bf16),
-      .page_size = which.has_option("paged") ? kPageSize : 0});
+  return std::make_unique<DecodeWorkload>(DecodeSpec{.batch = which.shape[0],
+                                                     .heads = which.shape[1],
+                                                     .kv_heads = which.number("kv_heads").value_or(which.shape[1]),
+                                                     .queries = which.number("queries").value_or(1),
+                                                     .lengths = {which.shape[2]},
+                                                     .dim = which.shape[3],
+                                                     .dtype = dtype_named(which.dtype).value_or(bf16),
+                                                     .page_size = which.has_option("paged") ? kPageSize : 0,
+                                                     .window = which.number("window")});
 }
 
 Suite suite() {
@@ -137,7 +138,14 @@ std::vector<EdgeCase> edge_cases(bool quick) {
 }  // namespace
 
 void add_attention_decode(Catalog& catalog) {
-  catalog.benchmarks.push_back({"attention_decode", "attention_decode", "BxHxSxD", {"fp16", "bf16"}, make_workload});
+  catalog.benchmarks.push_back({"attention_decode",
+                                "attention_decode",
+                                "BxHxSxD",
+                                {"fp16", "bf16"},
+                                make_workload,
+                                why_not_attention,
+                                true,
+                                {{"queries", {}}, {"window", {}}}});
   catalog.suites.push_back(suite());
   catalog.edge_cases.push_back({"attention_decode", edge_cases});
 }

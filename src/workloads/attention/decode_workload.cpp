@@ -89,6 +89,12 @@ std::int64_t DecodeWorkload::first_key(std::int64_t sequence, std::int64_t query
   return spec_.window ? std::max<std::int64_t>(own_key - *spec_.window + 1, 0) : 0;
 }
 
+double DecodeWorkload::bytes() const {
+  const double unread = static_cast<double>(first_key(0, 0)) / static_cast<double>(k_->shape()[0] * page_rows());
+  const auto caches = static_cast<double>(k_->element_bytes() + v_->element_bytes());
+  return Workload::bytes() - (caches * unread * static_cast<double>(spec_.batch));
+}
+
 std::int64_t DecodeWorkload::page_of(std::int64_t sequence, std::int64_t key) const {
   return paged() ? page_order_[static_cast<std::size_t>((sequence * pages_->columns()) + (key / spec_.page_size))]
                  : sequence;

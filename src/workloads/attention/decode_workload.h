@@ -37,6 +37,7 @@ class DecodeWorkload : public Workload {
   explicit DecodeWorkload(const DecodeSpec& spec);
 
   void run(const Context& context) const override;
+  double bytes() const override;  // but for the keys and values before the window
 
  private:
   void finish_inputs() override;

@@ -4,6 +4,9 @@
 
 namespace ridgeline::workloads {
 
+// For a shape BxHxSxD.
+const char* why_not_attention(const Case& which);
+
 void add_attention(Catalog& catalog);
 
 }  // namespace ridgeline::workloads

@@ -33,9 +33,10 @@ struct AttentionSpec {
   std::optional<DType> sinks = {};
   // An output, or in a backward pass its gradient. Every row must see a key or a sink, since checks want finite values.
   bool lse = false;
-  bool heads_inside = false;  // stored [batch, length, heads, dim], with room between tokens as in a fused QKV
-  Layout layout = {};         // otherwise
-  double deviation = 1;       // of q and k
+  bool heads_inside = false;     // stored [batch, length, heads, dim]
+  std::int64_t spare_heads = 2;  // then between the tokens, as in a fused QKV
+  Layout layout = {};            // otherwise
+  double deviation = 1;          // of q and k
   DType fp8_out = DType::fp16;
   bool scale_each_head = false;  // in fp8
   AttentionPass pass = AttentionPass::forward;

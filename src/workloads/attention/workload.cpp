@@ -12,7 +12,7 @@ namespace {
 TensorSpec matrices(const char* name, const AttentionSpec& spec, std::int64_t heads, std::int64_t length) {
   if (spec.packed()) return {name, spec.dtype, {length, heads, spec.dim}, spec.layout};
   TensorSpec tensor{name, spec.dtype, {spec.batch, heads, length, spec.dim}, spec.layout};
-  const std::int64_t token = (heads + 2) * spec.dim;
+  const std::int64_t token = (heads + spec.spare_heads) * spec.dim;
   if (spec.heads_inside) tensor.layout.strides = {std::max<std::int64_t>(length, 1) * token, spec.dim, token, 1};
   return tensor;
 }
@@ -193,8 +193,15 @@ void AttentionWorkload::run(const Context& context) const {
 // The usual count: two products forward and five backward. A causal mask halves it, and nothing else is allowed for.
 double AttentionWorkload::flops() const {
   const int products = (spec_.pass == AttentionPass::backward ? 0 : 2) + (spec_.pass == AttentionPass::forward ? 0 : 5);
-  return (spec_.causal ? 1 : 2) * products * static_cast<double>(inputs_.q->element_count()) *
-         static_cast<double>(spec_.keys);
+  const auto keys = static_cast<double>(spec_.keys);
+  const auto queries = static_cast<double>(spec_.queries);
+  // The area of a causal mask, for the queries that line up with the first `end` keys.
+  const auto area = [&](double end) {
+    const double ramp = std::clamp(end, 0.0, static_cast<double>(spec_.window.value_or(spec_.keys)));
+    return ramp * (end - (ramp / 2));
+  };
+  const double seen = spec_.causal && queries > 0 ? (area(keys) - area(keys - queries)) / queries : keys;
+  return 2 * products * static_cast<double>(inputs_.q->element_count()) * seen;
 }
 
 }  // namespace ridgeline::workloads

@@ -73,6 +73,17 @@ Suite awkward_suite() {
   return {"matmul-awkward", "skinny, deep and odd shapes in bf16, with B stored [N, K]", {series}};
 }
 
+Suite linear_suite() {
+  Series series{"matmul", {}, {{1, 384, 256}, {16, 256, 896}, {64, 128, 64}}, {"bf16"}, weight_options};
+  const std::vector<Shape> weights{{6144, 4096},  {4096, 4096}, {28672, 4096},
+                                   {4096, 14336}, {2048, 1024}, {5120, 2880}};
+  for (const Shape& weight : weights) {
+    for (const std::int64_t tokens : {1, 16, 64, 256, 1024, 8192})
+      series.shapes.push_back({tokens, weight[0], weight[1]});
+  }
+  return {"linear", "1 to 8192 tokens through six of the models' linear layers, in bf16", {series}};
+}
+
 std::vector<Options> every_mode(const std::string& dtype) {
   std::vector<Options> all = usual_options(dtype);
   if (dtype == "fp32") all.push_back({{"b_order", "row"}, {"tf32", true}});
@@ -139,8 +150,8 @@ void add_matmul(Catalog& catalog) {
   catalog.benchmarks.push_back(
       {"matmul", "matmul", "MxNxK", {"fp16", "bf16", "e4m3", "e5m2", "fp32", "fp64", "int8"}, make_workload});
   catalog.benchmarks.push_back({"matmul_train", "matmul", "MxNxK", {"fp16", "bf16", "fp32", "fp64"}, make_workload});
-  catalog.suites.insert(catalog.suites.end(),
-                        {main_suite(), sweep_suite(), awkward_suite(), precisions_suite(), random_suite()});
+  catalog.suites.insert(catalog.suites.end(), {main_suite(), sweep_suite(), awkward_suite(), precisions_suite(),
+                                               random_suite(), linear_suite()});
   catalog.edge_cases.push_back({"matmul", edge_cases});
 }
 

@@ -10,10 +10,11 @@ namespace {
 
 constexpr std::int64_t kCheckedSteps = 20;
 
-// The published models, cut to 8 layers, and the toys that stand in for them on the CPU.
+// The published models, of which the large ones are cut to 8 layers, and the toys that stand in for them on the CPU.
 constexpr ModelSizes kLlama3{8, 4096, 14336, 32, 8, 128, 128256};
+constexpr ModelSizes kQwen3{28, 2048, 6144, 16, 8, 128, 151936};
 constexpr ModelSizes kGptOss{8, 2880, 2880, 64, 8, 64, 201088, 32, 4, 128};
-constexpr ModelSizes kToyLlama{2, 64, 128, 4, 2, 16, 256};
+constexpr ModelSizes kToyDense{2, 64, 128, 4, 2, 16, 256};
 constexpr ModelSizes kToyGptOss{2, 64, 64, 4, 2, 16, 256, 8, 4, 8};
 
 Dims result_shape(ModelStep step, const ModelSizes& sizes, std::int64_t batch) {
@@ -49,7 +50,7 @@ ModelWorkload::ModelWorkload(ModelStep step, const ModelSizes& sizes, std::int64
 }
 
 void ModelWorkload::run(const Context& /*context*/) const {
-  throw Unsupported("a model needs Transformers; run `python -m ridgeline.bench models`");
+  throw Unsupported("a model needs Transformers; use `python -m ridgeline.bench`");
 }
 
 double ModelWorkload::tokens() const {
@@ -84,13 +85,9 @@ double ModelWorkload::bytes() const {
 }
 
 void add_models(Catalog& catalog) {
-  Suite suite{"models", "8 layers of Llama 3 8B and gpt-oss-20b beside Transformers; only in Python", {}};
-  const auto add = [&](const char* op, ModelStep step, const std::vector<Shape>& shapes) {
-    const auto make = [step](const Case& which) {
-      const bool toy = which.has_option("toy");
-      const ModelSizes& llama = toy ? kToyLlama : kLlama3;
-      const ModelSizes& gpt_oss = toy ? kToyGptOss : kGptOss;
-      return std::make_unique<ModelWorkload>(step, step == ModelStep::train ? llama : gpt_oss, which.shape[0],
+  const auto add = [&](const char* op, ModelStep step, const ModelSizes& real, const ModelSizes& toy) {
+    const auto make = [=](const Case& which) {
+      return std::make_unique<ModelWorkload>(step, which.has_option("toy") ? toy : real, which.shape[0],
                                              which.shape[1]);
     };
     catalog.benchmarks.push_back({.op = op,
@@ -99,13 +96,23 @@ void add_models(Catalog& catalog) {
                                   .dtypes = {"bf16"},
                                   .make = make,
                                   .in_graphs = false});
-    suite.series.push_back(
-        {.op = op, .shapes = shapes, .cpu_shapes = {{2, 24}}, .dtypes = {"bf16"}, .cpu_options = {{"toy", true}}});
   };
-  add("llama_train", ModelStep::train, {{1, 8192}});
-  add("gpt_oss_prefill", ModelStep::prefill, {{1, 4096}});
-  add("gpt_oss_decode", ModelStep::decode, {{1, 4096}, {32, 4096}});
-  catalog.suites.push_back(suite);
+  add("llama_train", ModelStep::train, kLlama3, kToyDense);
+  add("qwen3_train", ModelStep::train, kQwen3, kToyDense);
+  add("gpt_oss_prefill", ModelStep::prefill, kGptOss, kToyGptOss);
+  add("gpt_oss_decode", ModelStep::decode, kGptOss, kToyGptOss);
+
+  const auto series = [](const char* op, const std::vector<Shape>& shapes) {
+    return Series{
+        .op = op, .shapes = shapes, .cpu_shapes = {{2, 24}}, .dtypes = {"bf16"}, .cpu_options = {{"toy", true}}};
+  };
+  catalog.suites.push_back({"models",
+                            "8 layers of Llama 3 8B and gpt-oss-20b beside Transformers; only in Python",
+                            {series("llama_train", {{1, 8192}}), series("gpt_oss_prefill", {{1, 4096}}),
+                             series("gpt_oss_decode", {{1, 4096}, {32, 4096}})}});
+  catalog.suites.push_back({"train",
+                            "a training step of Llama 3 8B (8 layers) and Qwen3-1.7B; only in Python",
+                            {series("llama_train", {{2, 4096}}), series("qwen3_train", {{2, 4096}})}});
 }
 
 }  // namespace ridgeline::workloads

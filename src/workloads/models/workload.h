@@ -31,6 +31,8 @@ class ModelWorkload : public Workload {
   void run(const Context& context) const override;
   double flops() const override;
   double bytes() const override;
+  // Its layers are the rotation.
+  int replicate(int /*wanted*/) override { return 1; }
 
   const ModelSizes& sizes() const { return sizes_; }
   // To be filled before the first check.

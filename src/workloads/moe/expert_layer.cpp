@@ -106,7 +106,10 @@ void ExpertLayer::fill_mxfp4(double deviation, std::uint64_t seed) {
   block_scales_->upload();
 }
 
-ExpertWeights ExpertLayer::weights() const { return packed_ ? ExpertWeights(*packed_) : values_.view(); }
+ExpertWeights ExpertLayer::weights() const {
+  if (!packed_) return values_.view();
+  return PackedExperts{storage_->view(), packed_->shape, packed_->options, packed_->encoding};
+}
 
 void ExpertLayer::read_mxfp4(std::int64_t row, std::span<double> values) const {
   static constexpr std::array<double, 16> kCodes{0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6};
@@ -137,17 +140,17 @@ double ExpertLayer::bias_of(std::int64_t row) const {
   return bias;
 }
 
-std::vector<const GuardedTensor*> ExpertLayer::tensors() const {
-  std::vector<const GuardedTensor*> all{&values_};
-  for (const auto* const tensor : {&block_scales_, &storage_, &scale_, &bias_}) {
+std::vector<GuardedTensor*> ExpertLayer::tensors() {
+  std::vector<GuardedTensor*> all{&values_};
+  for (auto* const tensor : {&block_scales_, &storage_, &scale_, &bias_}) {
     if (*tensor) all.push_back(&**tensor);
   }
   return all;
 }
 
 double ExpertLayer::bytes_per_expert() const {
-  std::int64_t bytes = storage_ ? -storage_->element_bytes() : 0;
-  for (const GuardedTensor* const tensor : tensors()) bytes += tensor->element_bytes();
+  std::int64_t bytes = values_.element_bytes();
+  for (const auto* const tensor : {&block_scales_, &scale_, &bias_}) bytes += *tensor ? (*tensor)->element_bytes() : 0;
   return static_cast<double>(bytes) / static_cast<double>(shape_[0]);
 }
 

@@ -33,7 +33,7 @@ class ExpertLayer {
   std::int64_t rows_per_expert() const { return shape_[1]; }
   // As a checkpoint holds them.
   double bytes_per_expert() const;
-  std::vector<const GuardedTensor*> tensors() const;
+  std::vector<GuardedTensor*> tensors();
 
  private:
   static std::optional<TensorView> view_of(const std::optional<GuardedTensor>& tensor) {

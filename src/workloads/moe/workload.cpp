@@ -99,8 +99,8 @@ void MoeWorkload::add_routes() {
                         {.mean = 1 / kStoredTokenGain, .deviation = 0.2 / kStoredTokenGain});
 }
 
-std::vector<const GuardedTensor*> MoeWorkload::weight_tensors() const {
-  std::vector<const GuardedTensor*> tensors = layers_->first.tensors();
+std::vector<GuardedTensor*> MoeWorkload::weight_tensors() const {
+  std::vector<GuardedTensor*> tensors = layers_->first.tensors();
   std::ranges::copy(layers_->second.tensors(), std::back_inserter(tensors));
   return tensors;
 }
@@ -147,9 +147,16 @@ void MoeWorkload::fit_tokens_to_levels() {
 }
 
 std::int64_t MoeWorkload::count_busy_experts() const {
+  constexpr std::int64_t kTokensAtOnce = 64;
   std::set<std::int64_t> busy;
-  for (std::int64_t token = 0; token < spec_.tokens && std::ssize(busy) < spec_.experts.count; ++token) {
-    for (const Route& route : routes_of(token)) busy.insert(route.id);
+  for (std::int64_t first = 0; first < spec_.tokens && std::ssize(busy) < spec_.experts.count; first += kTokensAtOnce) {
+    std::vector<std::vector<Route>> routes(std::min(kTokensAtOnce, spec_.tokens - first));
+    parallel_for(std::ssize(routes), 1, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i) routes[i] = routes_of(first + i);
+    });
+    for (const std::vector<Route>& of_token : routes) {
+      for (const Route& route : of_token) busy.insert(route.id);
+    }
   }
   return std::ssize(busy);
 }

@@ -20,6 +20,9 @@ class MoeWorkload : public Workload {
   // Counts only the experts that get a token, which is known once it is allocated.
   double bytes() const override;
   void take_weights_from(Workload& previous) override;
+  std::vector<GuardedTensor*> weight_tensors() const override;
+
+  const MoeSpec& spec() const { return spec_; }
 
  private:
   struct Layers {
@@ -30,7 +33,6 @@ class MoeWorkload : public Workload {
 
   void add_router();
   void add_routes();
-  std::vector<const GuardedTensor*> weight_tensors() const override;
   void finish_inputs() override;
   void write_ids();
   void fit_tokens_to_levels();

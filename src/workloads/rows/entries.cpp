@@ -16,7 +16,7 @@ void add_benchmark(Catalog& catalog, const std::string& name, RowOp op, bool tra
       name, std::string(op_name(op)), op == RowOp::add ? "N" : "ROWSxCOLUMNS", {"fp16", "bf16", "fp32"}, make};
   if (is_rope(op)) {
     benchmark.shape_form = "TOKENSxHEADSxDIM";
-    benchmark.why_not = [](const Shape& shape) { return shape[2] % 2 == 0 ? nullptr : "DIM must be even"; };
+    benchmark.why_not = [](const Case& which) { return which.shape[2] % 2 == 0 ? nullptr : "DIM must be even"; };
   }
   catalog.benchmarks.push_back(benchmark);
 }
@@ -62,6 +62,12 @@ void add_rows(Catalog& catalog) {
   catalog.suites.push_back({"rows-train",
                             "softmax and rms_norm, forward and backward",
                             {series_of("softmax_train"), series_of("rms_norm_train")}});
+
+  Suite large{
+      "rows-large", "softmax and rms_norm in bf16 on tensors far larger than L2, forward and with both passes", {}};
+  for (const char* op : {"softmax", "rms_norm", "softmax_train", "rms_norm_train"})
+    large.series.push_back({op, {{16384, 4096}, {8192, 16384}, {4096, 131072}}, {{64, 4096}}, {"bf16"}});
+  catalog.suites.push_back(large);
 
   const std::vector<Shape> gates{{32, 14336}, {1024, 4097}, {8192, 14336}};
   catalog.suites.push_back({"rows-fused",

@@ -1,0 +1,159 @@
+"""The moe suite's variants. Each is the whole layer, from the router to the weighted sum."""
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._dynamo import maybe_mark_dynamic
+
+from .._contestants import Case
+from .._moe.layer import MoE
+from .._mxfp4 import MXFP4, dequantize_mxfp4
+from ._variants import Call, Function, Inputs, Variant, Variants, optional
+
+OPS = {"moe", "moe_layer"}
+_E4M3 = torch.float8_e4m3fn
+
+
+class _Layer(NamedTuple):
+    top_k: int
+    alpha: float
+    limit: float
+    linear_offset: float
+    fp8: bool  # the activations
+
+
+def _weight(inputs: Inputs, name: str) -> Tensor | MXFP4:
+    scales = inputs.get(f"{name}'s scales")
+    return inputs[name] if scales is None else MXFP4(inputs[name], scales)
+
+
+def _ridgeline(layer: _Layer, inputs: Inputs) -> Call:
+    module = MoE(
+        inputs["router_weight"],
+        inputs.get("router_bias"),
+        _weight(inputs, "w1"),
+        inputs.get("w1's bias"),
+        _weight(inputs, "w2"),
+        inputs.get("w2's bias"),
+        top_k=layer.top_k,
+        alpha=layer.alpha,
+        limit=layer.limit,
+        linear_offset=layer.linear_offset,
+        activation_dtype=_E4M3 if layer.fp8 else torch.bfloat16,
+        scale1=inputs.get("w1's scale"),
+        scale2=inputs.get("w2's scale"),
+    )
+    return functools.partial(module, inputs["x"])
+
+
+def _as_operand(rows: Tensor, fp8: bool) -> tuple[Tensor, Tensor | None]:
+    """In fp8 each row is rounded under a power of two, as the reference rounds the tokens."""
+    if not fp8:
+        return rows.bfloat16(), None
+    peak = rows.abs().amax(-1, keepdim=True).float().clamp(min=2.0**-100)
+    scale = (peak.view(torch.int32) & 0x7F800000).view(torch.float32) / 128
+    return (rows / scale).to(_E4M3), scale.squeeze(-1)
+
+
+def _widened(inputs: Inputs, name: str, fp8: bool) -> tuple[Tensor, Tensor | None]:
+    """[experts, in, out] in the activations' dtype, and in fp8 a scale for each output."""
+    weight = _weight(inputs, name)
+    if isinstance(weight, Tensor):
+        scale = inputs.get(f"{name}'s scale")
+        return weight.mT, None if scale is None else scale.expand(weight.shape[:2]).contiguous()
+    wide = dequantize_mxfp4(weight)
+    if not fp8:
+        return wide.mT, None
+    scale = 2.0 ** (weight.scales.amax(-1).float() - 127 - 6)  # the largest code, 6, becomes 384
+    return wide.div_(scale.bfloat16()[..., None]).to(_E4M3).mT, scale
+
+
+def _product(a: tuple[Tensor, Tensor | None], w: tuple[Tensor, Tensor | None], ends: Tensor) -> Tensor:
+    if a[1] is None or w[1] is None:
+        return torch._grouped_mm(a[0], w[0], ends)
+    return torch._scaled_grouped_mm(a[0], w[0], a[1], w[1], ends, out_dtype=torch.bfloat16, use_fast_accum=True)
+
+
+@functools.lru_cache(maxsize=1)
+def _compiled_steps(layer: _Layer, sizes: tuple[int, ...]) -> tuple[Function, Function, Function]:
+    """What lies round the two products, for a layer of these sizes and any number of tokens."""
+
+    def gather(order: Tensor, x: Tensor) -> Any:
+        return _as_operand(x[order // layer.top_k], layer.fp8)
+
+    def activate(sums: Tensor, experts: Tensor, bias: Tensor | None) -> Any:
+        both = sums.float() if bias is None else sums.float() + bias[experts.long()]
+        gate, linear = both[:, 0::2].clamp(max=layer.limit), both[:, 1::2].clamp(-layer.limit, layer.limit)
+        return _as_operand(gate * (layer.alpha * gate).sigmoid() * (linear + layer.linear_offset), layer.fp8)
+
+    def combine(y: Tensor, places: Tensor, ids: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+        total = torch.zeros((), device=y.device)
+        for k in range(layer.top_k):
+            chosen = y[places[:, k]].float()
+            total = total + weights[:, k, None] * (chosen if bias is None else chosen + bias[ids[:, k]])
+        return total.bfloat16()
+
+    def for_any_tokens(step: Function, varying: int) -> Function:
+        compiled = torch.compile(step, fullgraph=True)
+
+        def call(*arguments: Any) -> Any:
+            for tensor in arguments[:varying]:
+                maybe_mark_dynamic(tensor, 0)
+            return compiled(*arguments)
+
+        return call
+
+    torch.compiler.reset()
+    return for_any_tokens(gather, 2), for_any_tokens(activate, 2), for_any_tokens(combine, 4)
+
+
+def _grouped_mm(layer: _Layer, inputs: Inputs) -> Call:
+    x, router, router_bias = inputs["x"], inputs["router_weight"], inputs.get("router_bias")
+    if layer.fp8 and not x.is_cuda:
+        raise NotImplementedError("torch has grouped fp8 products only on a card")
+    gather, activate, combine = _compiled_steps(layer, (*inputs["w1"].shape, *inputs["w2"].shape))
+    w1, w2 = (_widened(inputs, name, layer.fp8) for name in ("w1", "w2"))
+    every_expert = torch.arange(len(router), dtype=torch.int16, device=x.device)
+    every_row = torch.arange(len(x) * layer.top_k, device=x.device)
+
+    def call() -> Any:
+        # The logits are rounded once, and ties go to the lower expert, or other experts would be chosen.
+        logits = torch.mm(x, router.T, out_dtype=torch.float32) if x.is_cuda else x.float() @ router.T.float()
+        logits = (logits if router_bias is None else logits + router_bias).bfloat16()
+        best, ids = (part[:, : layer.top_k] for part in logits.sort(stable=True, descending=True))
+        experts, order = ids.short().flatten().sort()
+        ends = torch.searchsorted(experts, every_expert, right=True, out_int32=True)
+        places = torch.empty_like(order).scatter_(0, order, every_row).view(ids.shape)
+        hidden = activate(_product(gather(order, x), w1, ends), experts, inputs.get("w1's bias"))
+        weights = best.softmax(-1, dtype=torch.float32)
+        return combine(_product(hidden, w2, ends), places, ids, weights, inputs.get("w2's bias"))
+
+    return call
+
+
+def _sonic(case: Case, layer: _Layer) -> Variant:
+    sonic = optional("sonic")
+    if case["dtype"] != "bf16x-bf16w" or case["options"].get("activation") != "silu":
+        raise NotImplementedError("it has only bf16, and not gpt-oss's activation")
+
+    def bind(inputs: Inputs) -> Call:
+        w1, w2 = (inputs[name].permute(1, 2, 0) for name in ("w1", "w2"))
+        stream = torch.cuda.current_stream().cuda_stream
+        arguments = inputs["x"], inputs["router_weight"], w1, None, w2, None, layer.top_k, stream
+        return lambda: sonic.moe_TC_softmax_topk_layer(*arguments, is_inference_mode_enabled=True)[0]
+
+    return Variant(bind)
+
+
+def variants(case: Case) -> Variants:
+    if case["options"].get("ep", 1) != 1:
+        return {}
+    layer = _Layer(*case["moe"], fp8=case["dtype"].startswith("fp8x"))
+    weights = f"weights in {'e4m3' if layer.fp8 else 'bf16'}"
+    return {
+        "ridgeline": lambda: Variant(functools.partial(_ridgeline, layer)),
+        "grouped_mm": lambda: Variant(functools.partial(_grouped_mm, layer), note=weights),
+        "sonic": functools.partial(_sonic, case, layer),
+    }
