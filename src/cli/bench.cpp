@@ -56,7 +56,8 @@ measure::BenchSettings settings_of(const BenchArguments& arguments, const Target
   settings.all_kernels = arguments.all_kernels;
   settings.no_peers = arguments.no_peers;
   settings.lineup = arguments.lineup;
-  if (arguments.selection.quick) settings.rules.time_per_variant = 0;
+  if (arguments.selection.quick)
+    settings.rules.time_per_variant = settings.rules.settling_time = settings.rules.settled_time = 0;
   return settings;
 }
 

@@ -17,6 +17,17 @@ using workloads::Workload;
 
 namespace {
 
+// Near the roofline's ridge, one variant may be bound by memory and another by arithmetic. Both draw the most power
+// there.
+bool is_near_ridge(const Result& blank, Device device) {
+  constexpr double kFewestFlopsAByte = 50;
+  constexpr double kMostFlopsAByte = 500;
+  const double pools = blank.bytes / static_cast<double>(pool_bytes(device));
+  const bool draws_power_briefly = device.kind == Device::Kind::cuda && pools > 0.05 && pools < 2;
+  return draws_power_briefly && blank.flops > kFewestFlopsAByte * blank.bytes &&
+         blank.flops < kMostFlopsAByte * blank.bytes;
+}
+
 // A Python exception's message ends its traceback.
 std::string_view last_line_of(std::string_view text) {
   constexpr std::size_t kLongest = 500;
@@ -192,6 +203,7 @@ std::vector<Result> Bench::measure(const workloads::Case& which) {
         std::ceil(static_cast<double>(pool_bytes(settings_.device)) / std::max(workload_->rotated_bytes(), 1.0));
     const double wanted = settings_.cache == CacheState::rotating ? in_pool : 1;
     copies_ = workload_->replicate(static_cast<int>(std::min<double>(wanted, settings_.rules.most_calls)));
+    sampler_.set_settling(is_near_ridge(blank, settings_.device));
     return check_and_time(blank);
   } catch (const OutOfMemory& shortage) {
     blank.status = Status::skipped;

@@ -52,8 +52,9 @@ void Sampler::add_rounds(Stopwatch& stopwatch, Samples& samples) {
 void Sampler::warm_up(Stopwatch& stopwatch, bool after_idle) {
   constexpr std::size_t kLevelWindows = 3;
   const double start = stopwatch.now();
-  const double shortest = after_idle ? rules_.shortest_warm_up_after_idle : 0;
-  const double longest = after_idle ? rules_.longest_warm_up_after_idle : rules_.longest_warm_up;
+  const double settling = settles_ ? rules_.settling_time : 0;
+  const double shortest = std::max(settling, after_idle ? rules_.shortest_warm_up_after_idle : 0);
+  const double longest = std::max(settling, after_idle ? rules_.longest_warm_up_after_idle : rules_.longest_warm_up);
   std::vector<double> windows;
   while (stopwatch.now() - start < longest) {
     Samples samples(stopwatch.variant_count());
@@ -78,6 +79,7 @@ std::vector<Timing> Sampler::take_samples(Stopwatch& stopwatch) {
     const auto rounds = std::ssize(samples.front());
     const double elapsed = stopwatch.now() - start;
     if (rounds < rules_.fewest_rounds) return rounds >= kFewestOfAll && elapsed >= rules_.patience;
+    if (settles_ && elapsed < rules_.settled_time) return false;
     return rounds >= rules_.most_rounds || elapsed >= rules_.time_per_variant * static_cast<double>(samples.size());
   };
   Watch watch(telemetry_, Power::instant);
@@ -116,22 +118,26 @@ std::vector<int> Sampler::size_samples(Stopwatch& stopwatch, double sample_time,
 }
 
 std::vector<std::size_t> Sampler::rank(Stopwatch& stopwatch) {
-  constexpr int kRounds = 5;
-  constexpr double kHopeless = 1.3;  // times the best
+  constexpr int kFewestRounds = 5;
   size_samples(stopwatch, rules_.sample_time, rules_.most_calls);
   std::vector<std::size_t> order(stopwatch.variant_count());
   std::iota(order.begin(), order.end(), 0);
-  Samples samples(order.size());
-  const auto median = [&](std::size_t variant) { return quantile(samples[variant], 0.5); };
   std::span<std::size_t> hopeful(order);
-  for (int round = 0; round < kRounds && !hopeful.empty(); ++round) {
-    std::ranges::shuffle(hopeful, random_);
-    const std::vector<double> times = stopwatch.sample(hopeful);
-    for (std::size_t i = 0; i < times.size(); ++i) samples[hopeful[i]].push_back(times[i]);
-    std::ranges::sort(hopeful, {}, median);
-    const double limit = kHopeless * median(hopeful.front());
-    hopeful = hopeful.first(std::ranges::count_if(hopeful, [&](std::size_t one) { return median(one) <= limit; }));
-  }
+  const auto race = [&](double seconds) {
+    Samples samples(order.size());
+    const auto median = [&](std::size_t variant) { return quantile(samples[variant], 0.5); };
+    const double end = stopwatch.now() + seconds;
+    for (int round = 0; round < kFewestRounds || stopwatch.now() < end; ++round) {
+      std::ranges::shuffle(hopeful, random_);
+      const std::vector<double> times = stopwatch.sample(hopeful);
+      for (std::size_t i = 0; i < times.size(); ++i) samples[hopeful[i]].push_back(times[i]);
+      std::ranges::sort(hopeful, {}, median);
+      const double limit = (round < 2 ? 2 : 1.25) * median(hopeful.front());  // one sample may be disturbed
+      hopeful = hopeful.first(std::ranges::count_if(hopeful, [&](std::size_t one) { return median(one) <= limit; }));
+    }
+  };
+  if (settles_) race(rules_.settling_time);
+  race(settles_ ? rules_.settled_time / 2 : 0);
   return order;
 }
 

@@ -47,6 +47,10 @@ struct SamplingRules {
 
   double high_spread = 0.05;
 
+  // For a case whose ratios depend on the clock, which takes this long to settle under the power limit.
+  double settling_time = 0.4;
+  double settled_time = 0.6;  // of sampling, at least
+
   // Sustained timing. Its parts are long enough to hide the pauses between them.
   double lead_in = 0.5;
   double sustained_time = 1;
@@ -58,6 +62,9 @@ class Sampler {
  public:
   explicit Sampler(const SamplingRules& rules = {}, Telemetry* telemetry = nullptr)
       : rules_(rules), telemetry_(telemetry) {}
+
+  // Whether the next cases' ratios depend on the clock.
+  void set_settling(bool settles) { settles_ = settles; }
 
   // One for each variant, all from the same rounds.
   std::vector<workloads::Timing> measure(Stopwatch& stopwatch);
@@ -80,6 +87,7 @@ class Sampler {
   std::mt19937 random_{1};
   std::optional<double> last_busy_;
   double round_time_ = 0;
+  bool settles_ = false;
 };
 
 // Interpolates between the two nearest values, of which there must be some.

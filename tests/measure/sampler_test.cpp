@@ -139,6 +139,15 @@ TEST(Sampler, SustainsEachVariantAloneAndLeavesOutItsFirstHalfSecond) {
   EXPECT_TRUE(std::ranges::is_sorted(std::span(stopwatch.order).subspan(6)));
 }
 
+TEST(Sampler, CanOutwaitAClockThatFallsLate) {
+  FakeStopwatch stopwatch({20}, [](double seconds) { return seconds < 0.35 ? 1 : 1.25; });
+  Sampler sampler;
+  EXPECT_EQ(sampler.measure(stopwatch).front().median_us, 20);
+  stopwatch.seconds = 0;
+  sampler.set_settling(true);
+  EXPECT_EQ(sampler.measure(stopwatch).front().median_us, 25);
+}
+
 TEST(Sampler, RanksVariantsAndSoonDropsTheHopeless) {
   FakeStopwatch stopwatch({110, 9000, 100, 105});
   EXPECT_THAT(Sampler().rank(stopwatch), testing::ElementsAre(2, 3, 0, 1));
