@@ -8,7 +8,7 @@ from pathlib import Path
 
 import records
 
-START = "<!-- generated from results/h100/sweep.json -->\n"
+START = "<!-- generated: summary results/h100/sweep.json -->\n"
 END = "<!-- end of generated -->\n"
 
 
@@ -19,7 +19,11 @@ class PerformanceDocsTest(unittest.TestCase):
         self.root = Path(temporary.name)
         (self.root / "results/h100").mkdir(parents=True)
         (self.root / "docs").mkdir()
-        self.record = records.write_bench(self.root / "results/h100/sweep.json", records.sweep())
+        rows = [records.row("ridgeline", [side] * 3, 10) for side in (256, 512)]
+        rows += [records.row("cublaslt", [256] * 3, 8), records.row("cublaslt", [512] * 3, 50)]
+        self.record = records.write_bench(self.root / "results/h100/sweep.json", [*rows, *records.sweep(dtype="bf16")])
+        self.readme = self.root / "README.md"
+        self.readme.write_text("![](docs/charts/h100-sweep-rates.svg)\n")
         self.page = self.root / "docs/performance.md"
         self.page.write_text(f"Before.\n{START}stale\n{END}After.\n")
         self.assertEqual(self.update(), "")
@@ -32,9 +36,9 @@ class PerformanceDocsTest(unittest.TestCase):
 
     def test_fills_the_marked_part_and_keeps_the_prose(self):
         text = self.page.read_text()
-        self.assertTrue(text.startswith(f"Before.\n{START}\n**Card:** {records.CARD}"))
+        self.assertTrue(text.startswith(f"Before.\n{START}\nCard, timing and cache: H100 with graph, warm."))
+        self.assertIn("| matmul fp16 b_order=row | 2 | `cublaslt` | 2.00 | 0.80 | 27 TFLOP/s |", text)
         self.assertTrue(text.endswith(f"{END}After.\n"))
-        self.assertIn("](charts/h100-sweep-rates.svg)", text)
         self.assertNotIn("stale", text)
         self.assertEqual(self.update("--check"), "")
 
@@ -44,19 +48,18 @@ class PerformanceDocsTest(unittest.TestCase):
         self.assertIn("docs/charts/h100-sweep-rates.svg, docs/performance.md", self.update("--check"))
         self.assertEqual(self.page.read_text(), before)
 
-    def test_adds_a_part_for_a_new_record_and_removes_an_unused_chart(self):
+    def test_lists_the_losses_and_every_record_and_removes_an_unused_chart(self):
+        self.page.write_text(f"{START.replace('summary', 'losses')}{END}<!-- generated: records -->\n{END}")
         records.write_probe(self.root / "results/h100/probe.json", "pod")
         unused = self.root / "docs/charts/unused.svg"
         unused.write_text("")
         self.assertEqual(self.update(), "")
-        self.assertIn("After.\n\n## h100/probe\n", self.page.read_text())
+        self.assertIn("| matmul fp16 b_order=row | `cublaslt` | 256x256x256: 0.80 |", self.page.read_text())
+        self.assertIn("[probe](../results/h100/probe.json)", self.page.read_text())
         self.assertFalse(unused.exists())
 
     def test_fills_the_readmes_table(self):
-        rows = [records.row("ridgeline", [side] * 3, 10) for side in (256, 512)]
-        rows += [records.row("cublaslt", [256] * 3, 8), records.row("cublaslt", [512] * 3, 50)]
-        records.write_bench(self.record, [*rows, *records.sweep(dtype="bf16")])
-        readme, work = self.root / "README.md", "| Matmul <!-- results/h100/sweep.json matmul fp16.* --> |"
+        readme, work = self.readme, "| Matmul <!-- results/h100/sweep.json matmul fp16.* --> |"
         readme.write_text(f"Before.\n{work} stale |\n")
         self.assertIn("README.md", self.update("--check"))
         self.assertEqual(self.update(), "")
