@@ -20,6 +20,18 @@ macro(ridgeline_find_or_fetch package version)
   endif()
 endmacro()
 
+# Makes the target ridgeline_NAME for a library of headers that exports none. `folder` holds the header in a download.
+function(ridgeline_find_or_fetch_headers name header folder)
+  find_path(${name}_INCLUDE_DIR ${header})
+  if(NOT ${name}_INCLUDE_DIR)
+    FetchContent_Declare(${name} ${ARGN} SOURCE_SUBDIR none)
+    FetchContent_MakeAvailable(${name})
+    set(${name}_INCLUDE_DIR ${${name}_SOURCE_DIR}/${folder})
+  endif()
+  add_library(ridgeline_${name} INTERFACE)
+  target_include_directories(ridgeline_${name} SYSTEM INTERFACE ${${name}_INCLUDE_DIR})
+endfunction()
+
 if(RIDGELINE_BUILD_COMMAND OR RIDGELINE_BUILD_TESTS)
   ridgeline_find_or_fetch(CLI11 2.1
     URL https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
@@ -31,6 +43,10 @@ if(RIDGELINE_BUILD_COMMAND OR RIDGELINE_BUILD_TESTS)
   ridgeline_find_or_fetch(fmt 9
     URL https://github.com/fmtlib/fmt/archive/refs/tags/10.2.1.tar.gz
     URL_HASH SHA256=1250e4cc58bf06ee631567523f48848dc4596133e163f02615c97f78bab6c811)
+  # Only for its streams that decode text. Debian's static ICU cannot be linked into a Python module.
+  ridgeline_find_or_fetch_headers(rapidjson rapidjson/encodedstream.h include
+    URL https://github.com/Tencent/rapidjson/archive/v1.1.0.tar.gz
+    URL_HASH SHA256=bf7ced29704a1e696fbccf2a2b4ea068e7774fa37f6d7dd4039d0787f8bed98e)
 endif()
 
 if(RIDGELINE_BUILD_TESTS)

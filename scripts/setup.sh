@@ -144,6 +144,7 @@ ensure_libraries() {
 CLI/CLI.hpp        libcli11-dev
 nlohmann/json.hpp  nlohmann-json3-dev
 fmt/format.h       libfmt-dev ^libfmt[0-9]+$
+rapidjson/stream.h rapidjson-dev
 gmock/gmock.h      libgmock-dev libgtest-dev
 rapidcheck.h       librapidcheck-dev
 EOF
@@ -157,9 +158,10 @@ configure() {
   hash -r
   ensure_nvcc
 
-  # CMake keeps its first answers, which are wrong once the checkout meets another compiler or card.
+  # CMake keeps its first answers, which are wrong once the checkout meets another compiler, card or library.
   local circumstances
   circumstances="$root $CUDACXX $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true)"
+  circumstances+=" $(cksum <"$root/cmake/dependencies.cmake")"
   [ -e "$build/build.ninja" ] && [ "$(cat "$build/circumstances" 2>/dev/null)" = "$circumstances" ] && return
   ensure_libraries
   ensure_program ccache || say "building without ccache"

@@ -5,6 +5,7 @@
 #include <rapidcheck/gtest.h>
 
 #include "cli/fleet/ssh.h"
+#include "report/reading/text_file.h"
 #include "ridgeline/error.h"
 #include "support/errors.h"
 
@@ -26,7 +27,7 @@ TEST(Hosts, AreReadAsPeopleWriteAndPasteThem) {
       {"pod price=$2.49", {.name = "pod", .price_per_hour = 2.49}}};
   for (auto [line, host] : lines) {
     host.line = 3;
-    EXPECT_THAT(hosts_in("# mine\n\n" + line), ElementsAre(host)) << line;
+    EXPECT_THAT(hosts_in(report::decoded("# mine\n\n" + line)), ElementsAre(host)) << line;
   }
 }
 

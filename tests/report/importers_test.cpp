@@ -24,15 +24,19 @@ void expect_refusal(const std::string& text, const std::string& message) {
   EXPECT_THAT([&] { read(text); }, fails_with<InvalidArgument>(message)) << text.substr(0, 300);
 }
 
-std::string utf16(const std::string& text, bool big_endian) {
+template <class Unit>
+std::string encoded(const std::string& text, bool big_endian) {
   std::string bytes;
   const std::u8string utf8(text.begin(), text.end());
-  for (const char16_t unit : std::filesystem::path(utf8).u16string()) {
-    const std::string pair{static_cast<char>(unit & 0xFF), static_cast<char>(unit >> 8)};
-    bytes += big_endian ? std::string(pair.rbegin(), pair.rend()) : pair;
+  for (const Unit unit : std::filesystem::path(utf8).string<Unit>()) {
+    for (std::size_t i = 0; i < sizeof(Unit); ++i) {
+      bytes += static_cast<char>(unit >> 8 * (big_endian ? sizeof(Unit) - 1 - i : i));
+    }
   }
   return bytes;
 }
+constexpr auto utf16 = encoded<char16_t>;
+constexpr auto utf32 = encoded<char32_t>;
 
 TEST(Import, ReadsARooflineTableAndWhatItsNameSays) {
   const Result row = read(kRoofline).runs.at(0).record.rows.at(1);
@@ -230,11 +234,34 @@ TEST(Import, EveryFormatSurvivesEveryEncodingAndLineEnd) {
     for (const std::string& saved :
          {"\uFEFF" + text, windows, with(text, "\n", "\r"), with(text, "\n", " \n\n"), with(text, " ", "\u00A0"),
           with(text, "\n", "\x1B[0m\n\x1B[1;32m"), "```\n" + text + "```\n", text.substr(0, text.size() - 1),
-          utf16("\uFEFF" + windows, false), utf16("\uFEFF" + text, true), utf16(text, false)}) {
+          utf16("\uFEFF" + windows, false), utf16("\uFEFF" + text, true), utf32("\uFEFF" + text, false),
+          utf32("\uFEFF" + windows, true)}) {
       EXPECT_EQ(result_of(saved), result_of(text));
     }
   }
-  EXPECT_EQ(result_of(with(kMarkdown, "(us)", "(\xB5s)")), result_of(kMarkdown));
+}
+
+TEST(Import, DecodesEveryCharacterWithOrWithoutAMark) {
+  const std::string text = "a \u00B5 \u2500 \U0001F680\n";
+  for (const std::string& marked : {text, "\uFEFF" + text}) {
+    for (const std::string& saved :
+         {marked, utf16(marked, false), utf16(marked, true), utf32(marked, false), utf32(marked, true)}) {
+      EXPECT_EQ(decoded(saved), text);
+    }
+  }
+}
+
+TEST(Import, NamesTheLineOfWhatIsNotUnicode) {
+  expect_refusal(with(kMarkdown, "(us)", "(\xB5s)"), "line 3: this is not UTF-8, UTF-16 or UTF-32; save the file as");
+  for (const char* bytes : {"\xE2\x94", "\xC0\x80\n", "\xED\xA0\x80\n"}) {
+    expect_refusal(kRoofline + bytes, "line 4: this is not UTF-8");
+  }
+  const std::string wide = utf16("\uFEFF" + kRoofline, false);
+  expect_refusal(wide + "\x3D\xD8", "line 4: this is not UTF-8");  // half of a surrogate pair
+  expect_refusal(wide + "1", "line 4: the file is cut short inside a character");
+  expect_refusal(kRoofline + utf16("16,1,2,3\n", false), "line 4: there is a zero byte");  // as PowerShell appends
+  expect_refusal(kRoofline + std::string(8, '\0'), "line 4: there is a zero byte");
+  expect_refusal("PK\3\4", "it is a workbook");
 }
 
 TEST(Import, ANameInAnotherLetterCaseIsTheSameName) {
@@ -291,7 +318,6 @@ TEST(Import, NamesTheLineAndCauseOfADamagedTable) {
   expect_refusal(with(kTriton, " NaN", ""), "line 6: the row is cut short");
   expect_refusal(with(kTriton, "Vendor", "Some Vendor"), "line 4: cannot match 6 names to the 5 values");
   expect_refusal(kGpubenchLog + "FP64 matmul  0.3", "line 10: the line is cut short");
-  expect_refusal(utf16("\uFEFF" + kRoofline, false) + "1", "line 4: the file is cut short inside a character");
   expect_refusal(" \n", "the file is empty");
   expect_refusal("Dear all,\nthe card is fast.\n", "no results follow");
 }

@@ -182,10 +182,7 @@ std::vector<Host> hosts_in(std::string_view text) {
   std::vector<Host> hosts;
   for (report::Lines lines(text); lines.advance();) {
     try {
-      // Web pages put no-break spaces into the commands that they show.
-      std::string line(lines.text());
-      report::replace_all(line, "\xC2\xA0", " ");
-      const std::vector<std::string> words = words_of(line);
+      const std::vector<std::string> words = words_of(lines.text());
       if (words.empty()) continue;
       if (hosts.size() == kMostHosts) fail<InvalidArgument>("there are more than ", kMostHosts, " hosts");
       hosts.emplace_back(host_in(words)).line = lines.number();

@@ -1,8 +1,8 @@
 #include "report/reading/text_file.h"
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <poll.h>
+#include <rapidjson/encodedstream.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,14 +11,13 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "report/reading/refusal.h"
 #include "report/strings.h"
 
 namespace ridgeline::report {
 namespace {
-
-using namespace std::string_view_literals;
 
 constexpr std::size_t kLongestLine = std::size_t{1} << 20;
 
@@ -38,56 +37,24 @@ std::FILE* open_without_hanging(const std::filesystem::path& path) {
 
 std::size_t last_line_of(std::string_view text) { return 1 + std::ranges::count(text, '\n'); }
 
-struct Conversion {
-  std::string text;  // as far as it went
-  int error = 0;
-};
-
-Conversion converted(std::string& bytes, const char* encoding) {
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (converter == reinterpret_cast<iconv_t>(-1)) {
-    fail<InvalidArgument>("this system cannot decode ", encoding, "; save the file as UTF-8");
+// RapidJSON's streams tell UTF-8, UTF-16 and UTF-32 apart and check them. They need no tables, at build or run time.
+std::string as_utf8(std::string_view bytes) {
+  rapidjson::MemoryStream raw(bytes.data(), bytes.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(raw);
+  struct {
+    std::string text;
+    void Put(char byte) { text += byte; }
+  } out;
+  out.text.reserve(bytes.size());
+  const auto refuse = [&](const char* cause) { refuse_line(last_line_of(out.text), cause); };
+  while (in.Peek() != 0) {
+    if (!rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(in, out)) {
+      refuse("this is not UTF-8, UTF-16 or UTF-32; save the file as UTF-8, which Excel calls 'CSV UTF-8'");
+    }
   }
-  Conversion result;
-  char* in = bytes.data();
-  for (std::size_t in_left = bytes.size(); in_left > 0 && result.error == 0;) {
-    std::array<char, 1 << 16> piece;
-    char* out = piece.data();
-    std::size_t out_left = piece.size();
-    const bool stopped = iconv(converter, &in, &in_left, &out, &out_left) == static_cast<std::size_t>(-1);
-    if (stopped && errno != E2BIG) result.error = errno;
-    result.text.append(piece.data(), out);
-  }
-  iconv_close(converter);
-  return result;
-}
-
-// Null for UTF-8 and single bytes. Without a byte-order mark, wide text shows by the zeros in its ASCII characters.
-const char* wide_encoding_of(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
-  if (bytes.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
-  if (bytes.starts_with("\xFF\xFE")) return "UTF-16LE";
-  if (bytes.starts_with("\xFE\xFF")) return "UTF-16BE";
-  std::array<std::size_t, 2> zeros{};
-  const std::string_view start = bytes.substr(0, 256);
-  for (std::size_t i = 0; i < start.size(); ++i) zeros.at(i % 2) += start[i] == 0 ? 1 : 0;
-  const auto mostly = [&](int at) { return zeros.at(at) > start.size() / 4 && zeros.at(1 - at) <= start.size() / 16; };
-  return mostly(1) ? "UTF-16LE" : mostly(0) ? "UTF-16BE" : nullptr;
-}
-
-std::string as_utf8(std::string bytes) {
-  const char* encoding = wide_encoding_of(bytes);
-  if (encoding == nullptr) {
-    if (bytes.starts_with("PK\3\4")) fail<InvalidArgument>("it is a workbook or an archive; save the table as CSV");
-    if (contains(bytes, "\0"sv)) return bytes;
-    if (std::ranges::all_of(bytes, [](unsigned char byte) { return byte < 0x80; })) return bytes;
-    if (converted(bytes, "UTF-8").error == 0) return bytes;
-    encoding = bytes.starts_with("\uFEFF") ? "UTF-8" : "WINDOWS-1252";
-  }
-  Conversion result = converted(bytes, encoding);
-  if (result.error == EINVAL) refuse_line(last_line_of(result.text), "the file is cut short inside a character");
-  if (result.error != 0) refuse_line(last_line_of(result.text), "this is not text; save the file as UTF-8");
-  return std::move(result.text);
+  if (raw.Tell() < bytes.size()) refuse("there is a zero byte, so this is not text, or it mixes encodings");
+  if (in.GetType() != rapidjson::kUTF8 && bytes.size() % 2 == 1) refuse("the file is cut short inside a character");
+  return std::move(out.text);
 }
 
 // A log that was saved from a terminal has them.
@@ -128,17 +95,15 @@ std::string read_bytes(const std::filesystem::path& path, std::size_t limit) {
 }
 
 std::string decoded(std::string bytes) {
-  std::string text = as_utf8(std::move(bytes));
-  if (text.ends_with('\x1A')) text.pop_back();  // the end mark of DOS's `copy`
-  replace_all(text, "\uFEFF", "");              // joined files have several
-  replace_all(text, "\r\r\n", "\n");            // Python's csv module on Windows
+  if (bytes.starts_with("PK\3\4")) fail<InvalidArgument>("it is a workbook or an archive; save the table as CSV");
+  std::string text = as_utf8(std::exchange(bytes, {}));  // frees them before the copies below
+  if (text.ends_with('\x1A')) text.pop_back();           // the end mark of DOS's `copy`
+  replace_all(text, "\uFEFF", "");                       // joined files have several
+  replace_all(text, "\r\r\n", "\n");                     // Python's csv module on Windows
   replace_all(text, "\r\n", "\n");
   replace_all(text, "\r", "\n");
   replace_all(text, "\u00A0", " ");
   remove_colour_codes(text);
-  if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
-    refuse_line(last_line_of(std::string_view(text).substr(0, zero)), "there is a zero byte, so this is not text");
-  }
   return text;
 }
 

@@ -12,8 +12,8 @@ constexpr std::size_t kLargestFile = std::size_t{512} << 20;
 // The bytes of a file or a pipe. Throws InvalidArgument with the cause, but not the name.
 std::string read_bytes(const std::filesystem::path& path, std::size_t limit = kLargestFile);
 
-// UTF-8 with LF line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252 with any line ends. No-break spaces
-// become spaces, and colour codes go. Throws InvalidArgument.
+// UTF-8 with LF line ends, from UTF-8, UTF-16 or UTF-32 with any line ends. No-break spaces become spaces, and
+// colour codes go. Throws InvalidArgument.
 std::string decoded(std::string bytes);
 
 // Walks a text's lines, without their ends.
