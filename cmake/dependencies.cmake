@@ -47,6 +47,11 @@ if(RIDGELINE_BUILD_COMMAND OR RIDGELINE_BUILD_TESTS)
   ridgeline_find_or_fetch_headers(rapidjson rapidjson/encodedstream.h include
     URL https://github.com/Tencent/rapidjson/archive/v1.1.0.tar.gz
     URL_HASH SHA256=bf7ced29704a1e696fbccf2a2b4ea068e7774fa37f6d7dd4039d0787f8bed98e)
+  # The Fast C++ CSV Parser, in a folder of the name that Debian gives it.
+  ridgeline_find_or_fetch_headers(fccp libfccp/csv.h ..
+    SOURCE_DIR ${FETCHCONTENT_BASE_DIR}/fccp-src/libfccp
+    GIT_REPOSITORY https://github.com/ben-strasser/fast-cpp-csv-parser.git
+    GIT_TAG 5a417973b4cea674a5e4a3b88a23098a2ab75479)
 endif()
 
 if(RIDGELINE_BUILD_TESTS)

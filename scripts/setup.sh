@@ -145,6 +145,7 @@ CLI/CLI.hpp        libcli11-dev
 nlohmann/json.hpp  nlohmann-json3-dev
 fmt/format.h       libfmt-dev ^libfmt[0-9]+$
 rapidjson/stream.h rapidjson-dev
+libfccp/csv.h      libfccp-dev
 gmock/gmock.h      libgmock-dev libgtest-dev
 rapidcheck.h       librapidcheck-dev
 EOF

@@ -10,7 +10,7 @@ ridgeline_add_layer(ridgeline_report STATIC output_file.cpp record.cpp summary.c
   importers/liger.cpp importers/nvbench.cpp importers/pandas.cpp importers/spellings.cpp
   importers/providers.cpp importers/roofline.cpp importers/tables.cpp importers/timings.cpp)
 target_link_libraries(ridgeline_report PUBLIC ridgeline_workloads
-  PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json ridgeline_rapidjson)
+  PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json ridgeline_fccp ridgeline_rapidjson)
 target_sources(ridgeline_report PRIVATE other_load.cpp)
 add_subdirectory(probe)
 # GCC 12 sees an overlap in `"text" + string` that is not there (its bug 105329).

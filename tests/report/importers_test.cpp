@@ -114,6 +114,43 @@ TEST(Import, DropsNoRowForItsQuotesOrItsDelimiter) {
   expect_refusal(with(table, "128,3.5,4.5", "128;3.5;4.5"), "line 3: this row's cells are not parted");
   expect_refusal(kRoofline + "\"16,1,2,3\n", "line 4: a stray quote");
   expect_refusal("op,variant,median_us\nadd,a,1\n\"add,b,2\n", "line 3: a stray quote");
+  expect_refusal("op,variant,median_us\nadd,5\" tile,1\n", "line 2: a quote is not closed");
+}
+
+TEST(Import, DropsNoRowWhereverOneOrTwoQuotesStray) {
+  const auto row_count = [](const Inputs& inputs) {
+    return inputs.runs.empty() ? inputs.provider_tables.at(0).rows.size() : inputs.runs[0].record.rows.size();
+  };
+  for (const std::string table : {"N,A,B\n64,1.5,2.5\n128,3.5,4.5\n# again\n256,5.5,6.5\n512,7.5,8.5\n",
+                                  "op,variant,median_us\nadd,a,1\nadd,b,2\n# again\nadd,c,3\nadd,d,4\n"}) {
+    for (const char* delimiter : {",", ";", "\t", " "}) {
+      const std::string sound = with(table, ",", delimiter);
+      for (std::size_t first = sound.find('\n') + 1; first < sound.size(); ++first) {
+        for (std::size_t second = first; second <= sound.find('\n', first) + 1; ++second) {
+          std::string text = sound;
+          if (second <= sound.find('\n', first)) text.insert(second, "\"");
+          text.insert(first, "\"");
+          try {
+            EXPECT_EQ(row_count(read(text)), 4) << text;
+          } catch (const InvalidArgument& refusal) {
+            EXPECT_THAT(refusal.what(), testing::StartsWith("line ")) << text;
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(Import, UnquotesCellsAsSpreadsheetsQuoteThem) {
+  const auto variant = [](const std::string& cell) {
+    return read("op,median_us,variant\nadd,1," + cell + "\n").runs.at(0).record.rows.at(0).variant;
+  };
+  EXPECT_EQ(variant(R"( "a, b; c|d" )"), "a, b; c|d");
+  EXPECT_EQ(variant(R"("5"" tile")"), "5\" tile");
+  EXPECT_EQ(variant("\"mine\nagain\""), "mine");
+  EXPECT_EQ(variant(R"(my "best" one)"), "my \"best\" one");
+  EXPECT_EQ(result_of("the \"quick run\n" + kRoofline + "took 5\" or so\n"),
+            result_of("the \"quick run\n" + kRoofline));
 }
 
 TEST(Import, ReadsCutlassProfilersCsv) {

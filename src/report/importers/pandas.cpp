@@ -83,7 +83,8 @@ std::optional<IndexedHeader> indexed_header(const Lines& lines) {
     return IndexedHeader{std::move(*names), {}};
   }
 
-  if (!has_no_number(index) || second.starts_with(' ')) return std::nullopt;
+  // A stray quote can join a row's numbers into what looks like a name.
+  if (!has_no_number(index) || second.starts_with(' ') || contains(second, "\"")) return std::nullopt;
   const std::string_view third = advanced(ahead);
   std::optional<Cells> names;
   if (indent >= trimmed(second).size()) {

@@ -136,7 +136,7 @@ class TableFinder {
              (kind_->has_text ? number_count(cells) > 0 : is_mostly_numbers(cells));
     };
     if (is_comment(line)) return;
-    if (bare != line && (std::ranges::count(line, '"') % 2 == 1 || caption_.empty()) && is_whole_row(delimiter_)) {
+    if (bare != line && is_whole_row(delimiter_)) {
       refuse_line(lines_.number(), "a stray quote joins this row's cells; remove it");
     }
     const char own = delimiter_of(bare);
@@ -226,7 +226,7 @@ class TableFinder {
     for (const char delimiter : {delimiter_of(line), ' '}) {
       Cells names = cells_of(line, delimiter);
       // Prose may hold the same words.
-      const bool over_numbers = delimiter != ' ' || number_count(cells_of(next_filled_line(), ' ')) > 0;
+      const bool over_numbers = delimiter != ' ' || number_count(cells_of(without_quotes(next_filled_line()), ' ')) > 0;
       if (const Kind* kind = over_numbers ? kind_named_by(names) : nullptr)
         return open(*kind, std::move(names), delimiter);
       if (follows_header) break;

@@ -1,34 +1,38 @@
 #include "report/reading/cells.h"
 
+#include <libfccp/csv.h>
+
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "report/strings.h"
 
 namespace ridgeline::report {
 namespace {
 
-std::vector<std::string> quoted_cells(std::string_view line, char delimiter) {
-  std::vector<std::string> cells(1);
-  bool in_quotes = false;
-  bool begun = false;
-  for (std::size_t i = 0; i < line.size(); ++i) {
-    const char c = line[i];
-    if (in_quotes && line.substr(i, 2) == "\"\"") {
-      cells.back() += line[i++];
-    } else if (c == '"' && (in_quotes || !begun)) {
-      in_quotes = !in_quotes;
-      begun = true;
-    } else if (!in_quotes && (c == delimiter || (delimiter == ' ' && c == '\t'))) {
-      cells.emplace_back();
-      begun = false;
-    } else {
-      cells.back() += c;
-      begun = begun || c != ' ';
+// The library's reader wants a whole file and a fixed number of columns, so this calls the steps that it is made of.
+template <char kDelimiter>
+std::vector<std::string> quoted_cells(std::string line) {
+  using Quoting = io::double_quote_escape<kDelimiter, '"'>;
+  std::vector<std::string> cells;
+  char* rest = line.data();
+  try {
+    for (char *begin = nullptr, *end = nullptr; rest != nullptr;) {
+      io::detail::chop_next_column<Quoting>(rest, begin, end);
+      io::trim_chars<' ', '\t'>::trim(begin, end);
+      Quoting::unescape(begin, end);
+      cells.emplace_back(trimmed({begin, end}));
     }
+  } catch (const io::error::escaped_string_not_closed&) {
+    const std::string_view last = trimmed(rest);  // the line may be prose, so the caller judges it
+    cells.emplace_back(last.substr(last.starts_with('"') ? 1 : 0));
   }
-  for (std::string& cell : cells) cell = std::string(trimmed(cell));
   return cells;
 }
+
+constexpr std::array kSplitters{std::pair{'|', &quoted_cells<'|'>}, std::pair{'\t', &quoted_cells<'\t'>},
+                                std::pair{';', &quoted_cells<';'>}, std::pair{',', &quoted_cells<','>}};
 
 std::string without_emphasis(std::string_view cell) {
   for (const std::string_view mark : {"**", "`"}) {
@@ -56,8 +60,9 @@ std::vector<std::string> markdown_cells(std::string_view line) {
   return cells;
 }
 
-std::vector<std::string> printed_cells(std::string_view line) {
-  std::vector<std::string> words = quoted_cells(line, ' ');
+std::vector<std::string> printed_cells(std::string line) {
+  std::ranges::replace(line, '\t', ' ');
+  std::vector<std::string> words = quoted_cells<' '>(std::move(line));
   std::erase(words, "");
   std::vector<std::string> cells;
   bool joining = false;
@@ -80,22 +85,24 @@ std::vector<std::string> printed_cells(std::string_view line) {
 }  // namespace
 
 char delimiter_of(std::string_view header) {
-  for (const char delimiter : {'|', '\t', ';', ','}) {
-    if (header.find(delimiter) != std::string_view::npos && quoted_cells(header, delimiter).size() > 1)
-      return delimiter;
+  for (const auto& [delimiter, split] : kSplitters) {
+    if (header.find(delimiter) != std::string_view::npos && split(std::string(header)).size() > 1) return delimiter;
   }
   return ' ';
 }
 
 std::vector<std::string> cells_of(std::string_view line, char delimiter) {
   if (delimiter == '|') return markdown_cells(line);
-  return delimiter == ' ' ? printed_cells(line) : quoted_cells(line, delimiter);
+  for (const auto& [own, split] : kSplitters) {
+    if (own == delimiter) return split(std::string(line));
+  }
+  return printed_cells(std::string(line));
 }
 
 std::vector<std::string> cells_between_wide_gaps(std::string_view line) {
   std::string marked(line);
   replace_all(marked, "  ", "\t");
-  std::vector<std::string> cells = quoted_cells(marked, '\t');
+  std::vector<std::string> cells = quoted_cells<'\t'>(std::move(marked));
   std::erase(cells, "");
   return cells;
 }
