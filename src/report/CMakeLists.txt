@@ -5,7 +5,7 @@ ridgeline_add_layer(ridgeline_report STATIC output_file.cpp record.cpp summary.c
   documents/markdown.cpp documents/provider_section.cpp documents/run_charts.cpp documents/run_section.cpp
   documents/sections.cpp documents/tool_exports.cpp
   reading/cells.cpp reading/json.cpp reading/numbers.cpp reading/refusal.cpp reading/text_file.cpp
-  importers/bench_record.cpp importers/gpubench.cpp importers/import.cpp importers/probe_record.cpp
+  importers/bench_record.cpp importers/gpubench.cpp importers/import.cpp
   importers/cutlass.cpp importers/derived_columns.cpp importers/exported_rates.cpp importers/grid.cpp
   importers/liger.cpp importers/nvbench.cpp importers/pandas.cpp importers/spellings.cpp
   importers/providers.cpp importers/roofline.cpp importers/tables.cpp importers/timings.cpp)

@@ -185,6 +185,9 @@ TEST(Import, ReadsLigersTimesAndKeepsItsCardsAndConfigsApart) {
   EXPECT_EQ(runs[1].record.meta.device, "NVIDIA L4");
   EXPECT_EQ(runs[1].record.rows.at(0).status, workloads::Status::skipped);
   expect_refusal(with(kLiger, "speed,ms", "speed,tokens/s"), "line 2: 'tokens/s' names no unit of time");
+  const std::string nested = with(kLiger, "{}", R"("{""c"": {""b"": [1.5, null], ""a"": true}}")");
+  EXPECT_EQ(read(nested).runs.at(1).record.rows.at(0).which.options.at("c"),
+            workloads::OptionValue("a:true,b:1.5,none"));
   expect_refusal(with(kLiger, "{}", "[]"), "line 6: the config is '[]'");
 }
 
@@ -199,7 +202,8 @@ TEST(Import, ReadsNvbenchsStates) {
   EXPECT_EQ(runs[1].record.meta.device, "NVIDIA L4");
   EXPECT_EQ(runs[1].record.rows.at(0).reason, "no room");
   EXPECT_EQ(read(with(kNvbench, "nv/cold", "other")).runs.at(0).record.rows.at(0).cache, "warm");
-  expect_refusal(with(kNvbench, "2e-06", "soon"), "line 5: nv/cold/time/gpu/mean is 'soon'");
+  expect_refusal(with(kNvbench, "2e-06", "soon"),
+                 "benchmarks[0].states[0].summaries[1].data[0]: nv/cold/time/gpu/mean is 'soon'");
 }
 
 TEST(Import, ReadsATableOfPandasWithItsIndex) {
@@ -305,6 +309,7 @@ TEST(Import, ANameInAnotherLetterCaseIsTheSameName) {
   std::string text = with(kBench, "\"ridgeline\"", "\"Ridgeline\"");
   text.replace(text.rfind("matmul"), 6, " MatMul");
   EXPECT_EQ(result_of(text), result_of(kBench));
+  EXPECT_EQ(result_of(with(with(kBench, "\"rows\"", "\"Rows\""), "\"op\"", "\"OP\"")), result_of(kBench));
 }
 
 TEST(Import, ATableSurvivesSpreadsheetsAndEditors) {
@@ -322,18 +327,25 @@ TEST(Import, ATableSurvivesSpreadsheetsAndEditors) {
   }
 }
 
-TEST(Import, NamesTheLineAndCauseOfDamagedJson) {
+TEST(Import, NamesThePlaceAndCauseOfDamagedJson) {
   expect_refusal(kBench.substr(0, kBench.find("cublaslt")), "line 7: the JSON is cut short");
   expect_refusal(kBench.substr(0, kBench.rfind("\n]")), "line 7: the JSON is cut short");
   expect_refusal(with(kBench, "2, \"spread\"", "2 \"spread\""), "line 7: this is not valid JSON");
   expect_refusal(with(kBench, "\"median_us\": 2", "\"median_us\": 0"),
-                 "line 7: median_us is 0, but must be above zero");
-  expect_refusal(with(kBench, "\"median_us\": 4", "\"median_us\": \"4\""), "line 5: 'median_us' must be a number");
-  expect_refusal(with(kBench, "\"median_us\": 4", "\"spread\": 4"), "line 5: 'spread' is given twice");
-  expect_refusal(with(kBench, "\"op\"", "\"operation\""), "line 4: 'op' is missing");
-  expect_refusal(with(with(kBench, "\"op\"", "\"operation\""), "n\": 1", "n\": 2"), "line 1: the file has version 2");
-  expect_refusal(with(kProbe, "2900", "-1"), "line 5: cards[0].measurements[1].rate must");
-  expect_refusal(with(kGpubenchJson, "TFLOPS", "GFLOPS"), "line 3: fp16 is in 'GFLOPS'");
+                 "rows[1]: median_us is 0, but must be above zero");
+  expect_refusal(with(kBench, "\"median_us\": 4", "\"median_us\": \"4\""),
+                 "rows[0].median_us: it must be a number, but its type is string");
+  expect_refusal(with(kBench, "\"median_us\": 4", "\"spread\": 4"), "rows[0]: 'spread' is given twice");
+  expect_refusal(with(kBench, "\"bytes\"", "\"Spread\""), "rows[0]: 'spread' is given twice");
+  expect_refusal(with(kBench, "8, 8]", "8, 8.5]"), "rows[0].shape[2]: it is 8.5, but must be a whole number");
+  expect_refusal(with(kBench, "\n]}", ", 7]}"), "rows[2]: it must be an object");
+  expect_refusal(with(kBench, "35", "true"), "meta.load_before.busy_percent: it must be a number");
+  expect_refusal(with(kBench, "2e9", "2e999"), "line 5: this is not valid JSON: number overflow");
+  expect_refusal(R"({"a\u001b": {"b": 1, "b": 2}})", "a\uFFFD: 'b' is given twice");
+  expect_refusal(with(kBench, "\"op\"", "\"operation\""), "rows[0]: 'op' is missing");
+  expect_refusal(with(with(kBench, "\"op\"", "\"operation\""), "n\": 1", "n\": 2"), "the file has version 2");
+  expect_refusal(with(kProbe, "2900", "-1"), "cards[0].measurements[1].rate must");
+  expect_refusal(with(kGpubenchJson, "TFLOPS", "GFLOPS"), "cards[0].best.fp16: fp16 is in 'GFLOPS'");
   expect_refusal("[{}]", "names no 'format'");
 }
 
@@ -357,6 +369,16 @@ TEST(Import, NamesTheLineAndCauseOfADamagedTable) {
   expect_refusal(kGpubenchLog + "FP64 matmul  0.3", "line 10: the line is cut short");
   expect_refusal(" \n", "the file is empty");
   expect_refusal("Dear all,\nthe card is fast.\n", "no results follow");
+}
+
+TEST(Import, CountsEachRowsValuesApartAndNestsToItsLimit) {
+  const std::string many = "\"more\": [" + with(std::string(1'100'000, '.'), ".", "0,") + "0], \"suite\"";
+  EXPECT_EQ(result_of(with(kBench, "\"suite\"", many)), result_of(kBench));
+  const auto nested = [](std::size_t depth) {
+    return with(kBench, "\"meta\"", "\"more\": " + std::string(depth, '[') + std::string(depth, ']') + ", \"meta\"");
+  };
+  EXPECT_EQ(result_of(nested(31)), result_of(kBench));
+  expect_refusal(nested(32), "[0]: it nests deeper than the limit of 32");
 }
 
 TEST(Import, RefusesPastItsLimits) {

@@ -26,24 +26,24 @@ probe::Record record_for(const std::string& name) {
   return record;
 }
 
-void require_unit(Test test, std::string_view unit, std::size_t line) {
+void require_unit(Test test, std::string_view unit, Place place) {
   const std::string name = slug(unit);
   const bool is_operations = name == "tflops" || name == "tflop-s" || name == "tops" || name == "top-s";
   if (probe::is_matmul(test) ? is_operations : name == "gb-s") return;
-  refuse_line(line, name_of(test), " is in ", excerpt(unit), ", but must be in ", gpubench_unit(test));
+  refuse_at(place, name_of(test), " is in ", excerpt(unit), ", but must be in ", gpubench_unit(test));
 }
 
-std::optional<double> reading_at(const JsonValue& object, std::string_view name) {
+std::optional<double> reading_at(const JsonView& object, std::string_view name) {
   const double value = object.amount_at(name);
   return value > 0 ? std::optional(value) : std::nullopt;
 }
 
-probe::Measurement measurement_from(const JsonValue& json) {
+probe::Measurement measurement_from(const JsonView& json) {
   const auto* const info = std::ranges::find(probe::kTests, lower_case(json.key), &probe::TestInfo::name);
-  if (info == probe::kTests.end()) refuse_line(json.line, "this Ridgeline knows no precision ", excerpt(json.key));
-  require_unit(info->test, json.at("unit").text(), json.at("unit").line);
+  if (info == probe::kTests.end()) refuse_at(json.path, "this Ridgeline knows no precision ", excerpt(json.key));
+  require_unit(info->test, json.at("unit").text(), json.path);
   return {.test = info->test,
-          .rate = positive(json.at("value").number(), "value", json.at("value").line),
+          .rate = positive(json.at("value").number(), "value", json.path),
           .sm_mhz = reading_at(json, "sm_mhz"),
           .power_w = reading_at(json, "power_w")};
 }
@@ -139,26 +139,26 @@ class LogReader {
 
 }  // namespace
 
-std::vector<probe::Record> gpubench_cards_from(const JsonValue& file) {
+std::vector<probe::Record> gpubench_cards_from(const JsonView& file) {
   std::map<std::string, std::string> of_all;
-  const JsonValue* meta = file.find("meta");
-  for (const char* name : {"host", "date", "driver"}) of_all[name] = meta != nullptr ? meta->text_at(name) : "";
-  const auto shared = [&](const JsonValue& card, const char* name) {
-    return card.find(name) != nullptr ? card.text_at(name) : of_all[name];
+  const auto meta = file.find("meta");
+  for (const char* name : {"host", "date", "driver"}) of_all[name] = meta ? meta->text_at(name) : "";
+  const auto shared = [&](const JsonView& card, const char* name) {
+    return card.find(name) ? card.text_at(name) : of_all[name];
   };
   std::vector<probe::Record> cards;
-  for (const JsonValue& json : file.at("cards").elements()) {
+  for (const JsonView& json : file.at("cards").elements()) {
     probe::Record& record = cards.emplace_back(record_for(json.at("id").text()));
     record.host = shared(json, "host");
     record.utc = shared(json, "date");
     record.card.driver = shared(json, "driver");
     record.card.power_limit_w = reading_at(json, "power_limit_w");
-    for (const JsonValue& best : json.at("best").members()) {
-      if (best.kind != JsonValue::Kind::null) record.measurements.push_back(measurement_from(best));
+    for (const JsonView& best : json.at("best").members()) {
+      if (!best.value.is_null()) record.measurements.push_back(measurement_from(best));
     }
     std::ranges::sort(record.measurements, {}, &probe::Measurement::test);
   }
-  if (cards.empty()) refuse_line(file.at("cards").line, "there are no cards");
+  if (cards.empty()) refuse_at(file.path, "there are no cards");
   return cards;
 }
 

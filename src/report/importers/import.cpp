@@ -6,6 +6,7 @@
 
 #include "report/cases.h"
 #include "report/importers/formats.h"
+#include "report/probe/json.h"
 #include "report/reading/text_file.h"
 #include "report/strings.h"
 
@@ -48,7 +49,7 @@ Inputs import_json(std::string_view text, const std::string& file_name) {
   Run run{file_name};
   // The version may follow the rows, and explains more than a row that makes no sense.
   std::string row_fault;
-  const JsonValue file = parse_json(text, [&](const JsonValue& row) {
+  const nlohmann::json tree = parse_json(text, [&](const JsonView& row) {
     if (!row_fault.empty()) return;
     try {
       run.record.rows.push_back(bench_row_from(row));
@@ -58,25 +59,26 @@ Inputs import_json(std::string_view text, const std::string& file_name) {
   });
 
   Inputs inputs;
-  const bool is_object = file.kind == JsonValue::Kind::object;
+  const JsonView file{tree};
+  const bool is_object = tree.is_object();
   const std::string format = is_object ? file.text_at("format") : "";
   if (format == "ridgeline-bench") {
     require_version_one(file);
     run.record.meta = bench_meta_from(file.at("meta"));
     if (!row_fault.empty()) throw BadLine(row_fault);
     file.at("rows").elements();
-    if (run.record.rows.empty()) refuse_line(file.at("rows").line, "there are no rows");
+    if (run.record.rows.empty()) refuse_at(file.path, "there are no rows");
     inputs.runs.push_back(std::move(run));
   } else if (format == "ridgeline-probe") {
     require_version_one(file);
-    inputs.probes = probes_from(text, file);
-  } else if (is_object && format.empty() && file.find("cards") != nullptr) {
+    inputs.probes = probe::records_from(tree);
+  } else if (is_object && format.empty() && file.find("cards")) {
     inputs.gpubench_cards = gpubench_cards_from(file);
   } else if (is_object && format.empty() && is_nvbench(file)) {
     inputs.runs = nvbench_runs_from(file, file_name);
   } else {
-    refuse_line(file.line, format.empty() ? "this JSON names no 'format'" : "the format is " + excerpt(format),
-                "; give a record of `bench`, `probe`, gpubench or nvbench");
+    refuse_at(file.path, format.empty() ? "this JSON names no 'format'" : "the format is " + excerpt(format),
+              "; give a record of `bench`, `probe`, gpubench or nvbench");
   }
   return inputs;
 }

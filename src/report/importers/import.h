@@ -18,7 +18,7 @@ class NoResults : public InvalidArgument {
 // A folder's .json and .csv files, in order of name; or else just that path. Throws InvalidArgument.
 std::vector<std::filesystem::path> files_at(const std::filesystem::path& path);
 
-// Never empty. Throws InvalidArgument with the line and the cause.
+// Never empty. Throws InvalidArgument with the place and the cause.
 Inputs import_bytes(std::string bytes, const std::string& file_name);
 
 // Adds all of the file or, throwing InvalidArgument with its path in front, none of it.

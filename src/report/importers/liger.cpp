@@ -10,34 +10,29 @@
 namespace ridgeline::report {
 namespace {
 
-std::string text_of(const JsonValue& value) {
-  switch (value.kind) {
-    case JsonValue::Kind::null:
-      return "none";
-    case JsonValue::Kind::boolean:
-      return value.flag() ? "true" : "false";
-    case JsonValue::Kind::number:
-      return exact(value.number());
-    case JsonValue::Kind::string:
-      return value.string;
-    default:
-      std::vector<std::string> parts;
-      for (const JsonValue& child : value.children) parts.push_back(joined({child.key, text_of(child)}, ":"));
-      return joined(parts, ",");
+std::string text_of(const JsonView& json) {
+  if (json.value.is_null()) return "none";
+  if (json.value.is_boolean()) return json.value.dump();
+  if (json.value.is_number()) return exact(json.number());
+  if (json.value.is_string()) return json.value.get<std::string>();
+  std::vector<std::string> parts;
+  for (const JsonView& part : json.value.is_array() ? json.elements() : json.members()) {
+    parts.push_back(joined({std::string(part.key), text_of(part)}, ":"));
   }
+  return joined(parts, ",");
 }
 
 // The sizes that stay fixed, as an object of JSON.
 void add_config(const std::string& config, std::size_t line, workloads::Case& which) {
   if (is_missing(config)) return;
-  JsonValue object;
+  nlohmann::json object;
   try {
-    object = parse_json(config, [](const JsonValue& /*row*/) {});
-    object.members();
+    object = parse_json(config, [](const JsonView& /*row*/) {});
+    JsonView{object}.members();
   } catch (const BadLine&) {
     refuse_line(line, "the config is ", excerpt(config), ", not an object of JSON");
   }
-  for (const JsonValue& member : object.members()) {
+  for (const JsonView& member : JsonView{object}.members()) {
     const std::string value = limited(text_of(member), line, kLongestRemark);
     if (member.key == "dtype") {
       which.dtype = dtype_spelt_as_ours(limited(value, line));

@@ -1,10 +1,8 @@
 // The JSON of nvbench: benchmarks, each with a state for every card and every choice of its axes' values.
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <map>
-#include <span>
 
 #include "report/importers/formats.h"
 #include "report/importers/spellings.h"
@@ -13,39 +11,35 @@
 namespace ridgeline::report {
 namespace {
 
-using Kind = JsonValue::Kind;
-
 // nvbench writes null for a list that is empty.
-std::span<const JsonValue> list_at(const JsonValue& object, std::string_view name) {
-  const JsonValue* list = object.find(name);
-  return list != nullptr ? std::span(list->elements()) : std::span<const JsonValue>();
+std::vector<JsonView> list_at(const JsonView& object, std::string_view name) {
+  const auto list = object.find(name);
+  return list ? list->elements() : std::vector<JsonView>();
 }
 
 // It writes numbers as strings, so that they keep every digit.
-std::string text_of(const JsonValue& value) {
-  return value.kind == Kind::number ? exact(value.number()) : value.text();
-}
+std::string text_of(const JsonView& json) { return json.value.is_number() ? exact(json.number()) : json.text(); }
 
 // Zero if the state has no such summary, or one that is not finite, as the noise of a single sample.
-double summary_of(const JsonValue& state, const std::string& tag) {
-  for (const JsonValue& summary : list_at(state, "summaries")) {
+double summary_of(const JsonView& state, const std::string& tag) {
+  for (const JsonView& summary : list_at(state, "summaries")) {
     if (summary.text_at("tag") != tag) continue;
-    for (const JsonValue& datum : list_at(summary, "data")) {
-      if (datum.text_at("name") != "value" || datum.find("value") == nullptr) continue;
+    for (const JsonView& datum : list_at(summary, "data")) {
+      if (datum.text_at("name") != "value" || !datum.find("value")) continue;
       const std::string text = text_of(datum.at("value"));
       double value = 0;
       const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-      if (error != std::errc() || *stop != '\0') refuse_line(datum.line, tag, " is ", excerpt(text), ", not a number");
-      return std::isfinite(value) ? plausible(value, tag, datum.line) : 0;
+      if (error != std::errc() || *stop != '\0') refuse_at(datum.path, tag, " is ", excerpt(text), ", not a number");
+      return std::isfinite(value) ? plausible(value, tag, datum.path) : 0;
     }
   }
   return 0;
 }
 
 // Axes of whole numbers make the shape, and the others the options.
-void add_axes(const JsonValue& state, workloads::Result& row) {
+void add_axes(const JsonView& state, workloads::Result& row) {
   std::vector<std::string> extents;
-  for (const JsonValue& axis : list_at(state, "axis_values")) {
+  for (const JsonView& axis : list_at(state, "axis_values")) {
     const std::string name = axis.at("name").text();
     const std::string value = text_of(axis.at("value"));
     const std::optional<std::int64_t> extent = axis.text_at("type") == "int64" ? integer_in(value) : std::nullopt;
@@ -59,7 +53,7 @@ void add_axes(const JsonValue& state, workloads::Result& row) {
   if (!extents.empty()) row.kernel = "shape: " + joined(extents, " x ");
 }
 
-void add_time(const JsonValue& state, workloads::Result& row) {
+void add_time(const JsonView& state, workloads::Result& row) {
   struct Measure {
     std::string prefix;
     const char* clock;
@@ -80,24 +74,23 @@ void add_time(const JsonValue& state, workloads::Result& row) {
     return;
   }
   row.status = workloads::Status::skipped;
-  row.reason = state.find("skip_reason") != nullptr ? state.text_at("skip_reason", kLongestRemark) : "it has no time";
+  row.reason = state.find("skip_reason") ? state.text_at("skip_reason", kLongestRemark) : "it has no time";
 }
 
 }  // namespace
 
-bool is_nvbench(const JsonValue& file) {
-  const JsonValue* benchmarks = file.find("benchmarks");
-  if (benchmarks == nullptr || benchmarks->children.empty()) return false;
-  return std::ranges::count(benchmarks->children.front().children, "states", &JsonValue::key) > 0;
+bool is_nvbench(const JsonView& file) {
+  const auto benchmarks = file.find("benchmarks");
+  return benchmarks && !benchmarks->value.empty() && benchmarks->value.front().contains("states");
 }
 
-std::vector<Run> nvbench_runs_from(const JsonValue& file, const std::string& file_name) {
-  const auto number_at = [](const JsonValue& object, std::string_view name) {
-    return object.find(name) != nullptr ? text_of(object.at(name)) : "";
+std::vector<Run> nvbench_runs_from(const JsonView& file, const std::string& file_name) {
+  const auto number_at = [](const JsonView& object, std::string_view name) {
+    return object.find(name) ? text_of(object.at(name)) : "";
   };
   std::map<std::string, Run> by_card;
-  for (const JsonValue& benchmark : file.at("benchmarks").elements()) {
-    for (const JsonValue& state : list_at(benchmark, "states")) {
+  for (const JsonView& benchmark : file.at("benchmarks").elements()) {
+    for (const JsonView& state : list_at(benchmark, "states")) {
       workloads::Result row{{"", benchmark.at("name").text(), {}, ""}, "events", "cold", "nvbench"};
       row.error = row.max_abs_error = kUnknownError;
       add_axes(state, row);
@@ -105,14 +98,15 @@ std::vector<Run> nvbench_runs_from(const JsonValue& file, const std::string& fil
       by_card[number_at(state, "device")].record.rows.push_back(std::move(row));
     }
   }
-  if (by_card.empty()) refuse_line(file.at("benchmarks").line, "there are no states");
+  if (by_card.empty()) refuse_at(file.path, "there are no states");
 
+  const std::vector<JsonView> devices = list_at(file, "devices");
   std::vector<Run> runs;
   for (auto& [id, run] : by_card) {
     run.source = file_name;
     run.remark = "Times are nvbench's means, and spreads its relative standard deviations.";
     if (by_card.size() > 1) run.title = id.empty() ? "host" : "device " + id;
-    for (const JsonValue& device : list_at(file, "devices")) {
+    for (const JsonView& device : devices) {
       if (number_at(device, "id") == id) run.record.meta.device = device.text_at("name");
     }
     runs.push_back(std::move(run));

@@ -1,9 +1,11 @@
-// JSON whose values know their lines, so that a message can point at them.
+// Reads JSON within limits, and takes values from it with messages that say where they are.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,37 +14,29 @@
 
 namespace ridgeline::report {
 
-// The accessors throw BadLine if the value is absent or of another kind.
-struct JsonValue {
-  enum class Kind : std::uint8_t { null, boolean, number, string, array, object };
-
-  Kind kind = Kind::null;
-  std::size_t line = 0;
-  std::string key = {};
-  double scalar = 0;
-  std::string string = {};
-  std::vector<JsonValue> children = {};
+// A view of a value in a tree. The accessors throw BadLine if the value is absent or of another kind.
+struct JsonView {
+  const nlohmann::json& value;
+  std::string path = {};  // such as "rows[3].shape"
+  std::string_view key = {};
 
   // A member that is null counts as absent. Letter case is ignored.
-  const JsonValue* find(std::string_view name) const;
-  const JsonValue& at(std::string_view name) const;
+  std::optional<JsonView> find(std::string_view name) const;
+  JsonView at(std::string_view name) const;
 
   bool flag() const;
   double number() const;
-  std::int64_t whole() const;
+  std::int64_t whole() const { return whole_number(number(), "it", path); }
   std::string text(std::size_t longest = kLongestName) const;
-  const std::vector<JsonValue>& elements() const;
-  const std::vector<JsonValue>& members() const;
+  std::vector<JsonView> elements() const;
+  std::vector<JsonView> members() const;
 
   // Empty, or zero, if the member is absent.
   std::string text_at(std::string_view name, std::size_t longest = kLongestName) const;
   double amount_at(std::string_view name) const;
 };
 
-constexpr std::size_t kDeepestNesting = 32;
-constexpr std::size_t kMostJsonValues = 2'000'000;
-
 // The elements of the outermost object's "rows" go to `take_row` one by one, and are not kept. Throws BadLine.
-JsonValue parse_json(std::string_view text, const std::function<void(const JsonValue&)>& take_row);
+nlohmann::json parse_json(std::string_view text, const std::function<void(const JsonView&)>& take_row);
 
 }  // namespace ridgeline::report
