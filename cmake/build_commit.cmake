@@ -26,7 +26,7 @@ if(EXISTS ${CMAKE_CURRENT_LIST_DIR}/../.git)
 endif()
 
 file(CONFIGURE OUTPUT ${OUTPUT} @ONLY CONTENT [[
-#include "core/build_commit.h"
+#include "runtime/build_commit.h"
 
 std::string_view ridgeline::build_commit() { return "@commit@"; }
 ]])

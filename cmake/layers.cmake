@@ -39,6 +39,18 @@ function(ridgeline_add_layer name kind)
   ridgeline_configure_target(${name})
 endfunction()
 
+# The sources below src/FOLDER whose paths from there match `pattern`, and not any further argument.
+function(ridgeline_find_sources variable folder pattern)
+  set(root ${PROJECT_SOURCE_DIR}/src/${folder})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${root} ${root}/*.cpp ${root}/*.cu)
+  list(FILTER sources INCLUDE REGEX ${pattern})
+  foreach(unwanted IN LISTS ARGN)
+    list(FILTER sources EXCLUDE REGEX ${unwanted})
+  endforeach()
+  list(TRANSFORM sources PREPEND ${root}/)
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
 function(ridgeline_add_program name)
   add_executable(${name} ${ARGN})
   ridgeline_configure_target(${name})

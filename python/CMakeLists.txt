@@ -8,9 +8,10 @@ function(ridgeline_add_extension name)
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
 endfunction()
 
+ridgeline_find_sources(op_bindings ops "/binding[.]cpp$")
 ridgeline_add_extension(_native
-  binding/attention.cpp binding/family.cpp binding/invocation.cpp binding/moe.cpp binding/native.cpp
-  binding/router.cpp)
+  binding/family.cpp binding/invocation.cpp binding/native.cpp binding/router.cpp ${op_bindings})
+target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_native PRIVATE ridgeline)
 
 # Apart, so that importing the ops does not load the harness.

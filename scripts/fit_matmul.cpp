@@ -14,16 +14,16 @@
 #include <sstream>
 
 #include "../tests/support/cards.h"
-#include "cuda/device.h"
-#include "measure/rig.h"
-#include "measure/stopwatch.h"
+#include "harness/rig.h"
+#include "harness/stopwatch.h"
+#include "harness/workloads/selection.h"
+#include "ops/matmul/check/workload.h"
 #include "ops/matmul/lowering.h"
 #include "ops/matmul/skinny/cost.h"
 #include "ops/matmul/skinny/kernel.h"
 #include "ops/matmul/sm90/cost.h"
 #include "ops/matmul/sm90/launch.h"
-#include "workloads/matmul/workload.h"
-#include "workloads/selection.h"
+#include "runtime/cuda/device.h"
 
 namespace ridgeline::ops::matmul {
 namespace {
@@ -39,7 +39,7 @@ using Values = std::array<double, sizeof(Constants) / sizeof(double)>;
 struct Candidate {
   std::string name;
   std::function<double(const Constants&)> clocks;
-  measure::Implementation run;
+  harness::Implementation run;
   double microseconds = 0;
 };
 
@@ -71,7 +71,7 @@ Race candidates_for(const Problem& problem) {
   return race;
 }
 
-void time_case(measure::Rig& rig, const workloads::Case& which) {
+void time_case(harness::Rig& rig, const workloads::Case& which) {
   constexpr std::size_t kLikeliest = 50;
   const auto workload = workloads::standard_catalog().make(which);
   workload->allocate(rig.context().device);
@@ -83,7 +83,7 @@ void time_case(measure::Rig& rig, const workloads::Case& which) {
   std::vector<std::function<void()>> calls;
   for (const Candidate& one : race) calls.emplace_back([&] { one.run(rig.context()); })();  // takes its scratch
   const auto stopwatch =
-      measure::make_stopwatch(rig.context().device, rig.context().stream, {measure::Launch::graph}, calls);
+      harness::make_stopwatch(rig.context().device, rig.context().stream, {harness::Launch::graph}, calls);
   std::cout << "# " << which.shape[0] << ' ' << which.shape[1] << ' ' << which.shape[2] << ' '
             << which.has_option("a_order", "column") << ' ' << which.has_option("b_order", "column") << " bf16\n";
   for (std::size_t i = 0; i < race.size(); ++i) {
@@ -189,7 +189,7 @@ void fit(const std::vector<Race>& races) {
 }
 
 void time_seeds(std::span<const std::string> seeds) {
-  measure::Rig rig(cuda_device(0));
+  harness::Rig rig(cuda_device(0));
   const DeviceFacts& card = gpu::supported_facts_of({.device = cuda_device(0)});
   if (card.clusters_of_4 < h100().clusters_of_4 || card.clusters_of_8 < h100().clusters_of_8)
     std::cerr << "fit_matmul: this card holds fewer large clusters than the plans assume, so some will be slow\n";

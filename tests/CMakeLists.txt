@@ -1,5 +1,6 @@
-# One GoogleTest program. Each folder here adds its sources with target_sources, and links the layers that it tests.
-ridgeline_add_program(ridgeline_tests support/main.cpp)
+# One GoogleTest program. It has the ops' own tests, and each folder here adds its sources with target_sources.
+ridgeline_find_sources(op_tests ops /test/)
+ridgeline_add_program(ridgeline_tests support/main.cpp ${op_tests})
 target_include_directories(ridgeline_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(ridgeline_tests PRIVATE GTest::gmock GTest::gtest rapidcheck_gtest)
 # Compiling the tests takes far longer than running them.

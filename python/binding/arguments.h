@@ -10,9 +10,9 @@
 #include <string_view>
 #include <type_traits>
 
-#include "core/text.h"
 #include "ridgeline/error.h"
 #include "ridgeline/tensor.h"
+#include "runtime/text.h"
 
 namespace ridgeline::python {
 
@@ -56,6 +56,20 @@ Enum choice_of(const char* op, const char* name, nb::handle given, Name first, N
 
 inline Dims without_last(const Dims& shape, int count) {
   return Dims(std::span(shape.begin(), std::max(shape.size() - count, 0)));
+}
+
+inline Dims followed_by(Dims shape, std::int64_t extent) {
+  shape.push_back(extent);
+  return shape;
+}
+
+inline std::optional<Dims> broadcast(const Dims& one, const Dims& other) {
+  Dims shape = one.size() > other.size() ? one : other;
+  for (int i = -std::min(one.size(), other.size()); i < 0; ++i) {
+    if (one[i] != other[i] && one[i] != 1 && other[i] != 1) return std::nullopt;
+    shape[i] = one[i] == 1 ? other[i] : one[i];
+  }
+  return shape;
 }
 
 }  // namespace ridgeline::python

@@ -8,8 +8,8 @@
 #include <span>
 #include <tuple>
 
-#include "core/text.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::python {
 namespace {

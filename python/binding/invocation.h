@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "cuda/device.h"
 #include "family.h"
 #include "ridgeline/context.h"
 #include "ridgeline/tensor.h"
+#include "runtime/cuda/device.h"
 
 namespace ridgeline::python {
 

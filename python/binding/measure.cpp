@@ -8,12 +8,12 @@
 #include <utility>
 
 #include "cli/commands.h"
-#include "core/text.h"
-#include "measure/bench.h"
+#include "harness/bench.h"
 #include "python_lineup.h"
 #include "report/output_file.h"
 #include "report/table.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::python {
 namespace {
@@ -76,11 +76,11 @@ std::pair<std::string, std::string> measure_case(const nb::object& python_lineup
 
   PythonLineup lineup(python_lineup);
   const std::vector<std::string> names = lineup.prepare(catalog, cases, target.device);
-  measure::BenchSettings settings = cli::bench_settings(target, timing, cache);
+  harness::BenchSettings settings = cli::bench_settings(target, timing, cache);
   settings.lineup = &lineup;
-  std::optional<measure::Telemetry> telemetry;
+  std::optional<harness::Telemetry> telemetry;
   if (card) settings.watch_card(telemetry);
-  measure::Bench bench(catalog, settings);
+  harness::Bench bench(catalog, settings);
   report::Record record{cli::meta_of(target), bench.measure(cases[0])};
   record.meta.complete = true;
   record.meta.throttled = bench.throttling();

@@ -12,11 +12,11 @@
 #include <algorithm>
 #include <memory>
 
-#include "core/text.h"
-#include "cuda/check.h"
+#include "harness/workloads/models/workload.h"
+#include "ops/moe/check/workload.h"
 #include "ridgeline/error.h"
-#include "workloads/models/workload.h"
-#include "workloads/moe/workload.h"
+#include "runtime/cuda/check.h"
+#include "runtime/text.h"
 
 namespace ridgeline::python {
 namespace {
@@ -106,7 +106,7 @@ class Calls {
   std::vector<nb::object> results_;
 };
 
-measure::Variant variant_of(nb::handle contestant, const workloads::Workload& workload) {
+harness::Variant variant_of(nb::handle contestant, const workloads::Workload& workload) {
   const auto name = nb::cast<std::string>(contestant.attr("name"));
   const auto calls = std::make_shared<Calls>(contestant);
   const auto run = [calls, deliver = nb::object(contestant.attr("deliver"))](const Context& context) {
@@ -121,7 +121,7 @@ measure::Variant variant_of(nb::handle contestant, const workloads::Workload& wo
     if (std::exchange(first, false) && context.stream != nullptr) require_work_if_capturing(name, context.stream);
   };
   const auto peak_bytes = [held = nb::borrow(contestant)] { return nb::cast<double>(held.attr("peak_bytes")); };
-  measure::Variant variant{.name = name, .run = run, .timed = timed, .peak_bytes = peak_bytes};
+  harness::Variant variant{.name = name, .run = run, .timed = timed, .peak_bytes = peak_bytes};
   variant.may_refuse_capture = nb::tuple(contestant.attr("excuses")).size() > 0;
   if (const nb::object knob = contestant.attr("knob"); !knob.is_none()) {
     variant.knobs.push_back({nb::cast<std::vector<std::string>>(knob.attr("names")),
@@ -139,7 +139,7 @@ std::vector<std::string> PythonLineup::prepare(const workloads::Catalog& catalog
   return nb::cast<std::vector<std::string>>(lineup_.attr("prepare")(descriptions, card_of(device)));
 }
 
-std::vector<measure::Variant> PythonLineup::variants_for(const workloads::Case& which, workloads::Workload& workload,
+std::vector<harness::Variant> PythonLineup::variants_for(const workloads::Case& which, workloads::Workload& workload,
                                                          int copies, const Context& context) {
   lineup_.attr("enter")(card_of(context.device), reinterpret_cast<std::uintptr_t>(context.stream),
                         name_of(context.backend));
@@ -153,7 +153,7 @@ std::vector<measure::Variant> PythonLineup::variants_for(const workloads::Case& 
   }
   const nb::object contestants = lineup_.attr("contestants")(description_of(which, workload), sets,
                                                              arrays_of(workload.output_tensors(), context.device));
-  std::vector<measure::Variant> variants;
+  std::vector<harness::Variant> variants;
   for (const nb::handle contestant : contestants) variants.push_back(variant_of(contestant, workload));
   return variants;
 }

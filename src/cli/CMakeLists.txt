@@ -1,9 +1,8 @@
 # A library, so that tests can run the commands on a catalog of their own.
-ridgeline_add_layer(ridgeline_cli STATIC bench.cpp command_line.cpp console.cpp info.cpp interruption.cpp target.cpp verify.cpp)
-target_sources(ridgeline_cli PRIVATE compare.cpp report.cpp soak.cpp watchdog.cpp)
-target_link_libraries(ridgeline_cli PUBLIC ridgeline_measure ridgeline_report PRIVATE ridgeline_build_commit CLI11::CLI11)
-target_sources(ridgeline_cli PRIVATE fleet.cpp fleet/duplicates.cpp fleet/earlier_records.cpp fleet/hosts.cpp
-  fleet/ssh.cpp probe.cpp probe/processes.cpp probe/records.cpp)
+ridgeline_find_sources(sources cli . ^main[.] ^standalone_libc[.])
+ridgeline_find_sources(probe probe/command .)
+ridgeline_add_layer(ridgeline_cli STATIC ${sources} ${probe})
+target_link_libraries(ridgeline_cli PUBLIC ridgeline_harness PRIVATE ridgeline_build_commit CLI11::CLI11)
 # CLI11 is slow to compile, and its speed does not matter.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O1)
 

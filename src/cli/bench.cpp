@@ -1,14 +1,14 @@
-#include "measure/bench.h"
+#include "harness/bench.h"
 
 #include <algorithm>
 
 #include "cli/commands.h"
 #include "cli/interruption.h"
-#include "measure/telemetry/telemetry.h"
+#include "harness/telemetry/telemetry.h"
+#include "harness/workloads/choices.h"
 #include "report/output_file.h"
 #include "report/record.h"
 #include "report/table.h"
-#include "workloads/choices.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -50,8 +50,8 @@ void require_room(const Catalog& catalog, const Case& which, Device device) {
   }
 }
 
-measure::BenchSettings settings_of(const BenchArguments& arguments, const Target& target, bool in_graphs) {
-  measure::BenchSettings settings = bench_settings(target, arguments.timing, arguments.cache);
+harness::BenchSettings settings_of(const BenchArguments& arguments, const Target& target, bool in_graphs) {
+  harness::BenchSettings settings = bench_settings(target, arguments.timing, arguments.cache);
   settings.in_graphs = in_graphs;
   settings.all_kernels = arguments.all_kernels;
   settings.no_peers = arguments.no_peers;
@@ -61,7 +61,7 @@ measure::BenchSettings settings_of(const BenchArguments& arguments, const Target
   return settings;
 }
 
-std::string introduction(const Target& target, const measure::BenchSettings& settings, bool own_shapes) {
+std::string introduction(const Target& target, const harness::BenchSettings& settings, bool own_shapes) {
   const bool on_cpu = target.device.kind == Device::Kind::cpu;
   return concat("Running ", on_cpu && own_shapes ? "small shapes " : "", "on ", target.description,
                 ".\nTiming: ", name_of(settings.actual_timing()), on_cpu ? " (plain calls on the host's clock)" : "",
@@ -99,14 +99,14 @@ Exit exit_for(const report::Record& record) {
 
 }  // namespace
 
-measure::BenchSettings bench_settings(const Target& target, std::string_view timing, std::string_view cache) {
+harness::BenchSettings bench_settings(const Target& target, std::string_view timing, std::string_view cache) {
   const auto position = [](const char* what, std::string_view name, const auto& names) {
     return &workloads::choose(what, name, names, std::identity{}) - names.data();
   };
   return {.device = target.device,
           .backend = target.backend,
-          .timing = static_cast<measure::TimingMode>(position("timing", timing, measure::kTimingNames)),
-          .cache = static_cast<measure::CacheState>(position("cache", cache, measure::kCacheNames))};
+          .timing = static_cast<harness::TimingMode>(position("timing", timing, harness::kTimingNames)),
+          .cache = static_cast<harness::CacheState>(position("cache", cache, harness::kCacheNames))};
 }
 
 Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console& console) {
@@ -125,9 +125,9 @@ Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console&
 
   const bool in_graphs =
       std::ranges::all_of(cases, [&](const Case& one) { return catalog.benchmark(one.op).in_graphs; });
-  measure::BenchSettings settings = settings_of(arguments, target, in_graphs);
+  harness::BenchSettings settings = settings_of(arguments, target, in_graphs);
   report::Record record{meta_of(target)};
-  std::optional<measure::Telemetry> telemetry;
+  std::optional<harness::Telemetry> telemetry;
   if (!selection.on_cpu) record.meta.load_before = settings.watch_card(telemetry).load_before();
 
   std::size_t width = variant_width(catalog, arguments.all_kernels);
@@ -139,7 +139,7 @@ Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console&
     }
   }
 
-  measure::Bench bench(catalog, settings);
+  harness::Bench bench(catalog, settings);
   report::ResultTable table(cases, width);
   console.print(introduction(target, settings, selection.shapes.empty()));
 

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "cli/commands.h"
-#include "core/text.h"
+#include "harness/workloads/choices.h"
 #include "ridgeline/error.h"
 #include "ridgeline/version.h"
-#include "workloads/choices.h"
+#include "runtime/text.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -52,12 +52,12 @@ CLI::App* add_bench(CLI::App& app, BenchArguments& bench) {
       ->add_option("--timing", bench.timing,
                    "graph (the default) is device time; events includes launching; isolated puts a tiny kernel between "
                    "calls; sustained runs each variant alone for a second")
-      ->check(CLI::IsMember(measure::kTimingNames));
+      ->check(CLI::IsMember(harness::kTimingNames));
   command
       ->add_option(
           "--cache", bench.cache,
           "rotating (the default) gives each call its own tensors; warm reuses them; cold flushes before each call")
-      ->check(CLI::IsMember(measure::kCacheNames));
+      ->check(CLI::IsMember(harness::kCacheNames));
   constexpr int kMostTokens = 1 << 29;
   add_count(*command, "kv_heads", 1024, selection.options, "For attention: the heads of the keys and values");
   add_count(*command, "queries", kMostTokens, selection.options,
@@ -150,7 +150,7 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& compare) {
 }
 
 Exit parse_and_run(std::vector<std::string> arguments, const workloads::Catalog& catalog, Console& console,
-                   measure::Lineup* lineup) {
+                   harness::Lineup* lineup) {
   CLI::App app("Benchmarks and verifies Ridgeline's transformer kernels.", "ridgeline");
   app.set_version_flag("--version", concat("ridgeline ", version()));
   app.require_subcommand(0, 1);
@@ -200,7 +200,7 @@ Exit parse_and_run(std::vector<std::string> arguments, const workloads::Catalog&
 }  // namespace
 
 Exit run_command_line(std::vector<std::string> arguments, const workloads::Catalog& catalog, Console& console,
-                      measure::Lineup* lineup) {
+                      harness::Lineup* lineup) {
   try {
     const Exit exit = parse_and_run(std::move(arguments), catalog, console, lineup);
     if (exit == Exit::fine && console.lost_output()) fail<Error>("cannot write to standard output");

@@ -8,9 +8,9 @@
 
 #include "cli/console.h"
 #include "cli/target.h"
-#include "measure/bench.h"
-#include "workloads/catalog.h"
-#include "workloads/selection.h"
+#include "harness/bench.h"
+#include "harness/workloads/catalog.h"
+#include "harness/workloads/selection.h"
 
 namespace ridgeline::cli {
 
@@ -25,7 +25,7 @@ struct BenchArguments {
   bool all_kernels = false;
   bool no_peers = false;
   std::optional<std::string> out;
-  measure::Lineup* lineup = nullptr;
+  harness::Lineup* lineup = nullptr;
 };
 
 struct VerifyArguments {
@@ -91,7 +91,7 @@ Exit run_report(const ReportArguments& arguments, Console& console);
 Exit run_compare(const CompareArguments& arguments, Console& console);
 Exit run_info(const workloads::Catalog& catalog, Console& console);
 // Throws InvalidArgument for a name that is no mode's.
-measure::BenchSettings bench_settings(const Target& target, std::string_view timing, std::string_view cache);
+harness::BenchSettings bench_settings(const Target& target, std::string_view timing, std::string_view cache);
 
 Exit run_bench(const BenchArguments& arguments, const workloads::Catalog& catalog, Console& console);
 Exit run_verify(const VerifyArguments& arguments, const workloads::Catalog& catalog, Console& console);
@@ -99,6 +99,6 @@ Exit run_soak(const SoakArguments& arguments, const workloads::Catalog& catalog,
 
 // The arguments come without the program's name. A lineup replaces the variants that `bench` times.
 Exit run_command_line(std::vector<std::string> arguments, const workloads::Catalog& catalog, Console& console,
-                      measure::Lineup* lineup = nullptr);
+                      harness::Lineup* lineup = nullptr);
 
 }  // namespace ridgeline::cli

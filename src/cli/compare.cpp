@@ -1,8 +1,8 @@
 #include "cli/commands.h"
-#include "core/text.h"
 #include "report/comparison.h"
 #include "report/importers/import.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::cli {
 namespace {

@@ -8,13 +8,13 @@
 #include "cli/fleet/duplicates.h"
 #include "cli/fleet/earlier_records.h"
 #include "cli/fleet/ssh.h"
-#include "cli/probe/records.h"
-#include "core/text.h"
-#include "report/probe/fleet.h"
-#include "report/probe/text.h"
+#include "probe/command/records.h"
+#include "probe/record/fleet.h"
+#include "probe/record/text.h"
 #include "report/reading/text_file.h"
 #include "report/strings.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::cli {
 namespace {

@@ -1,12 +1,12 @@
 #include <iomanip>
 
 #include "cli/commands.h"
-#include "core/build_commit.h"
-#include "core/support.h"
-#include "cuda/device.h"
+#include "harness/workloads/choices.h"
 #include "report/table.h"
 #include "ridgeline/version.h"
-#include "workloads/choices.h"
+#include "runtime/build_commit.h"
+#include "runtime/cuda/device.h"
+#include "runtime/support.h"
 
 namespace ridgeline::cli {
 namespace {

@@ -5,18 +5,18 @@
 #include <charconv>
 #include <numeric>
 
-#include "cli/probe/machine.h"
-#include "cli/probe/records.h"
-#include "core/build_commit.h"
-#include "core/text.h"
-#include "cuda/device.h"
+#include "probe/command/machine.h"
+#include "probe/command/records.h"
+#include "probe/record/json.h"
+#include "probe/record/text.h"
 #include "report/output_file.h"
-#include "report/probe/json.h"
-#include "report/probe/text.h"
 #include "report/record.h"
 #include "report/strings.h"
 #include "ridgeline/error.h"
 #include "ridgeline/version.h"
+#include "runtime/build_commit.h"
+#include "runtime/cuda/device.h"
+#include "runtime/text.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -31,7 +31,7 @@ Machine this_machine() {
           .why_no_card = gpu::why_no_cuda_device(),
           .cuda_driver = cuda_device_count() > 0 ? cuda_driver_version() : "",
           .card = probe::cuda_hardware,
-          .nvml = measure::nvml::system_library,
+          .nvml = harness::nvml::system_library,
           .program = {"/proc/self/exe"}};
 }
 
@@ -137,7 +137,7 @@ struct Session {
       conclude({&*so_far, 1});
     });
     const std::unique_ptr<probe::Hardware> hardware = machine.card(record.card.index);
-    measure::Telemetry telemetry(record.card, machine.nvml);
+    harness::Telemetry telemetry(record.card, machine.nvml);
     probe::probe_card(record, *hardware, telemetry, durations, [&](const Record& now, const std::string& next) {
       interruption.hold_during([&] {
         so_far = now;
@@ -187,7 +187,7 @@ struct Session {
       return;
     }
     console.progress(concat("Copying from card ", record.card.index, " to card ", peer));
-    measure::Telemetry telemetry(record.card, machine.nvml);
+    harness::Telemetry telemetry(record.card, machine.nvml);
     probe::probe_card_to_card(record, peer, *machine.card(record.card.index), telemetry, durations);
   }
 };

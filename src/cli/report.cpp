@@ -3,7 +3,6 @@
 #include <map>
 
 #include "cli/commands.h"
-#include "core/text.h"
 #include "report/documents/exports.h"
 #include "report/documents/sections.h"
 #include "report/importers/import.h"
@@ -11,6 +10,7 @@
 #include "report/replacing.h"
 #include "report/strings.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::cli {
 namespace {

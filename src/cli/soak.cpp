@@ -1,14 +1,14 @@
-#include "measure/soak.h"
+#include "harness/soak.h"
 
 #include <chrono>
 #include <map>
 
 #include "cli/commands.h"
-#include "cli/probe/records.h"
 #include "cli/watchdog.h"
-#include "measure/memory_watch.h"
+#include "harness/memory_watch.h"
+#include "harness/workloads/choices.h"
+#include "probe/command/records.h"
 #include "report/table.h"
-#include "workloads/choices.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -31,12 +31,12 @@ struct Round {
 };
 
 Round draw_round(std::uint64_t seed, std::span<const DrawnCases> sources, int streams, Device device) {
-  const auto dice = workloads::Dice::seeded(seed);
+  const auto random = workloads::Random::seeded(seed);
   Round round{seed};
   for (int stream = 0; stream < streams; ++stream) {
-    const DrawnCases& source = sources[static_cast<std::size_t>(dice(0, std::ssize(sources) - 1))];
+    const DrawnCases& source = sources[static_cast<std::size_t>(random(0, std::ssize(sources) - 1))];
     round.ops.push_back(source.op);
-    round.problems.push_back(source.draw(dice, device.kind == Device::Kind::cuda));
+    round.problems.push_back(source.draw(random, device.kind == Device::Kind::cuda));
   }
   return round;
 }
@@ -55,7 +55,7 @@ class Findings {
       ++tally.wrong;
       console_.print(concat("FAILED with --seed ", round.seed, ": ", round.problems[i].label, "\n  ", faults[i], '\n'));
     }
-    for (Memory& memory : memories_) memory.readings.push_back(measure::bytes_in_use(memory.device));
+    for (Memory& memory : memories_) memory.readings.push_back(harness::bytes_in_use(memory.device));
   }
 
   Exit conclude() const {
@@ -67,7 +67,7 @@ class Findings {
     }
     console_.print(concat('\n', report::aligned(rows, "lrr"), '\n'));
     for (const Memory& memory : memories_) {
-      const std::int64_t growth = measure::growth_of(memory.readings);
+      const std::int64_t growth = harness::growth_of(memory.readings);
       console_.print(concat(growth > kAllowedGrowth ? "FAILED: " : "", "Memory on the ", memory.name, " grew by ",
                             growth / (1 << 20), " MiB, to ", memory.readings.back() >> 20, " MiB.\n"));
       fine = fine && growth <= kAllowedGrowth;
@@ -102,7 +102,7 @@ Exit run_soak(const SoakArguments& arguments, const workloads::Catalog& catalog,
     sources.push_back(workloads::choose("op", op, catalog.drawn_cases, &DrawnCases::op));
   }
   const Target target = choose_target(arguments.target);
-  measure::Soak soak(target.device, target.backend, arguments.streams);
+  harness::Soak soak(target.device, target.backend, arguments.streams);
   console.print(concat("Soaking ", target.description, " for ", duration.count(), " s, with ", arguments.streams,
                        " problems at once.\n"));
 

@@ -1,13 +1,13 @@
 #include "cli/target.h"
 
-#include "core/build_commit.h"
-#include "core/support.h"
-#include "core/text.h"
-#include "cuda/check.h"
-#include "cuda/device.h"
+#include "harness/workloads/choices.h"
 #include "ridgeline/error.h"
 #include "ridgeline/version.h"
-#include "workloads/choices.h"
+#include "runtime/build_commit.h"
+#include "runtime/cuda/check.h"
+#include "runtime/cuda/device.h"
+#include "runtime/support.h"
+#include "runtime/text.h"
 
 namespace ridgeline::cli {
 

@@ -1,12 +1,12 @@
-#include "measure/verify.h"
+#include "harness/verify.h"
 
 #include <algorithm>
 #include <set>
 
 #include "cli/commands.h"
 #include "cli/interruption.h"
+#include "harness/workloads/choices.h"
 #include "report/table.h"
-#include "workloads/choices.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -20,7 +20,7 @@ struct Plan {
   std::vector<workloads::EdgeCase> cases = {};
 };
 
-std::vector<Plan> plans_for(const VerifyArguments& arguments, const Catalog& catalog, const measure::Rig& rig) {
+std::vector<Plan> plans_for(const VerifyArguments& arguments, const Catalog& catalog, const harness::Rig& rig) {
   const auto is_chosen = [](const std::vector<std::string>& chosen, std::string_view name) {
     return chosen.empty() || std::ranges::find(chosen, name) != chosen.end();
   };
@@ -42,7 +42,7 @@ std::vector<Plan> plans_for(const VerifyArguments& arguments, const Catalog& cat
 }
 
 // Shows the trials of one plan. Whatever stops them, even a hang that the user interrupts, it can name the last.
-class Reporter : public measure::VerifyListener {
+class Reporter : public harness::VerifyListener {
  public:
   Reporter(const Plan& plan, Console& console)
       : plan_(plan),
@@ -71,10 +71,10 @@ class Reporter : public measure::VerifyListener {
 };
 
 // Empty if the card failed.
-std::optional<std::vector<measure::KernelTally>> run_plan(const Plan& plan, measure::Rig& rig, Console& console) {
+std::optional<std::vector<harness::KernelTally>> run_plan(const Plan& plan, harness::Rig& rig, Console& console) {
   Reporter reporter(plan, console);
   try {
-    return measure::verify(rig, plan.kernels, plan.cases, reporter);
+    return harness::verify(rig, plan.kernels, plan.cases, reporter);
   } catch (const OutOfMemory&) {
     throw;
   } catch (const DeviceError& failure) {
@@ -83,7 +83,7 @@ std::optional<std::vector<measure::KernelTally>> run_plan(const Plan& plan, meas
   }
 }
 
-std::string outcome_of(const measure::KernelTally& tally) {
+std::string outcome_of(const harness::KernelTally& tally) {
   if (tally.ran == 0) return "FAILED: no case ran it";
   return tally.failed == 0 ? "ok" : concat("FAILED ", tally.failed);
 }
@@ -92,7 +92,7 @@ std::string outcome_of(const measure::KernelTally& tally) {
 
 Exit run_verify(const VerifyArguments& arguments, const Catalog& catalog, Console& console) {
   const Target target = choose_target(arguments.target);
-  measure::Rig rig(target.device, target.backend);
+  harness::Rig rig(target.device, target.backend);
   const std::vector<Plan> plans = plans_for(arguments, catalog, rig);
   if (plans.empty()) fail<Unsupported>("no kernel of these ops runs on ", target.description);
   console.print(concat("Verifying on ", target.description, ".\n"));
@@ -102,7 +102,7 @@ Exit run_verify(const VerifyArguments& arguments, const Catalog& catalog, Consol
   for (const Plan& plan : plans) {
     const auto tallies = run_plan(plan, rig, console);
     if (!tallies) return Exit::check_failed;
-    for (const measure::KernelTally& tally : *tallies) {
+    for (const harness::KernelTally& tally : *tallies) {
       rows.push_back({std::string(plan.op), tally.kernel, concat(tally.ran), outcome_of(tally)});
       failed += tally.ran == 0 || tally.failed > 0 ? 1 : 0;
     }

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/kernel_table.h"
+#include "runtime/kernel_table.h"
 
 namespace ridgeline::ops {
 

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "cuda/common/launch_order.cuh"
-#include "cuda/common/reduce.cuh"
-#include "cuda/launch.h"
+#include "kernel/launch_order.cuh"
+#include "kernel/reduce.cuh"
 #include "ops/steps.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops {
 

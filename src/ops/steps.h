@@ -7,8 +7,8 @@
 
 #include <cstdint>
 
-#include "core/parallel.h"
-#include "core/portable.h"
+#include "runtime/parallel.h"
+#include "runtime/portable.h"
 
 namespace ridgeline::ops {
 

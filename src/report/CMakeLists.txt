@@ -12,6 +12,7 @@ ridgeline_add_layer(ridgeline_report STATIC output_file.cpp record.cpp summary.c
 target_link_libraries(ridgeline_report PUBLIC ridgeline_workloads
   PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json ridgeline_fccp ridgeline_rapidjson)
 target_sources(ridgeline_report PRIVATE other_load.cpp)
-add_subdirectory(probe)
+ridgeline_find_sources(probe probe/record .)
+target_sources(ridgeline_report PRIVATE ${probe})
 # GCC 12 sees an overlap in `"text" + string` that is not there (its bug 105329).
 target_compile_options(ridgeline_report PRIVATE -O2 $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "report/probe/rates.h"
+#include "probe/record/rates.h"
 #include "report/strings.h"
 
 namespace ridgeline::report {

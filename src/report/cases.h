@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "workloads/result.h"
+#include "harness/workloads/result.h"
 
 namespace ridgeline::report {
 

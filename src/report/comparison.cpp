@@ -5,11 +5,11 @@
 #include <map>
 #include <set>
 
-#include "core/text.h"
 #include "report/cards.h"
 #include "report/documents/sections.h"
 #include "report/strings.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::report {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "report/probe/record.h"
+#include "probe/record/record.h"
 #include "report/record.h"
 
 namespace ridgeline::report {

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <random>
 
-#include "core/text.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::report {
 namespace {

@@ -5,8 +5,8 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
-#include "core/text.h"
 #include "report/strings.h"
+#include "runtime/text.h"
 
 namespace ridgeline::report {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "harness/workloads/result.h"
 #include "report/other_load.h"
-#include "workloads/result.h"
 
 namespace ridgeline::report {
 

@@ -1,4 +1,4 @@
-#include "measure/soak.h"
+#include "harness/soak.h"
 
 #include <gmock/gmock.h>
 
@@ -11,9 +11,9 @@
 #include <thread>
 
 #include "cli/commands.h"
-#include "measure/memory_watch.h"
+#include "harness/doubling.h"
+#include "harness/memory_watch.h"
 #include "support/every_kernel.h"
-#include "workloads/doubling.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -28,7 +28,7 @@ workloads::Catalog catalog_of(const Doubling::Op& op) {
   const auto make = [op] { return std::make_unique<Doubling>(Dims{2, 3}, workloads::Layout{}, op); };
   return {
       .tables = {},
-      .drawn_cases = {{"double", [make](const workloads::Dice&, bool) { return workloads::EdgeCase{"toy", make}; }}}};
+      .drawn_cases = {{"double", [make](const workloads::Random&, bool) { return workloads::EdgeCase{"toy", make}; }}}};
 }
 
 // Of a single round.
@@ -66,23 +66,23 @@ TEST(SoakDeathTest, EndsAHang) {
 
 TEST(Soak, ASeedAlwaysDrawsTheSameProblems) {
   for (const workloads::DrawnCases& source : workloads::standard_catalog().drawn_cases) {
-    const auto label = [&](std::uint64_t seed) { return source.draw(workloads::Dice::seeded(seed), true).label; };
+    const auto label = [&](std::uint64_t seed) { return source.draw(workloads::Random::seeded(seed), true).label; };
     EXPECT_EQ(label(1), label(1));
     EXPECT_NE(label(1), label(2));
   }
 }
 
 TEST(MemoryWatch, TellsGrowthFromWarmingUpAndFromPeaks) {
-  EXPECT_EQ(measure::growth_of(std::vector<std::int64_t>{1, 5, 9, 9, 9, 9, 9, 50}), 0);
-  EXPECT_EQ(measure::growth_of(std::vector<std::int64_t>{1, 2, 3, 4, 5, 6, 7, 8}), 4);
-  EXPECT_EQ(measure::growth_of(std::vector<std::int64_t>{1, 9}), 0);
+  EXPECT_EQ(harness::growth_of(std::vector<std::int64_t>{1, 5, 9, 9, 9, 9, 9, 50}), 0);
+  EXPECT_EQ(harness::growth_of(std::vector<std::int64_t>{1, 2, 3, 4, 5, 6, 7, 8}), 4);
+  EXPECT_EQ(harness::growth_of(std::vector<std::int64_t>{1, 9}), 0);
 }
 
 TEST(MemoryWatch, SeesWhatTheHostHolds) {
-  const std::int64_t before = measure::bytes_in_use(cpu_device());
+  const std::int64_t before = harness::bytes_in_use(cpu_device());
   workloads::Buffer held(cpu_device(), 32 << 20);
   held.poison();
-  EXPECT_GT(measure::bytes_in_use(cpu_device()) - before, 30 << 20);
+  EXPECT_GT(harness::bytes_in_use(cpu_device()) - before, 30 << 20);
 }
 
 TEST(MemoryWatch, LeavesOutWhatOtherThreadsFreed) {
@@ -94,22 +94,22 @@ TEST(MemoryWatch, LeavesOutWhatOtherThreadsFreed) {
   };
   std::latch alone(1);
   hold(24 << 20, alone);  // glibc then takes smaller blocks from each thread's heap, and keeps them there
-  const std::int64_t before = measure::bytes_in_use(cpu_device());
+  const std::int64_t before = harness::bytes_in_use(cpu_device());
   {
     std::latch together(kThreads);
     std::array<std::jthread, kThreads> threads;
     for (std::jthread& thread : threads) thread = std::jthread(hold, 16 << 20, std::ref(together));
   }
-  EXPECT_LT(measure::bytes_in_use(cpu_device()) - before, 16 << 20);
+  EXPECT_LT(harness::bytes_in_use(cpu_device()) - before, 16 << 20);
 }
 
 using SoakOfEveryOp = OnEachDevice;
 
 TEST_P(SoakOfEveryOp, FindsNothingWrong) {
-  const auto dice = workloads::Dice::seeded(1);
+  const auto random = workloads::Random::seeded(1);
   std::vector<workloads::EdgeCase> problems;
-  for (const auto& source : workloads::standard_catalog().drawn_cases) problems.push_back(source.draw(dice, false));
-  measure::Soak soak(GetParam(), Backend::automatic, static_cast<int>(problems.size()));
+  for (const auto& source : workloads::standard_catalog().drawn_cases) problems.push_back(source.draw(random, false));
+  harness::Soak soak(GetParam(), Backend::automatic, static_cast<int>(problems.size()));
   EXPECT_THAT(soak.check(problems), testing::Each(""));
 }
 

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "workloads/catalog.h"
-#include "workloads/doubling.h"
+#include "harness/doubling.h"
+#include "harness/workloads/catalog.h"
 
 namespace ridgeline::cli {
 

@@ -6,11 +6,11 @@
 #include <csignal>
 #include <sstream>
 
-#include "cli/probe/machine.h"
+#include "probe/command/machine.h"
 #include "probe/fake_hardware.h"
 #include "probe/fake_nvml.h"
+#include "probe/record/json.h"
 #include "report/importers/import.h"
-#include "report/probe/json.h"
 #include "report/temporary_folder.h"
 #include "ridgeline/error.h"
 #include "support/errors.h"
@@ -63,7 +63,7 @@ class ProbeCommand : public testing::Test {
 
   TemporaryFolder folder;
   std::array<probe::FakeCard, 3> cards;
-  measure::nvml::Fake nvml;
+  harness::nvml::Fake nvml;
   Machine machine{.name = "a/pod",
                   .card_count = 1,
                   .card = [this](int index) { return std::make_unique<probe::FakeHardware>(cards.at(index)); },

@@ -4,8 +4,8 @@
 #include <functional>
 #include <utility>
 
-#include "measure/probe/hardware.h"
-#include "measure/probe/sustain.h"
+#include "probe/measure/hardware.h"
+#include "probe/measure/sustain.h"
 #include "probe/records.h"
 
 namespace ridgeline::probe {
@@ -21,7 +21,7 @@ struct FakeCard {
   std::map<std::pair<std::int64_t, std::size_t>, double> worked;  // seconds, by size and contender
 };
 
-class FakeExercise : public Exercise, public measure::Stopwatch {
+class FakeExercise : public Exercise, public harness::Stopwatch {
  public:
   FakeExercise(FakeCard& card, const Task& task) : card_(card), task_(task) {
     Record healthy = healthy_record();
@@ -32,7 +32,7 @@ class FakeExercise : public Exercise, public measure::Stopwatch {
     if (!is_matmul(task_.test)) return {{"cuda", "to card " + std::to_string(task_.peer)}};
     return {{"cublaslt"}, {"ridgeline"}};
   }
-  measure::Stopwatch& stopwatch() override { return *this; }
+  harness::Stopwatch& stopwatch() override { return *this; }
   void poison() override { poisoned_ = true; }
   workloads::Verdict check() override { return {poisoned_ || card_.is_wrong(task_, seconds_) ? "row 3 is off" : ""}; }
 

@@ -6,9 +6,9 @@
 #include <set>
 #include <string>
 
-#include "measure/telemetry/nvml.h"
+#include "harness/telemetry/nvml.h"
 
-namespace ridgeline::measure::nvml {
+namespace ridgeline::harness::nvml {
 
 struct Card {
   unsigned sm_mhz = 1600;
@@ -91,4 +91,4 @@ class Fake {
   };
 };
 
-}  // namespace ridgeline::measure::nvml
+}  // namespace ridgeline::harness::nvml

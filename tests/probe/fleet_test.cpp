@@ -1,10 +1,10 @@
-#include "report/probe/fleet.h"
+#include "probe/record/fleet.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "probe/record/text.h"
 #include "probe/records.h"
-#include "report/probe/text.h"
 
 namespace ridgeline::probe {
 namespace {

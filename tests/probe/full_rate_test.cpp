@@ -1,4 +1,4 @@
-#include "measure/probe/full_rate.h"
+#include "probe/measure/full_rate.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "report/probe/json.h"
+#include "probe/record/json.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -6,8 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "probe/record/text.h"
 #include "probe/records.h"
-#include "report/probe/text.h"
 #include "ridgeline/error.h"
 #include "support/errors.h"
 

@@ -1,11 +1,11 @@
-#include "measure/probe/prober.h"
+#include "probe/measure/prober.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "probe/fake_hardware.h"
 #include "probe/fake_nvml.h"
-#include "report/probe/verdict.h"
+#include "probe/record/verdict.h"
 #include "ridgeline/error.h"
 #include "support/gpu.h"
 
@@ -22,7 +22,7 @@ class ProberTest : public testing::Test {
   Record run(const Durations& durations = {}) {
     FakeHardware hardware(card);
     Record record{.card = card.identity, .reference = healthy_reference_of(card.identity.name)};
-    measure::Telemetry telemetry(record.card, nvml.library(), {});
+    harness::Telemetry telemetry(record.card, nvml.library(), {});
     probe_card(record, hardware, telemetry, durations, [](const Record&, const std::string&) {});
     return record;
   }
@@ -36,8 +36,8 @@ class ProberTest : public testing::Test {
   }
 
   FakeCard card;
-  measure::nvml::Fake nvml;
-  measure::nvml::Card& state = nvml.cards[""];
+  harness::nvml::Fake nvml;
+  harness::nvml::Card& state = nvml.cards[""];
 };
 
 TEST_F(ProberTest, PassesAHealthyCardAndSaysWhatItLacks) {

@@ -1,4 +1,4 @@
-#include "cli/probe/processes.h"
+#include "probe/command/processes.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,12 +1,12 @@
-#include "report/probe/rates.h"
+#include "probe/record/rates.h"
 
 #include <gtest/gtest.h>
 
 #include <filesystem>
 #include <vector>
 
+#include "probe/record/verdict.h"
 #include "report/importers/import.h"
-#include "report/probe/verdict.h"
 
 namespace ridgeline::probe {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "report/probe/rates.h"
+#include "probe/record/rates.h"
 
 namespace ridgeline::probe {
 

@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "probe/record/json.h"
+#include "probe/record/verdict.h"
 #include "probe/records.h"
 #include "report/importers/import.h"
-#include "report/probe/json.h"
-#include "report/probe/verdict.h"
 
 namespace ridgeline::probe {
 namespace {

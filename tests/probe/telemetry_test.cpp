@@ -1,4 +1,4 @@
-#include "measure/telemetry/telemetry.h"
+#include "harness/telemetry/telemetry.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 #include "ridgeline/error.h"
 #include "support/gpu.h"
 
-namespace ridgeline::measure {
+namespace ridgeline::harness {
 namespace {
 
 using testing::Contains;
@@ -97,4 +97,4 @@ TEST_F(GpuTelemetry, GivesPlausibleReadingsOrAReason) {
 }
 
 }  // namespace
-}  // namespace ridgeline::measure
+}  // namespace ridgeline::harness

@@ -1,12 +1,12 @@
-#include "report/probe/verdict.h"
+#include "probe/record/verdict.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <functional>
 
+#include "probe/record/text.h"
 #include "probe/records.h"
-#include "report/probe/text.h"
 
 namespace ridgeline::probe {
 namespace {

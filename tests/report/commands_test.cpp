@@ -6,8 +6,8 @@
 
 #include <thread>
 
+#include "probe/record/json.h"
 #include "probe/records.h"
-#include "report/probe/json.h"
 #include "report/samples.h"
 #include "report/temporary_folder.h"
 

@@ -15,7 +15,7 @@ objects=()
 while read -r source; do
   objects+=("$folder/${source//\//-}.o")
   $(command -v ccache) "${CXX:-clang++}" "${flags[@]}" -c "$source" -o "${objects[-1]}"
-done < <(find src/report src/cli/fleet/hosts.cpp src/workloads/case.cpp tests/report/fuzz_readers.cpp -name '*.cpp')
+done < <(find src/report src/probe/record src/cli/fleet/hosts.cpp src/harness/workloads/case.cpp tests/report/fuzz_readers.cpp -name '*.cpp')
 "${CXX:-clang++}" "${flags[@]}" "${objects[@]}" -o "$folder/fuzz"
 cd "$folder"
 exec ./fuzz corpus -max_total_time="$seconds" -max_len=1500 -timeout=10

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "probe/record/rates.h"
 #include "report/documents/exports.h"
 #include "report/importers/import.h"
-#include "report/probe/rates.h"
 #include "report/reading/text_file.h"
 #include "report/samples.h"
 #include "report/temporary_folder.h"

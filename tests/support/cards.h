@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/device_facts.h"
+#include "runtime/device_facts.h"
 
 namespace ridgeline {
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "workloads/dice.h"
+#include "harness/workloads/random.h"
 
 namespace ridgeline {
 
@@ -15,6 +15,6 @@ inline std::int64_t draw(std::int64_t low, std::int64_t high) {
 
 inline bool one_in(std::int64_t count) { return draw(1, count) == count; }
 
-inline const workloads::Dice kShrinkingDice(draw);
+inline const workloads::Random kShrinkingRandom(draw);
 
 }  // namespace ridgeline

@@ -4,15 +4,15 @@
 
 #include <string_view>
 
-#include "measure/rig.h"
+#include "harness/rig.h"
+#include "harness/workloads/catalog.h"
 #include "support/gpu.h"
-#include "workloads/catalog.h"
 
 namespace ridgeline {
 
 // Calls check(kernel's name) for each of the op's kernels that the rig runs, but passes over those that refuse.
 template <class Check>
-void for_each_kernel(const measure::Rig& rig, std::string_view op, Check check) {
+void for_each_kernel(const harness::Rig& rig, std::string_view op, Check check) {
   int ran = 0;
   for (const KernelId& kernel : rig.kernels_in(workloads::standard_catalog().table(op))) {
     SCOPED_TRACE(kernel.name);

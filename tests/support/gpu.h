@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "cuda/device.h"
+#include "runtime/cuda/device.h"
 
 // For a test's body or a fixture's SetUp.
 #define RIDGELINE_SKIP_WITHOUT_GPU() \

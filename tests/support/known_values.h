@@ -5,7 +5,7 @@
 #include <deque>
 #include <vector>
 
-#include "core/elements.h"
+#include "runtime/elements.h"
 #include "support/every_kernel.h"
 
 namespace ridgeline {
@@ -44,7 +44,7 @@ class KnownValues : public OnEachDevice {
   // Each row of `out` must match once run(context) has written it.
   template <class Run, class Matcher>
   void expect_rows(std::string_view op, workloads::GuardedTensor& out, Run run, const Matcher& row_matcher) {
-    const measure::Rig rig(GetParam());
+    const harness::Rig rig(GetParam());
     for_each_kernel(rig, op, [&](const std::string& kernel) {
       out.poison();
       run(Context{.device = GetParam(), .kernel = kernel});

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "cuda/device.h"
+#include "runtime/cuda/device.h"
 
 // Takes GoogleTest's options, and --require-gpu, which fails where the GPU tests would skip.
 int main(int argc, char** argv) {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "cli/probe/processes.h"
+#include "probe/command/processes.h"
 #include "report/reading/refusal.h"
 #include "report/strings.h"
 

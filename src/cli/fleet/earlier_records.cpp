@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "cli/probe/records.h"
-#include "core/text.h"
+#include "probe/command/records.h"
 #include "report/importers/import.h"
 #include "report/record.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::cli {
 

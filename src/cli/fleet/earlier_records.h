@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cli/fleet/hosts.h"
-#include "report/probe/record.h"
+#include "probe/record/record.h"
 
 namespace ridgeline::cli {
 

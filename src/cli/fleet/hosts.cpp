@@ -6,10 +6,10 @@
 #include <array>
 #include <charconv>
 
-#include "core/text.h"
 #include "report/reading/refusal.h"
 #include "report/reading/text_file.h"
 #include "report/strings.h"
+#include "runtime/text.h"
 
 namespace ridgeline::cli {
 namespace {

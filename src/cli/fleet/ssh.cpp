@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "core/text.h"
 #include "report/strings.h"
+#include "runtime/text.h"
 
 namespace ridgeline::cli {
 namespace {

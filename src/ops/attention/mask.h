@@ -1,7 +1,7 @@
 // Which keys a query sees.
 #pragma once
 
-#include "core/portable.h"
+#include "runtime/portable.h"
 
 namespace ridgeline::ops::attention {
 

@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "core/text.h"
-#include "cuda/common/launch_order.cuh"
-#include "cuda/device.h"
-#include "cuda/launch.h"
+#include "kernel/launch_order.cuh"
 #include "ops/attention/offsets.h"
 #include "ridgeline/error.h"
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/text.h"
 
 namespace ridgeline::ops::attention {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/scratch.h"
 #include "ops/attention/problem.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::attention {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/text.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::ops::attention {
 namespace {

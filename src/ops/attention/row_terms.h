@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "core/quick_math.h"
 #include "ops/attention/problem.h"
+#include "runtime/quick_math.h"
 
 namespace ridgeline::ops::attention {
 

@@ -66,11 +66,11 @@ class WeightedSum {
       : sums_(lanes, dim), peak_(fmaxf(sink, -FLT_MAX)), total_(expf(sink - peak_)) {}
 
   RIDGELINE_HOST_DEVICE void add(float score, const RowOf& value) {
-    const float shrink = score > peak_ ? expf(peak_ - score) : 1;
+    const float rescale = score > peak_ ? expf(peak_ - score) : 1;
     peak_ = fmaxf(peak_, score);
     const float weight = expf(score - peak_);
-    total_ = (total_ * shrink) + weight;
-    sums_.add(weight, value, shrink);
+    total_ = (total_ * rescale) + weight;
+    sums_.add(weight, value, rescale);
   }
 
   RIDGELINE_HOST_DEVICE void store(const RowOf& out, float factor) const {

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/divisor.h"
-#include "cuda/common/early_work.cuh"
-#include "cuda/common/launch_order.cuh"
-#include "cuda/common/vector_access.cuh"
-#include "cuda/common/warp.cuh"
-#include "cuda/launch.h"
+#include "kernel/early_work.cuh"
+#include "kernel/launch_order.cuh"
+#include "kernel/vector_access.cuh"
+#include "kernel/warp.cuh"
 #include "ops/matmul/add_splits.h"
 #include "ops/matmul/epilogue.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/divisor.h"
 
 namespace ridgeline::ops::matmul {
 namespace {

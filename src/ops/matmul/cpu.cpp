@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <array>
 
-#include "core/elements.h"
-#include "core/parallel.h"
 #include "ops/matmul/epilogue.h"
 #include "ops/matmul/kernels.h"
+#include "runtime/elements.h"
+#include "runtime/parallel.h"
 
 namespace ridgeline::ops::matmul {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <cmath>
 
-#include "core/elements.h"
-#include "core/quick_math.h"
 #include "ops/matmul/problem.h"
+#include "runtime/elements.h"
+#include "runtime/quick_math.h"
 
 namespace ridgeline::ops::matmul {
 

@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/elements.h"
-#include "ops/matmul/fp64/launch.h"
 #include "ops/matmul/operands.h"
 #include "ops/matmul/repack.h"
 #include "ops/matmul/skinny/kernel.h"
 #include "ops/matmul/sm80/launch.h"
+#include "ops/matmul/sm90/fp64/launch.h"
 #include "ops/matmul/sm90/launch.h"
+#include "runtime/elements.h"
 
 namespace ridgeline::ops::matmul {
 namespace {

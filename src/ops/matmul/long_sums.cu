@@ -1,8 +1,8 @@
 #include "ops/matmul/add_splits.h"
 #include "ops/matmul/epilogue.h"
 #include "ops/matmul/long_sums.h"
-#include "ops/scratch_arrays.h"
 #include "ops/steps.cuh"
+#include "runtime/scratch_arrays.h"
 
 namespace ridgeline::ops::matmul {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "core/elements.h"
-#include "core/text.h"
 #include "ridgeline/error.h"
+#include "runtime/elements.h"
+#include "runtime/text.h"
 
 namespace ridgeline::ops::matmul {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "core/elements.h"
+#include "runtime/elements.h"
 
 namespace ridgeline::ops::matmul {
 namespace {

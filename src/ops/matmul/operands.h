@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "cuda/tensor_map.h"
 #include "ops/matmul/problem.h"
+#include "runtime/cuda/tensor_map.h"
 
 namespace ridgeline::ops::matmul {
 

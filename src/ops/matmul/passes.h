@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "cuda/scratch.h"
 #include "ops/matmul/add_splits.h"
 #include "ops/matmul/repack.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::matmul {
 

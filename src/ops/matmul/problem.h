@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "core/portable.h"
 #include "ridgeline/matmul.h"
+#include "runtime/portable.h"
 
 namespace ridgeline::ops::matmul {
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/device_facts.h"
+#include "runtime/device_facts.h"
 
 namespace ridgeline::ops::matmul {
 

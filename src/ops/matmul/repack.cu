@@ -3,12 +3,12 @@
 #include <cstdlib>
 #include <limits>
 
-#include "core/divisor.h"
-#include "cuda/common/early_work.cuh"
-#include "cuda/common/launch_order.cuh"
-#include "cuda/launch.h"
+#include "kernel/early_work.cuh"
+#include "kernel/launch_order.cuh"
 #include "ops/matmul/operands.h"
 #include "ridgeline/error.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/divisor.h"
 
 namespace ridgeline::ops::matmul {
 namespace {

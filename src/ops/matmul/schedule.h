@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/divisor.h"
-#include "core/portable.h"
+#include "runtime/divisor.h"
+#include "runtime/portable.h"
 
 namespace ridgeline::ops::matmul {
 

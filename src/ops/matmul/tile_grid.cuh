@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/portable.h"
+#include "runtime/portable.h"
 
 namespace ridgeline::ops::matmul {
 

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "core/elements.h"
 #include "ridgeline/tensor.h"
+#include "runtime/elements.h"
 
 namespace ridgeline::ops::moe {
 

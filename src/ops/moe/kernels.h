@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/kernel_table.h"
 #include "ops/moe/problem.h"
+#include "runtime/kernel_table.h"
 
 namespace ridgeline::ops::moe {
 

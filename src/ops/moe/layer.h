@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/moe/problem.h"
-#include "ops/scratch_arrays.h"
+#include "runtime/scratch_arrays.h"
 
 namespace ridgeline::ops::moe {
 

@@ -2,14 +2,14 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/text.h"
-#include "cuda/check.h"
-#include "cuda/device.h"
-#include "cuda/scratch.h"
-#include "ops/arguments.h"
 #include "ops/moe/matrices.h"
 #include "ops/steps.cuh"
 #include "ridgeline/error.h"
+#include "runtime/arguments.h"
+#include "runtime/cuda/check.h"
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/scratch.h"
+#include "runtime/text.h"
 
 namespace ridgeline {
 namespace ops::moe {

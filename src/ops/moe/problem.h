@@ -1,8 +1,8 @@
 // A validated call of the experts, as its kernels see it.
 #pragma once
 
-#include "core/quick_math.h"
 #include "ops/moe/matrices.h"
+#include "runtime/quick_math.h"
 
 namespace ridgeline::ops::moe {
 

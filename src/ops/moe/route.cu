@@ -1,13 +1,13 @@
 // Top-k and its softmax.
 #include <climits>
 
-#include "core/text.h"
-#include "cuda/device.h"
-#include "ops/arguments.h"
 #include "ops/moe/problem.h"
 #include "ops/moe/route.h"
 #include "ops/steps.cuh"
 #include "ridgeline/error.h"
+#include "runtime/arguments.h"
+#include "runtime/cuda/device.h"
+#include "runtime/text.h"
 
 namespace ridgeline {
 namespace {

@@ -1,7 +1,7 @@
 // The experts sum by sum, without tensor cores. Hidden values stay in fp32.
 #include "ops/moe/kernels.h"
-#include "ops/scratch_arrays.h"
 #include "ops/steps.cuh"
+#include "runtime/scratch_arrays.h"
 
 namespace ridgeline::ops::moe {
 namespace {

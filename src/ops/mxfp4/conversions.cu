@@ -1,7 +1,7 @@
-#include "core/elements.h"
 #include "ops/mxfp4/conversions.h"
 #include "ops/mxfp4/format.h"
 #include "ops/steps.cuh"
+#include "runtime/elements.h"
 
 namespace ridgeline::ops::mxfp4 {
 namespace {

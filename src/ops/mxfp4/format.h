@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "core/portable.h"
 #include "ridgeline/mxfp4.h"
+#include "runtime/portable.h"
 
 namespace ridgeline::ops::mxfp4 {
 

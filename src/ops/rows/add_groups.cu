@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "cuda/common/launch_order.cuh"
-#include "cuda/common/vector_access.cuh"
-#include "cuda/launch.h"
+#include "kernel/launch_order.cuh"
+#include "kernel/vector_access.cuh"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::rows {
 namespace {

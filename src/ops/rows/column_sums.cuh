@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "cuda/common/reduce.cuh"
+#include "kernel/reduce.cuh"
 #include "ops/rows/share.cuh"
 
 namespace ridgeline::ops::rows {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/portable.h"
-#include "cuda/common/launch_order.cuh"
-#include "cuda/common/vector_access.cuh"
-#include "cuda/device.h"
-#include "cuda/launch.h"
+#include "kernel/launch_order.cuh"
+#include "kernel/vector_access.cuh"
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/portable.h"
 
 namespace ridgeline::ops::rows {
 namespace {

@@ -3,10 +3,10 @@
 #include <limits>
 #include <vector>
 
-#include "core/elements.h"
-#include "core/parallel.h"
 #include "ops/rows/kernels.h"
 #include "ops/rows/silu.h"
+#include "runtime/elements.h"
+#include "runtime/parallel.h"
 
 namespace ridgeline::ops::rows {
 namespace {

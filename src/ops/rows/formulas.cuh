@@ -7,7 +7,7 @@
 
 #include <type_traits>
 
-#include "cuda/common/reduce.cuh"
+#include "kernel/reduce.cuh"
 #include "ops/rows/budget.h"
 #include "ops/rows/column_sums.cuh"
 #include "ops/rows/share.cuh"

@@ -2,11 +2,11 @@
 
 #include <cstddef>
 
-#include "cuda/launch.h"
 #include "ops/rows/add_groups.h"
 #include "ops/rows/entry_points.h"
 #include "ops/rows/plan.h"
-#include "ops/scratch_arrays.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/scratch_arrays.h"
 
 namespace ridgeline::ops::rows {
 namespace {

@@ -3,10 +3,10 @@
 
 #include <ostream>
 
-#include "core/device_facts.h"
-#include "core/kernel_table.h"
 #include "ops/rows/budget.h"
 #include "ops/rows/tiling.h"
+#include "runtime/device_facts.h"
+#include "runtime/kernel_table.h"
 
 namespace ridgeline::ops::rows {
 

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/portable.h"
 #include "ridgeline/tensor.h"
+#include "runtime/portable.h"
 
 #ifdef __CUDA_ARCH__
 #define RIDGELINE_KEEP_LOOP _Pragma("unroll 1")

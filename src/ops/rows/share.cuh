@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "cuda/common/vector_access.cuh"
+#include "kernel/vector_access.cuh"
 #include "ops/rows/entry_points.h"
 
 namespace ridgeline::ops::rows {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/quick_math.h"
+#include "runtime/quick_math.h"
 
 namespace ridgeline::ops::rows {
 

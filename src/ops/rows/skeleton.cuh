@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "cuda/common/launch_order.cuh"
+#include "kernel/launch_order.cuh"
 #include "ops/rows/column_sums.cuh"
 #include "ops/rows/formulas.cuh"
 

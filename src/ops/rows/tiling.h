@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/portable.h"
 #include "ops/rows/problem.h"
+#include "runtime/portable.h"
 
 namespace ridgeline::ops::rows {
 

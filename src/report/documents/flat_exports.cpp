@@ -2,11 +2,11 @@
 #include <functional>
 #include <utility>
 
+#include "probe/record/rates.h"
+#include "probe/record/verdict.h"
 #include "report/documents/exports.h"
 #include "report/documents/fields.h"
 #include "report/documents/sections.h"
-#include "report/probe/rates.h"
-#include "report/probe/verdict.h"
 #include "report/strings.h"
 
 namespace ridgeline::report {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "probe/record/fleet.h"
+#include "probe/record/rates.h"
+#include "probe/record/text.h"
 #include "report/documents/sections.h"
-#include "report/probe/fleet.h"
-#include "report/probe/rates.h"
-#include "report/probe/text.h"
 #include "report/strings.h"
 
 namespace ridgeline::report {

@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/text.h"
 #include "report/analysis.h"
 #include "report/cards.h"
 #include "report/documents/exports.h"
 #include "report/documents/fields.h"
 #include "report/strings.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::report {
 namespace {

@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <map>
 
+#include "probe/record/rates.h"
 #include "report/cards.h"
 #include "report/importers/formats.h"
-#include "report/probe/rates.h"
 #include "report/reading/cells.h"
 #include "report/reading/numbers.h"
 #include "report/reading/text_file.h"

@@ -4,9 +4,9 @@
 #include <iterator>
 #include <unordered_map>
 
+#include "probe/record/json.h"
 #include "report/cases.h"
 #include "report/importers/formats.h"
-#include "report/probe/json.h"
 #include "report/reading/text_file.h"
 #include "report/strings.h"
 

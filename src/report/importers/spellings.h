@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "harness/workloads/case.h"
 #include "report/reading/numbers.h"
-#include "workloads/case.h"
 
 namespace ridgeline::report {
 

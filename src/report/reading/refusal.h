@@ -6,8 +6,8 @@
 #include <string_view>
 #include <variant>
 
-#include "core/text.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::report {
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "cuda/common/vector_access.cuh"
+#include "kernel/vector_access.cuh"
 #include "ops/attention/decode/gathered_tile.cuh"
 #include "ops/attention/decode/problem.h"
 

@@ -1,9 +1,9 @@
 // A warp's tile of queries, keys or values in shared memory. Each row may come from anywhere.
 #pragma once
 
-#include "cuda/common/reduce.cuh"
-#include "cuda/common/warp.cuh"
-#include "cuda/sm80/shared_tile.cuh"
+#include "kernel/reduce.cuh"
+#include "kernel/tile/shared_tile.cuh"
+#include "kernel/warp.cuh"
 
 namespace ridgeline::ops::attention::decode {
 

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
-#include "core/kernel_table.h"
 #include "ops/attention/decode/problem.h"
+#include "runtime/kernel_table.h"
 
 namespace ridgeline::ops::attention::decode {
 

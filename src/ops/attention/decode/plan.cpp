@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstdint>
 
-#include "core/text.h"
 #include "ops/attention/decode/schedule.h"
+#include "runtime/text.h"
 
 namespace ridgeline::ops::attention::decode {
 namespace {
@@ -33,7 +33,7 @@ int shared_bytes_to_admit(int blocks, const DeviceFacts& device) {
 constexpr int kEarlyElementsPerSm = 32 * 1024;
 
 // Gives up a few teams if the shares then end where sequences of one length do. A team that crosses from one sequence
-// to the next drains its ring on the way, and leaves more to merge.
+// to the next drains its pipeline on the way, and leaves more to merge.
 void align_shares(Plan& plan, int batch) {
   const auto granule = static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(plan.teams / batch, 1))));
   const int teams = granule * ceil_div(batch, ceil_div(batch, plan.teams));

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <string>
 
-#include "core/kernel_table.h"
 #include "ops/attention/decode/problem.h"
+#include "runtime/kernel_table.h"
 
 namespace ridgeline::ops::attention::decode {
 

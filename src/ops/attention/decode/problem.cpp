@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/text.h"
 #include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::ops::attention::decode {
 namespace {

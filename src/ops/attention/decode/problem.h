@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "core/divisor.h"
 #include "ops/attention/problem.h"
 #include "ridgeline/attention_decode.h"
+#include "runtime/divisor.h"
 
 namespace ridgeline::ops::attention::decode {
 

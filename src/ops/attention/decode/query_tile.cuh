@@ -1,8 +1,8 @@
 // A warp's attention of up to 16 queries to one tile of keys after another, on mma.sync.
 #pragma once
 
-#include "cuda/common/vector_access.cuh"
-#include "cuda/sm80/mma.cuh"
+#include "kernel/arch/sm80/mma.cuh"
+#include "kernel/vector_access.cuh"
 #include "ops/attention/decode/gathered_tile.cuh"
 #include "ops/attention/decode/results.cuh"
 
@@ -33,7 +33,7 @@ class QueryTile {
     }
 
     std::uint32_t weights[kKeys / 16][4];
-    weigh(scores, first_key, weights);
+    online_softmax(scores, first_key, weights);
 #pragma unroll
     for (int keys = 0; keys < kKeys / 16; ++keys) {
 #pragma unroll
@@ -76,9 +76,9 @@ class QueryTile {
   __device__ __forceinline__ static int column_of(int pair) { return (8 * pair) + (2 * (own_lane() % kRowLanes)); }
 
   // A step of the online softmax, which leaves the weights as the next product's left operand.
-  __device__ __forceinline__ void weigh(float (&scores)[kKeys / 8][4], int first_key,
-                                        std::uint32_t (&weights)[kKeys / 16][4]) {
-    float shrink[2];
+  __device__ __forceinline__ void online_softmax(float (&scores)[kKeys / 8][4], int first_key,
+                                                 std::uint32_t (&weights)[kKeys / 16][4]) {
+    float rescale[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float peak = weights_[half].peak;
@@ -91,8 +91,8 @@ class QueryTile {
       }
       gpu::butterfly(kRowLanes,
                      [&](int offset) { peak = fmaxf(peak, __shfl_xor_sync(gpu::kWholeWarp, peak, offset)); });
-      shrink[half] = gpu::quick_exp(weights_[half].peak - peak);
-      weights_[half] = {peak, weights_[half].sum * shrink[half]};
+      rescale[half] = gpu::quick_exp(weights_[half].peak - peak);
+      weights_[half] = {peak, weights_[half].sum * rescale[half]};
 #pragma unroll
       for (int i = 0; i < kKeys / 8; ++i) {
         const float first = gpu::quick_exp(scores[i][2 * half] - peak);
@@ -101,9 +101,9 @@ class QueryTile {
         weights[i / 2][(2 * (i % 2)) + half] = gpu::pack_word<Element>(first, second);
       }
     }
-    if (!__any_sync(gpu::kWholeWarp, shrink[0] != 1 || shrink[1] != 1)) return;
+    if (!__any_sync(gpu::kWholeWarp, rescale[0] != 1 || rescale[1] != 1)) return;
 #pragma unroll
-    for (int i = 0; i < kDim / 2; ++i) sums_[i / 4][i % 4] *= shrink[i / 2 % 2];
+    for (int i = 0; i < kDim / 2; ++i) sums_[i / 4][i % 4] *= rescale[i / 2 % 2];
   }
 
   // Calls use(half, the whole row's weights) for those of the lane's rows that exist.

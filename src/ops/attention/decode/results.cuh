@@ -3,7 +3,7 @@
 
 #include <cfloat>
 
-#include "cuda/common/reduce.cuh"
+#include "kernel/reduce.cuh"
 #include "ops/attention/decode/plan.h"
 #include "ops/attention/decode/schedule.h"
 

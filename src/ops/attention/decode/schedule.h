@@ -8,8 +8,8 @@
 
 #include <algorithm>
 
-#include "core/portable.h"
 #include "ops/attention/mask.h"
+#include "runtime/portable.h"
 
 namespace ridgeline::ops::attention::decode {
 

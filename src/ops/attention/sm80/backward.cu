@@ -1,11 +1,11 @@
-// The backward kernel on mma.sync. A block takes one task. Scores are worked out transposed, so that the weights and
-// the scores' gradients are register operands for dv and dk. Only dq needs the other warps' keys, through shared
+// The backward kernel on mma.sync. A block takes one work tile. Scores are worked out transposed, so that the weights
+// and the scores' gradients are register operands for dv and dk. Only dq needs the other warps' keys, through shared
 // memory. That takes a step's only barrier, which also frees its stage.
 #include <cuda/atomic>
 #include <utility>
 
-#include "cuda/common/launch_order.cuh"
-#include "cuda/common/shared_memory.cuh"
+#include "kernel/launch_order.cuh"
+#include "kernel/shared_memory.cuh"
 #include "ops/attention/sm80/head_rows.cuh"
 #include "ops/attention/sm80/parameters.h"
 
@@ -13,11 +13,11 @@ namespace ridgeline::ops::attention::sm80 {
 namespace {
 
 // It stays in shared memory, which spares the warps' registers.
-struct SharedTask : BackwardTask {
+struct SharedWorkTile : BackwardWorkTile {
   HeadRows<> q;  // these two of the first head, from the first query on
   HeadRows<> dout;
 };
-static_assert(sizeof(SharedTask) <= kTaskBytes);
+static_assert(sizeof(SharedWorkTile) <= kWorkTileBytes);
 
 // One step's gradients of the scores, as [keys, queries] of patches. A patch is four matrices of 128 bytes, so neither
 // its stores nor its loads conflict.
@@ -46,11 +46,11 @@ struct SharedDscores {
 template <BackwardTile kTile, DType kDType>
 class BackwardWarp {
  public:
-  __device__ __forceinline__ BackwardWarp(const BackwardParameters& parameters, const SharedTask& task)
-      : parameters_(parameters), problem_(parameters.problem), task_(task) {}
+  __device__ __forceinline__ BackwardWarp(const BackwardParameters& parameters, const SharedWorkTile& work_tile)
+      : parameters_(parameters), problem_(parameters.problem), work_tile_(work_tile) {}
 
   __device__ __forceinline__ void run() {
-    if (const int steps = task_.steps; steps > 0) run_steps(steps);
+    if (const int steps = work_tile_.steps; steps > 0) run_steps(steps);
     const float scale = problem_.scale;
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
@@ -88,19 +88,19 @@ class BackwardWarp {
     return {{address}, {address + QueryTile::kBytes}, reinterpret_cast<float*>(start + (2 * QueryTile::kBytes))};
   }
 
-  __device__ __forceinline__ int first_key() const { return task_.first_key + (gpu::fresh_warp_index() * kRows); }
-  __device__ __forceinline__ int first_column() const { return kColumns < kTile.dim ? task_.slice * kColumns : 0; }
+  __device__ __forceinline__ int first_key() const { return work_tile_.first_key + (gpu::fresh_warp_index() * kRows); }
+  __device__ __forceinline__ int first_column() const { return kColumns < kTile.dim ? work_tile_.slice * kColumns : 0; }
 
   __device__ __forceinline__ HeadRows<> rows_of(const Heads& tensor, int strip = 0) const {
-    return HeadRows<>::of_keys(tensor, task_.sequence, task_.kv_head, first_key() + (strip * kStripRows));
+    return HeadRows<>::of_keys(tensor, work_tile_.sequence, work_tile_.kv_head, first_key() + (strip * kStripRows));
   }
   __device__ __forceinline__ BackwardStep step_of(int index) const {
-    return BackwardStep::of(task_, index, parameters_.group, kTile.queries, parameters_.workspace.blocks);
+    return BackwardStep::of(work_tile_, index, parameters_.group, kTile.queries, parameters_.workspace.blocks);
   }
 
   // Steps count down.
   __device__ __forceinline__ void run_steps(int steps) {
-    HeadRows<>::of_keys(problem_.k, task_.sequence, task_.kv_head, task_.first_key)
+    HeadRows<>::of_keys(problem_.k, work_tile_.sequence, work_tile_.kv_head, work_tile_.first_key)
         .template copy_to<kTile.threads()>(keys(), problem_.dim);
 #pragma unroll 1
     for (int index = steps - 1; index >= steps - kTile.stages; --index)
@@ -115,7 +115,7 @@ class BackwardWarp {
       if (problem_.deterministic) wait_for_turn(index);
       gpu::wait_for_copies<kTile.stages - 2>();
       __syncthreads();
-      if (problem_.deterministic && index + 1 < task_.steps) end_turn(index + 1);
+      if (problem_.deterministic && index + 1 < work_tile_.steps) end_turn(index + 1);
       add_dq(index);
       copy_queries(index - kTile.stages, stage(index));
     }
@@ -134,8 +134,8 @@ class BackwardWarp {
       if (index < 0) rows.count = 0;
       rows.from(row).copy_to<kTile.threads()>(tile, problem_.dim);
     };
-    copy(task_.q, problem_.q, to.q);
-    copy(task_.dout, problem_.dout, to.dout);
+    copy(work_tile_.q, problem_.q, to.q);
+    copy(work_tile_.dout, problem_.dout, to.dout);
     if (const unsigned own = 4 * threadIdx.x; own < 2 * kTile.queries) {
       const RowTerms& terms = parameters_.workspace.terms;
       const float* from = (own < kTile.queries ? terms.log2_totals : terms.means) +
@@ -146,7 +146,7 @@ class BackwardWarp {
   }
 
   __device__ __forceinline__ void step(int index) {
-    const Sequence& sequence = task_.sequence;
+    const Sequence& sequence = work_tile_.sequence;
     const Mask mask = sequence.mask.transposed(sequence.queries);
     const int key = first_key();
     const int query = step_of(index).query;
@@ -181,7 +181,7 @@ class BackwardWarp {
     if (masked) {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip)
-        hide_queries(weights[strip], task_.sequence, first_key() + (strip * kStripRows),
+        hide_queries(weights[strip], work_tile_.sequence, first_key() + (strip * kStripRows),
                      step_of(index).query + (first * gpu::kPatchRows));
     }
 
@@ -259,7 +259,7 @@ class BackwardWarp {
   __device__ __forceinline__ void wait_for_turn(int index) const {
     if (threadIdx.x != 0) return;
     const BackwardStep step = step_of(index);
-    const int turn = turn_at(task_, kTile.tiling(), step.query);
+    const int turn = turn_at(work_tile_, kTile.tiling(), step.query);
     for (int tries = 1 << 26; turns_of(step).load(cuda::memory_order_acquire) != turn;) {
       if (--tries == 0) __trap();
     }
@@ -268,12 +268,12 @@ class BackwardWarp {
   __device__ __forceinline__ void end_turn(int index) const {
     if (threadIdx.x != gpu::kWarpThreads) return;
     const BackwardStep step = step_of(index);
-    turns_of(step).store(turn_at(task_, kTile.tiling(), step.query) + 1, cuda::memory_order_release);
+    turns_of(step).store(turn_at(work_tile_, kTile.tiling(), step.query) + 1, cuda::memory_order_release);
   }
 
   const BackwardParameters& parameters_;
   const BackwardProblem& problem_;
-  const SharedTask& task_;
+  const SharedWorkTile& work_tile_;
   gpu::Patch keys_[kStrips][kDepth];
   gpu::Patch values_[kStrips][kDepth];
   Sums dk_[kStrips] = {};
@@ -286,20 +286,20 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
     attention_backward(const __grid_constant__ BackwardParameters parameters) {
   constexpr BackwardTile kTile = kBackwardTiles[kIndex];
   const BackwardProblem& problem = parameters.problem;
-  auto& task = *reinterpret_cast<SharedTask*>(gpu::dynamic_shared_memory() + kTile.task_at());
+  auto& work_tile = *reinterpret_cast<SharedWorkTile*>(gpu::dynamic_shared_memory() + kTile.work_tile_at());
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
   if (threadIdx.x == 0) {
-    // Nothing promises that blocks start in order, and a task may wait only for those that have started.
-    const TaskList<BackwardTask>& list = parameters.workspace.list;
-    const BackwardTask own =
-        list.tasks[problem.deterministic ? atomicAdd(list.drawn, 1) : static_cast<int>(blockIdx.x)];
+    // Nothing promises that blocks start in order, and a work tile may wait only for those that have started.
+    const WorkTileList<BackwardWorkTile>& list = parameters.workspace.list;
+    const BackwardWorkTile own =
+        list.work_tiles[problem.deterministic ? atomicAdd(list.drawn, 1) : static_cast<int>(blockIdx.x)];
     const int head = own.kv_head * parameters.group.value();
-    task = {own, HeadRows<>::of_queries(problem.q, own.sequence, head, own.first_query),
-            HeadRows<>::of_queries(problem.dout, own.sequence, head, own.first_query)};
+    work_tile = {own, HeadRows<>::of_queries(problem.q, own.sequence, head, own.first_query),
+                 HeadRows<>::of_queries(problem.dout, own.sequence, head, own.first_query)};
   }
   __syncthreads();
-  if (task.steps != kSkip) BackwardWarp<kTile, kDType>(parameters, task).run();
+  if (work_tile.steps != kSkip) BackwardWarp<kTile, kDType>(parameters, work_tile).run();
 }
 
 }  // namespace

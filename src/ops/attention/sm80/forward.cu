@@ -1,8 +1,8 @@
-// The forward kernel on mma.sync. A block takes one task, and its warps share each step's keys and values.
+// The forward kernel on mma.sync. A block takes one work tile, and its warps share each step's keys and values.
 #include <utility>
 
-#include "cuda/common/launch_order.cuh"
-#include "cuda/common/shared_memory.cuh"
+#include "kernel/launch_order.cuh"
+#include "kernel/shared_memory.cuh"
 #include "ops/attention/sm80/head_rows.cuh"
 #include "ops/attention/sm80/parameters.h"
 #include "ops/attention/tiled/forward_rows.cuh"
@@ -12,7 +12,7 @@ namespace {
 
 // It stays in shared memory, which spares the warps' registers.
 template <DType kDType>
-struct SharedTask : ForwardTask {
+struct SharedWorkTile : ForwardWorkTile {
   using Rows = HeadRows<size_of(kDType)>;
   Rows k;  // these two from the first key on
   Rows v;
@@ -21,11 +21,11 @@ struct SharedTask : ForwardTask {
 template <ForwardTile kTile, DType kDType>
 class ForwardWarp {
  public:
-  __device__ __forceinline__ ForwardWarp(const Problem& problem, const SharedTask<kDType>& task)
-      : problem_(problem), task_(task) {}
+  __device__ __forceinline__ ForwardWarp(const Problem& problem, const SharedWorkTile<kDType>& work_tile)
+      : problem_(problem), work_tile_(work_tile) {}
 
   __device__ __forceinline__ void run() {
-    int step = task_.steps - 1;
+    int step = work_tile_.steps - 1;
     copy_keys(step);
     if constexpr (kTile.stages > 1) copy_values(step);
     load_queries();
@@ -48,9 +48,9 @@ class ForwardWarp {
 
       if (is_masked(step)) {
 #pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip) hide_keys(scores[strip], task_, row_of(strip), step);
+        for (int strip = 0; strip < kStrips; ++strip) hide_keys(scores[strip], work_tile_, row_of(strip), step);
       }
-      weigh(scores);
+      online_softmax(scores);
       multiply_values(scores, step);
     }
     write();
@@ -84,30 +84,32 @@ class ForwardWarp {
     __syncthreads();
   }
 
-  static __device__ __forceinline__ int first_row() { return kRows * gpu::fresh_warp_index(); }  // in the task
+  static __device__ __forceinline__ int first_row() { return kRows * gpu::fresh_warp_index(); }  // in the work tile
   __device__ __forceinline__ int row_of(int strip) const { return first_row() + (strip * kStripRows); }
 
   __device__ __forceinline__ bool is_masked(int step) const {
-    const int first = task_.first_query + first_row();
-    const int key = task_.first_key + (step * kTile.keys);
-    return !(task_.scale > 0 && task_.sequence.mask.shows_all(first, first + kRows - 1, {key, key + kTile.keys}));
+    const int first = work_tile_.first_query + first_row();
+    const int key = work_tile_.first_key + (step * kTile.keys);
+    return !(work_tile_.scale > 0 &&
+             work_tile_.sequence.mask.shows_all(first, first + kRows - 1, {key, key + kTile.keys}));
   }
 
   __device__ __forceinline__ void copy_keys(int step) const {
-    task_.k.from(step * kTile.keys).template copy_to<kTile.threads()>(keys(step), problem_.dim);
+    work_tile_.k.from(step * kTile.keys).template copy_to<kTile.threads()>(keys(step), problem_.dim);
   }
   __device__ __forceinline__ void copy_values(int step) const {
     if constexpr (kTile.fp8) {
       const auto* block = static_cast<const std::byte*>(problem_.v.data) +
-                          problem_.v.offset(task_.first_value_block + step, task_.kv_head, 0);
+                          problem_.v.offset(work_tile_.first_value_block + step, work_tile_.kv_head, 0);
       values(step).template copy_from<kTile.threads()>(block, kFp8Keys, kTile.dim, kFp8Keys);
     } else {
-      task_.v.from(step * kTile.keys).template copy_to<kTile.threads()>(values(step), problem_.dim);
+      work_tile_.v.from(step * kTile.keys).template copy_to<kTile.threads()>(values(step), problem_.dim);
     }
   }
 
   __device__ __forceinline__ void load_queries() {
-    const auto rows = SharedTask<kDType>::Rows::of_queries(problem_.q, task_.sequence, task_.head, task_.first_query);
+    const auto rows = SharedWorkTile<kDType>::Rows::of_queries(problem_.q, work_tile_.sequence, work_tile_.head,
+                                                               work_tile_.first_query);
     if constexpr (kTile.queries_in_registers) {
       rows.from(first_row()).load(queries_, problem_.dim);
     } else {
@@ -125,13 +127,13 @@ class ForwardWarp {
   }
 
   // The exponentials follow the last branch, so that ptxas can spread them over the next product.
-  __device__ __forceinline__ void weigh(Scores (&scores)[kStrips]) {
-    const float scale = task_.scale > 0 ? task_.scale : 1;  // or hide_keys has applied it
+  __device__ __forceinline__ void online_softmax(Scores (&scores)[kStrips]) {
+    const float scale = work_tile_.scale > 0 ? work_tile_.scale : 1;  // or hide_keys has applied it
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      if (Factors shrink;
-          softmax_[strip].move_base(scores[strip], scale, /*must_move=*/false, /*may_fall=*/kTile.fp8, shrink))
-        for_each_value(sums_[strip], [&](float& sum, int row, int) { sum *= shrink[row]; });
+      if (Factors rescale;
+          softmax_[strip].update_max(scores[strip], scale, /*must_move=*/false, /*may_fall=*/kTile.fp8, rescale))
+        for_each_value(sums_[strip], [&](float& sum, int row, int) { sum *= rescale[row]; });
     }
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) softmax_[strip].exponentiate(scores[strip], scale);
@@ -149,9 +151,9 @@ class ForwardWarp {
   __device__ __forceinline__ void write() const {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      const Factors factors = finish_rows(problem_, task_, row_of(strip), softmax_[strip]);
-      const auto rows =
-          HeadRows<>::of_queries(problem_.out, task_.sequence, task_.head, task_.first_query + row_of(strip));
+      const Factors factors = finish_rows(problem_, work_tile_, row_of(strip), softmax_[strip]);
+      const auto rows = HeadRows<>::of_queries(problem_.out, work_tile_.sequence, work_tile_.head,
+                                               work_tile_.first_query + row_of(strip));
       if (kTile.fp8 ? problem_.out.dtype == DType::fp16 : kDType == DType::fp16) {
         rows.template write<DType::fp16>(sums_[strip], factors, problem_.dim);
       } else {
@@ -161,7 +163,7 @@ class ForwardWarp {
   }
 
   const Problem& problem_;
-  const SharedTask<kDType>& task_;
+  const SharedWorkTile<kDType>& work_tile_;
   gpu::Patch queries_[kStrips][kDepth];
   gpu::Fragment<kTile.dim> sums_[kStrips] = {};
   Softmax<kTile.fp8> softmax_[kStrips] = {};
@@ -172,19 +174,20 @@ template <std::size_t kIndex, DType kDType, int kThreads = kForwardTiles[kIndex]
 __global__ void __launch_bounds__(kThreads, kBlocks)
     attention_forward(const __grid_constant__ ForwardParameters parameters) {
   constexpr ForwardTile kTile = kForwardTiles[kIndex];
-  using Task = SharedTask<kDType>;
-  static_assert(sizeof(Task) <= kTaskBytes);
+  using WorkTile = SharedWorkTile<kDType>;
+  static_assert(sizeof(WorkTile) <= kWorkTileBytes);
   const Problem& problem = parameters.problem;
-  auto& task = *reinterpret_cast<Task*>(gpu::dynamic_shared_memory() + kTile.task_at());
+  auto& work_tile = *reinterpret_cast<WorkTile*>(gpu::dynamic_shared_memory() + kTile.work_tile_at());
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
   if (threadIdx.x == 0) {
-    const ForwardTask own = listed_task(problem, kTile.tiling(), parameters.order.at(static_cast<int>(blockIdx.x)));
-    task = {own, Task::Rows::of_keys(problem.k, own.sequence, own.kv_head, own.first_key),
-            Task::Rows::of_keys(problem.v, own.sequence, own.kv_head, own.first_key)};
+    const ForwardWorkTile own =
+        listed_work_tile(problem, kTile.tiling(), parameters.order.at(static_cast<int>(blockIdx.x)));
+    work_tile = {own, WorkTile::Rows::of_keys(problem.k, own.sequence, own.kv_head, own.first_key),
+                 WorkTile::Rows::of_keys(problem.v, own.sequence, own.kv_head, own.first_key)};
   }
   __syncthreads();
-  if (task.steps != kSkip) ForwardWarp<kTile, kDType>(problem, task).run();
+  if (work_tile.steps != kSkip) ForwardWarp<kTile, kDType>(problem, work_tile).run();
 }
 
 }  // namespace

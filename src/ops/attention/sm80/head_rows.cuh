@@ -1,7 +1,7 @@
 // The rows that one head of a sequence has in a tensor, from some row to their end. Those past it read as zeros.
 #pragma once
 
-#include "cuda/sm80/shared_tile.cuh"
+#include "kernel/tile/shared_tile.cuh"
 #include "ops/attention/problem.h"
 #include "ops/attention/tiled/fragments.cuh"
 
@@ -36,7 +36,7 @@ struct HeadRows {
     tile.template copy_from<kThreads>(start, stride, count, kElementBytes * dim);
   }
 
-  // A warp's left operand, straight from global memory: for rows that it keeps throughout a task.
+  // A warp's left operand, straight from global memory: for rows that it keeps throughout a work tile.
   template <int kStrips, int kDepth>
   __device__ __forceinline__ void load(gpu::Patch (&patches)[kStrips][kDepth], int dim) const {
 #pragma unroll

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "cuda/launch.h"
 #include "ops/attention/sm80/parameters.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::attention::sm80 {
 namespace {

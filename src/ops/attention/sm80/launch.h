@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "core/kernel_table.h"
 #include "ops/attention/sm80/tiles.h"
 #include "ops/attention/tiled/backward.h"
+#include "runtime/kernel_table.h"
 
 namespace ridgeline::ops::attention::sm80 {
 

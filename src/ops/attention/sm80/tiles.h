@@ -4,14 +4,14 @@
 
 #include <array>
 
-#include "ops/attention/tiled/backward_task.h"
-#include "ops/attention/tiled/forward_task.h"
+#include "ops/attention/tiled/backward_work_tile.h"
+#include "ops/attention/tiled/forward_work_tile.h"
 #include "ops/attention/tiled/transposed_values.h"
 
 namespace ridgeline::ops::attention::sm80 {
 
 constexpr int kStripRows = 16;
-constexpr int kTaskBytes = 128;  // the block's task ends its shared memory
+constexpr int kWorkTileBytes = 128;  // the block's work tile ends its shared memory
 
 struct ForwardTile {
   int warps;
@@ -31,7 +31,7 @@ struct ForwardTile {
   // Shared memory holds the stages, each of keys and then values, and then the queries.
   RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return 2 * keys * row_bytes(); }
   RIDGELINE_HOST_DEVICE constexpr int queries_at() const { return stages * stage_bytes(); }
-  RIDGELINE_HOST_DEVICE constexpr int task_at() const {
+  RIDGELINE_HOST_DEVICE constexpr int work_tile_at() const {
     return queries_at() + (queries_in_registers ? 0 : queries() * row_bytes());
   }
 };
@@ -56,12 +56,12 @@ struct BackwardTile {
   RIDGELINE_HOST_DEVICE constexpr int dscores_bytes() const { return 2 * keys() * queries; }
   RIDGELINE_HOST_DEVICE constexpr int stages_at() const { return dscores_at() + (2 * dscores_bytes()); }
   RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return (4 * queries * dim) + (8 * queries); }
-  RIDGELINE_HOST_DEVICE constexpr int task_at() const { return stages_at() + (stages * stage_bytes()); }
+  RIDGELINE_HOST_DEVICE constexpr int work_tile_at() const { return stages_at() + (stages * stage_bytes()); }
 };
 
 template <class Tile>
 constexpr int shared_bytes(const Tile& tile) {
-  return tile.task_at() + kTaskBytes;
+  return tile.work_tile_at() + kWorkTileBytes;
 }
 
 constexpr auto kForwardTiles = std::to_array<ForwardTile>({

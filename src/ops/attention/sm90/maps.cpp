@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cuda/tensor_map.h"
+#include "runtime/cuda/tensor_map.h"
 
 namespace ridgeline::ops::attention::sm90 {
 namespace {
@@ -48,9 +48,9 @@ bool fits_maps(const Problem& problem) {
   return !problem.sequences.packed() || (fits(problem.q_extents()) && fits(problem.kv_extents()));
 }
 
-Map::Map(const Heads& tensor, const Extents& extents, bool packed, const RingLayout& ring)
-    : descriptor(
-          gpu::swizzled_map(packed ? sliding(tensor, extents) : dense(tensor, extents), ring.lines, ring.line_bytes)) {
+Map::Map(const Heads& tensor, const Extents& extents, bool packed, const PipelineLayout& pipeline)
+    : descriptor(gpu::swizzled_map(packed ? sliding(tensor, extents) : dense(tensor, extents), pipeline.lines,
+                                   pipeline.line_bytes)) {
   if (!packed) return;
   const std::int64_t unit = kUnitBytes / size_of(tensor.dtype);
   head_step_ = static_cast<int>(tensor.head_stride / unit);

@@ -4,7 +4,7 @@
 #include <cuda.h>
 
 #include "ops/attention/problem.h"
-#include "ops/attention/sm90/ring_layout.h"
+#include "ops/attention/sm90/pipeline_layout.h"
 
 namespace ridgeline::ops::attention::sm90 {
 
@@ -29,7 +29,7 @@ struct Map {
   static constexpr int kFar = 1 << 30;
 
   Map() = default;
-  Map(const Heads& tensor, const Extents& extents, bool packed, const RingLayout& ring);
+  Map(const Heads& tensor, const Extents& extents, bool packed, const PipelineLayout& pipeline);
 
   RIDGELINE_HOST_DEVICE Origin of_queries(const Sequence& sequence, int head) const {
     return of(sequence.index, head, sequence.query_row, sequence.queries);

@@ -1,6 +1,6 @@
 #include <climits>
 
-#include "cuda/common/fragment.cuh"
+#include "kernel/fragment.cuh"
 #include "ops/attention/scalar.h"
 #include "ops/attention/tiled/aligned_copies.h"
 #include "ops/steps.cuh"

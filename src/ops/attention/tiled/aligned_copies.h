@@ -3,8 +3,8 @@
 #include <list>
 #include <vector>
 
-#include "cuda/scratch.h"
 #include "ops/attention/heads.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::attention {
 

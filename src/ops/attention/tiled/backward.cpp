@@ -1,6 +1,6 @@
 #include "ops/attention/tiled/backward.h"
 
-#include "ops/scratch_arrays.h"
+#include "runtime/scratch_arrays.h"
 
 namespace ridgeline::ops::attention {
 namespace {
@@ -34,10 +34,10 @@ void run_tiled(BackwardProblem problem, const BackwardTiling& tile, AlignedCopie
   ScratchArrays scratch;
   const std::int64_t sums = scratch.reserve(pieces * tile.piece_floats() * std::int64_t{sizeof(float)});
   const std::int64_t terms = scratch.reserve(RowTerms::bytes(problem.heads, blocks));
-  const std::int64_t list = scratch.reserve(TaskList<BackwardTask>::bytes(jobs));
+  const std::int64_t list = scratch.reserve(WorkTileList<BackwardWorkTile>::bytes(jobs));
   const std::int64_t turns = scratch.reserve(pieces * std::int64_t{sizeof(int)});
   scratch.allocate(context);
-  const Workspace workspace{TaskList<BackwardTask>::in(scratch.at(list), jobs),
+  const Workspace workspace{WorkTileList<BackwardWorkTile>::in(scratch.at(list), jobs),
                             RowTerms::in(scratch.at(terms), problem.heads, blocks), blocks.count(),
                             scratch.at<float>(sums), scratch.at<int>(turns)};
 

@@ -3,25 +3,25 @@
 
 #include <functional>
 
-#include "core/kernel_table.h"
 #include "ops/attention/row_terms.h"
 #include "ops/attention/tiled/aligned_copies.h"
-#include "ops/attention/tiled/backward_task.h"
+#include "ops/attention/tiled/backward_work_tile.h"
+#include "runtime/kernel_table.h"
 
 namespace ridgeline::ops::attention {
 
 // What the kernel and its passes share in scratch.
 struct Workspace {
-  TaskList<BackwardTask> list;
+  WorkTileList<BackwardWorkTile> list;
   RowTerms terms;
   int blocks;     // of queries, in each head
   float* pieces;  // of dq: [heads, blocks, pieces of a block, floats of a piece]
-  int* turns;     // for each piece, how many tasks have added to it; kept only if that must be repeatable
+  int* turns;     // for each piece, how many work tiles have added to it; kept only if that must be repeatable
 };
 
 Objection why_not_tiled(const BackwardProblem& problem, const BackwardTiling& tile);
 
-// Calls `launch` between the passes, if there is a task, with tensors that it can address.
+// Calls `launch` between the passes, if there is a work tile, with tensors that it can address.
 void run_tiled(BackwardProblem problem, const BackwardTiling& tile, AlignedCopies::CanAddress can_address,
                const Context& context, const std::function<void(const BackwardProblem&, const Workspace&)>& launch);
 

@@ -1,9 +1,9 @@
 // The two memory-bound passes around a backward kernel.
-#include "cuda/common/launch_order.cuh"
-#include "cuda/common/reduce.cuh"
-#include "cuda/launch.h"
+#include "kernel/launch_order.cuh"
+#include "kernel/reduce.cuh"
 #include "ops/attention/tiled/backward.h"
 #include "ops/attention/tiled/fragments.cuh"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::attention {
 namespace {
@@ -63,8 +63,8 @@ __global__ void __launch_bounds__(kMostThreads)
   const auto& [problem, workspace, tile, order] = parameters;
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
-  workspace.list.write(order,
-                       [&](const JobOrder::Job& job) { return listed_task(parameters.problem, parameters.tile, job); });
+  workspace.list.write(
+      order, [&](const JobOrder::Job& job) { return listed_work_tile(parameters.problem, parameters.tile, job); });
 
   const auto index = static_cast<int>(blockIdx.x);
   if (index >= problem.heads * workspace.blocks) return;

@@ -1,9 +1,9 @@
-// What every forward kernel does for 16 of a task's queries, which start at its row `first_row`.
+// What every forward kernel does for 16 of a work tile's queries, which start at its row `first_row`.
 #pragma once
 
 #include <numbers>
 
-#include "ops/attention/tiled/forward_task.h"
+#include "ops/attention/tiled/forward_work_tile.h"
 #include "ops/attention/tiled/softmax.cuh"
 
 namespace ridgeline::ops::attention {
@@ -11,27 +11,27 @@ namespace ridgeline::ops::attention {
 // Also applies a scale that is not positive. Later on it would turn the largest score into the least, or a hidden one
 // into NaN.
 template <int kKeys>
-__device__ __forceinline__ void hide_keys(gpu::Fragment<kKeys>& scores, const ForwardTask& task, int first_row,
+__device__ __forceinline__ void hide_keys(gpu::Fragment<kKeys>& scores, const ForwardWorkTile& work_tile, int first_row,
                                           int step) {
-  if (const float scale = task.scale; !(scale > 0))
+  if (const float scale = work_tile.scale; !(scale > 0))
     for_each_value(scores, [&](float& score, int, int) { score *= scale; });
-  hide(scores, task.sequence.mask, task.first_query + first_row, task.first_key + (step * kKeys));
+  hide(scores, work_tile.sequence.mask, work_tile.first_query + first_row, work_tile.first_key + (step * kKeys));
 }
 
 // Writes their lse, and returns the factors that turn their sums into their results. With `first_row` by value, ptxas
 // lays out the wgmma kernel's tuned loops differently.
 template <bool kFp8>
-__device__ __forceinline__ Factors finish_rows(const Problem& problem, const ForwardTask& task, const int& first_row,
-                                               const Softmax<kFp8>& softmax) {
-  const Sequence& sequence = task.sequence;
+__device__ __forceinline__ Factors finish_rows(const Problem& problem, const ForwardWorkTile& work_tile,
+                                               const int& first_row, const Softmax<kFp8>& softmax) {
+  const Sequence& sequence = work_tile.sequence;
   Factors factors;
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
-    const int query = task.first_query + first_row + own_row(row);
-    const auto [factor, log2_total] = softmax.finish(row, task.sink);
-    factors[row] = factor * task.value_scale;
+    const int query = work_tile.first_query + first_row + own_row(row);
+    const auto [factor, log2_total] = softmax.finish(row, work_tile.sink);
+    factors[row] = factor * work_tile.value_scale;
     if (problem.lse.data != nullptr && query < sequence.queries && first_own_column() == 0) {
-      const std::int64_t at = problem.lse.offset(sequence.index, task.head, sequence.query_row + query);
+      const std::int64_t at = problem.lse.offset(sequence.index, work_tile.head, sequence.query_row + query);
       static_cast<float*>(problem.lse.data)[at] = log2_total * std::numbers::ln2_v<float>;
     }
   }

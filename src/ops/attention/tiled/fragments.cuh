@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "cuda/common/fragment.cuh"
-#include "cuda/common/warp.cuh"
+#include "kernel/fragment.cuh"
+#include "kernel/warp.cuh"
 #include "ops/attention/sequences.h"
 
 namespace ridgeline::ops::attention {

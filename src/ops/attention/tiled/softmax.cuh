@@ -3,29 +3,30 @@
 
 #include <cfloat>
 
-#include "core/quick_math.h"
-#include "cuda/common/operand_word.cuh"
+#include "kernel/operand_word.cuh"
 #include "ops/attention/tiled/fragments.cuh"
+#include "runtime/quick_math.h"
 
 namespace ridgeline::ops::attention {
 
-// Weights are 2^(scale * score - base). The base moves only once a weight would pass 2^kLimit, which spares most steps
-// their shuffles and a multiplication of the sums. It then gives the largest score the weight 2^kPeak.
+// Weights are 2^(scale * score - running max). The running max moves only once a weight would pass 2^kLimit, which
+// spares most steps their shuffles and a multiplication of the sums. It then gives the largest score the weight
+// 2^kPeak.
 //
-// In e4m3 the base also moves down. Behind one dominant key, a long tail of weights would otherwise round to zero,
-// although together they matter.
+// In e4m3 the running max also moves down. Behind one dominant key, a long tail of weights would otherwise round to
+// zero, although together they matter.
 template <bool kFp8>
 struct Softmax {
   // e4m3 ends at 448, and needs its weights near the top of its short range.
   // fp16 needs a little room below too, or it would lose the tail of 131072 keys.
   static constexpr float kPeak = kFp8 ? 6 : 4;
   static constexpr float kLimit = kFp8 ? 8.8F : kPeak;
-  static constexpr float kMostTotal = 40;  // its log, to which a falling base may take it
+  static constexpr float kMostTotal = 40;  // its log, to which a falling running max may take it
 
-  enum class Trial : std::uint8_t { weighed, too_large, too_small };
+  enum class Trial : std::uint8_t { fits, too_large, too_small };
 
-  float base[2] = {-FLT_MAX, -FLT_MAX};  // never -inf, which would be subtracted from itself
-  float total[2] = {};                   // of this lane's weights
+  float running_max[2] = {-FLT_MAX, -FLT_MAX};  // never -inf, which would be subtracted from itself
+  float total[2] = {};                          // of this lane's weights
   // What rounding added to the largest weights. The sums are divided by a total that includes it, so that it cancels.
   float rounding[2] = {};
 
@@ -34,32 +35,32 @@ struct Softmax {
     float log2_total;
   };
 
-  // e4m3 leaves so little room that try_to_weigh often fails unless a few steps have first raised the base as far as
-  // they can. All but the shortest tasks repay those. Its steps count down.
+  // e4m3 leaves so little room that try_online_softmax often fails unless a few steps have first raised the running max
+  // as far as they can. All but the shortest work tiles repay those. Its steps count down.
   static constexpr int kScoutingSteps = 3;
-  static constexpr int kLongTask = 4;
+  static constexpr int kLongWorkTile = 4;
 
   static __device__ __forceinline__ bool is_scouting(int steps, int step) {
-    return kFp8 && steps > kLongTask && step >= steps - kScoutingSteps;
+    return kFp8 && steps > kLongWorkTile && step >= steps - kScoutingSteps;
   }
   static __device__ __forceinline__ bool is_worth_trying(int steps, int step) {
-    return !kFp8 || (steps > kLongTask && !is_scouting(steps, step));
+    return !kFp8 || (steps > kLongWorkTile && !is_scouting(steps, step));
   }
 
   // `sink` is in units of log 2, and -inf if there is none. It joins last, so that it costs the weights no precision.
   __device__ __forceinline__ Result finish(int row, float sink) const {
-    const float top = fmaxf(base[row], sink);
-    const float shrink = quick_exp2(base[row] - top);
+    const float top = fmaxf(running_max[row], sink);
+    const float rescale = quick_exp2(running_max[row] - top);
     const auto add = [](float x, float y) { return x + y; };
-    const float all = (shrink * over_row(total[row], add)) + quick_exp2(sink - top);
-    const float rounded = kFp8 ? all : all + (shrink * over_row(rounding[row], add));
-    return {all == 0 ? 0 : shrink * quick_reciprocal(rounded), top + __log2f(all)};
+    const float all = (rescale * over_row(total[row], add)) + quick_exp2(sink - top);
+    const float rounded = kFp8 ? all : all + (rescale * over_row(rounding[row], add));
+    return {all == 0 ? 0 : rescale * quick_reciprocal(rounded), top + __log2f(all)};
   }
 
-  // Makes room for these scores; `scale` is positive. Returns whether the earlier sums must be multiplied by `shrink`.
+  // Makes room for these scores; `scale` is positive. Returns whether the earlier sums must be multiplied by `rescale`.
   template <int kKeys>
-  __device__ __forceinline__ bool move_base(gpu::Fragment<kKeys>& scores, float scale, bool must_move, bool may_fall,
-                                            Factors& shrink) {
+  __device__ __forceinline__ bool update_max(gpu::Fragment<kKeys>& scores, float scale, bool must_move, bool may_fall,
+                                             Factors& rescale) {
     float peaks[2][2];  // two chains a row hide the latency
     for_each_value(scores, [&](float score, int row, int column) {
       float& peak = peaks[row][column % 2];
@@ -67,18 +68,21 @@ struct Softmax {
     });
     const float peak[] = {scale * fmaxf(peaks[0][0], peaks[0][1]), scale * fmaxf(peaks[1][0], peaks[1][1])};
 
-    const auto misfits = [&](int row) { return peak[row] > base[row] + kLimit || (may_fall && peak[row] < base[row]); };
+    const auto misfits = [&](int row) {
+      return peak[row] > running_max[row] + kLimit || (may_fall && peak[row] < running_max[row]);
+    };
     const bool moves = must_move || __any_sync(~0U, misfits(0) || misfits(1));
     if (moves) {
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
         const auto most = [](float x, float y) { return fmaxf(x, y); };
-        const float lowest =
-            may_fall ? fmaxf(base[row] + __log2f(over_row(total[row], most)) - kMostTotal, -FLT_MAX) : base[row];
+        const float lowest = may_fall
+                                 ? fmaxf(running_max[row] + __log2f(over_row(total[row], most)) - kMostTotal, -FLT_MAX)
+                                 : running_max[row];
         const float moved = fmaxf(lowest, over_row(peak[row], most) - kPeak);
-        shrink[row] = quick_exp2(base[row] - moved);
-        total[row] *= shrink[row];
-        base[row] = moved;
+        rescale[row] = quick_exp2(running_max[row] - moved);
+        total[row] *= rescale[row];
+        running_max[row] = moved;
       }
     }
     return moves;
@@ -88,35 +92,35 @@ struct Softmax {
   template <int kKeys>
   __device__ __forceinline__ void exponentiate(gpu::Fragment<kKeys>& scores, float scale) {
     for_each_value(scores, [&](float& score, int row, int) {
-      score = quick_exp2(fmaf(score, scale, -base[row]));
+      score = quick_exp2(fmaf(score, scale, -running_max[row]));
       total[row] += score;
     });
   }
 
   template <int kKeys>
-  __device__ __forceinline__ bool weigh(gpu::Fragment<kKeys>& scores, float scale, bool must_move, bool may_fall,
-                                        Factors& shrink) {
-    const bool moves = move_base(scores, scale, must_move, may_fall, shrink);
+  __device__ __forceinline__ bool online_softmax(gpu::Fragment<kKeys>& scores, float scale, bool must_move,
+                                                 bool may_fall, Factors& rescale) {
+    const bool moves = update_max(scores, scale, must_move, may_fall, rescale);
     if (moves) {
-      rounding[0] *= shrink[0];
-      rounding[1] *= shrink[1];
+      rounding[0] *= rescale[0];
+      rounding[1] *= rescale[1];
     }
     exponentiate(scores, scale);
     return moves;
   }
 
-  // Weighs without looking for the peak first, so that all else hides behind the exponentials. If the weights
-  // do not fit, the step needs weigh(); they are too small only if the base `may_fall`. `weights` is written only after
-  // make_room(), which comes after kEarly words.
+  // Exponentiates without looking for the peak first, so that all else hides behind the exponentials. If the weights
+  // do not fit, the step needs online_softmax(); they are too small only if the running max `may_fall`. `weights` is
+  // written only after make_room(), which comes after kEarly words.
   template <int kEarly, class Weights, int kKeys, class MakeRoom>
-  __device__ __forceinline__ Trial try_to_weigh(const gpu::Fragment<kKeys>& scores, float scale, bool may_fall,
-                                                Weights& weights, MakeRoom make_room) {
+  __device__ __forceinline__ Trial try_online_softmax(const gpu::Fragment<kKeys>& scores, float scale, bool may_fall,
+                                                      Weights& weights, MakeRoom make_room) {
     float sums[2] = {-0.0F, -0.0F};
     std::uint32_t carries = 0;
     const auto word_of = [&](int i) {
       const std::uint32_t word = gpu::operand_word<Weights::kType>(i, [&](int at) {
         const int row = at / 2 % 2;
-        const float weight = quick_exp2(fmaf(scores.values[at], scale, -base[row]));
+        const float weight = quick_exp2(fmaf(scores.values[at], scale, -running_max[row]));
         sums[row] += weight;
         return weight;
       });
@@ -153,7 +157,7 @@ struct Softmax {
     }
     total[0] += sums[0];
     total[1] += sums[1];
-    return Trial::weighed;
+    return Trial::fits;
   }
 };
 

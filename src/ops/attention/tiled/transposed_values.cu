@@ -1,7 +1,7 @@
-#include "cuda/common/launch_order.cuh"
-#include "cuda/common/warp.cuh"
-#include "cuda/launch.h"
+#include "kernel/launch_order.cuh"
+#include "kernel/warp.cuh"
 #include "ops/attention/tiled/transposed_values.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::attention {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cuda/scratch.h"
 #include "ops/attention/problem.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::attention {
 

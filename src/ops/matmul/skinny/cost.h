@@ -11,7 +11,7 @@ struct Constants {
   // Along the path of one warp:
   double block_latency = 1150;
   double stage_latency = 345;
-  double round_trip = 192;  // once the ring is full
+  double round_trip = 192;  // once the pipeline is full
   double copy_latency = 53.6;
   double step_latency = 97.9;
   double read_latency = 0.987;

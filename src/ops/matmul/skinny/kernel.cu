@@ -5,12 +5,12 @@
 #include <bit>
 #include <utility>
 
-#include "cuda/common/launch_order.cuh"
-#include "cuda/launch.h"
-#include "cuda/sm80/shared_access.cuh"
+#include "kernel/arch/sm80/shared_access.cuh"
+#include "kernel/launch_order.cuh"
 #include "ops/matmul/epilogue.h"
 #include "ops/matmul/passes.h"
 #include "ops/matmul/skinny/sums.cuh"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::matmul::skinny {
 namespace {

@@ -7,8 +7,8 @@
 #include <ostream>
 #include <vector>
 
-#include "core/device_facts.h"
 #include "ops/matmul/skinny/staging.h"
+#include "runtime/device_facts.h"
 
 namespace ridgeline::ops::matmul::skinny {
 

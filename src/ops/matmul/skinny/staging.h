@@ -7,8 +7,8 @@
 #include <array>
 #include <cstdint>
 
-#include "core/divisor.h"
 #include "ops/matmul/problem.h"
+#include "runtime/divisor.h"
 
 #ifdef __CUDA_ARCH__
 #define RIDGELINE_KEEP_ROLLED _Pragma("unroll 1")

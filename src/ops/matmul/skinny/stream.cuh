@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "cuda/common/early_work.cuh"
-#include "cuda/common/shared_memory.cuh"
-#include "cuda/common/warp.cuh"
+#include "kernel/early_work.cuh"
+#include "kernel/shared_memory.cuh"
+#include "kernel/warp.cuh"
 #include "ops/matmul/skinny/parameters.cuh"
 
 namespace ridgeline::ops::matmul::skinny {

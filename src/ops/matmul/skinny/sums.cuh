@@ -1,9 +1,9 @@
 // A warp's sums over its share of k.
 #pragma once
 
-#include "core/elements.h"
-#include "cuda/sm80/mma.cuh"
+#include "kernel/arch/sm80/mma.cuh"
 #include "ops/matmul/skinny/stream.cuh"
+#include "runtime/elements.h"
 
 namespace ridgeline::ops::matmul::skinny {
 

@@ -1,8 +1,9 @@
-// The tiled kernel for every card from 8.0 on. A block computes one tile, from a ring of stages that cp.async fills.
+// The tiled kernel for every card from 8.0 on. A block computes one tile, from a pipeline of stages that cp.async
+// fills.
 #pragma once
 
-#include "cuda/common/launch_order.cuh"
-#include "cuda/sm80/copy_ring.cuh"
+#include "kernel/launch_order.cuh"
+#include "kernel/pipeline/copy_pipeline.cuh"
 #include "ops/matmul/sm80/ffma_engine.cuh"
 #include "ops/matmul/sm80/mma_engine.cuh"
 #include "ops/matmul/sm80/output.cuh"
@@ -51,12 +52,12 @@ class Feeder {
 template <Tile kTile, class Engine, class Sums>
 __device__ __forceinline__ void multiply_tile(const Parameters& parameters, const Task& task, Sums& sums) {
   static_assert(Engine::kSlices % 2 == 0 && kTile.copy_parts <= Engine::kSlices);
-  gpu::CopyRing<kTile.stages, kTile.stage_bytes()> ring(gpu::shared_address(gpu::dynamic_shared_memory()));
-  Feeder<kTile, typename Engine::LoaderA, typename Engine::LoaderB> feeder(parameters, task, ring.stage(0));
+  gpu::CopyPipeline<kTile.stages, kTile.stage_bytes()> pipeline(gpu::shared_address(gpu::dynamic_shared_memory()));
+  Feeder<kTile, typename Engine::LoaderA, typename Engine::LoaderB> feeder(parameters, task, pipeline.stage(0));
 #pragma unroll 1
   for (int stage = 1; stage < kTile.stages - 1; ++stage) {
 #pragma unroll
-    for (int part = 0; part < kTile.copy_parts; ++part) feeder.copy(ring.stage(stage), part);
+    for (int part = 0; part < kTile.copy_parts; ++part) feeder.copy(pipeline.stage(stage), part);
   }
 
   // Where the tensor cores' sums are narrow, each step's are added to the rest in fp32.
@@ -73,11 +74,11 @@ __device__ __forceinline__ void multiply_tile(const Parameters& parameters, cons
   typename Engine::Slice slices[2] = {};
 #pragma unroll 1
   for (int step = task.steps; step > 0; --step) {
-    ring.advance();
+    pipeline.advance();
 #pragma unroll
     for (int i = 0; i < Engine::kSlices; ++i) {
-      engine.read(slices[i % 2], ring.ready_stage(), ring.ready_stage() + feeder.kOffsetOfB, i);
-      if (i < kTile.copy_parts) feeder.copy(ring.free_stage(), i);
+      engine.read(slices[i % 2], pipeline.ready_stage(), pipeline.ready_stage() + feeder.kOffsetOfB, i);
+      if (i < kTile.copy_parts) feeder.copy(pipeline.free_stage(), i);
       multiply(slices[1 - (i % 2)], /*ends_step=*/i == 0);
     }
   }

@@ -3,9 +3,9 @@
 #include <array>
 #include <utility>
 
-#include "cuda/launch.h"
 #include "ops/matmul/operands.h"
 #include "ops/matmul/passes.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::matmul::sm80 {
 namespace {

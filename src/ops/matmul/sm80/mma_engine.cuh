@@ -3,10 +3,10 @@
 
 #include <type_traits>
 
-#include "cuda/common/shared_memory.cuh"
-#include "cuda/common/vector_access.cuh"
-#include "cuda/sm80/mma_precisions.cuh"
-#include "cuda/sm80/shared_access.cuh"
+#include "kernel/arch/sm80/mma_precisions.cuh"
+#include "kernel/arch/sm80/shared_access.cuh"
+#include "kernel/shared_memory.cuh"
+#include "kernel/vector_access.cuh"
 #include "ops/matmul/sm80/operand_loaders.cuh"
 #include "ops/matmul/sm80/warp_place.cuh"
 

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "cuda/sm80/tile_loader.cuh"
+#include "kernel/tile/tile_loader.cuh"
 #include "ops/matmul/sm80/parameters.h"
 
 namespace ridgeline::ops::matmul::sm80 {

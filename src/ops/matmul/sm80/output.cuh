@@ -5,8 +5,8 @@
 #include <array>
 #include <type_traits>
 
-#include "cuda/common/shared_memory.cuh"
-#include "cuda/common/vector_access.cuh"
+#include "kernel/shared_memory.cuh"
+#include "kernel/vector_access.cuh"
 #include "ops/matmul/epilogue.h"
 #include "ops/matmul/sm80/parameters.h"
 #include "ops/matmul/sm80/warp_place.cuh"
@@ -159,7 +159,7 @@ class RunWriter {
   Real biases_[kRun];
 };
 
-// Takes over the ring's memory, so the block must have finished with that.
+// Takes over the pipeline's memory, so the block must have finished with that.
 template <Tile kTile, class Sums>
 __device__ __forceinline__ void store_sums(const Parameters& parameters, const Task& task, const Sums& sums) {
   using Sum = typename Sums::Sum;

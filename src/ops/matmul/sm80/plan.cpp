@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/elements.h"
+#include "runtime/elements.h"
 
 namespace ridgeline::ops::matmul::sm80 {
 namespace {

@@ -5,10 +5,10 @@
 #include <optional>
 #include <ostream>
 
-#include "core/device_facts.h"
 #include "ops/matmul/problem.h"
 #include "ops/matmul/schedule.h"
 #include "ops/matmul/sm80/tiles.h"
+#include "runtime/device_facts.h"
 
 namespace ridgeline::ops::matmul::sm80 {
 

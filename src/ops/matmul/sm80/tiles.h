@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/sm80/tile_layout.h"
+#include "kernel/tile/tile_layout.h"
 
 namespace ridgeline::ops::matmul::sm80 {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/common/warp.cuh"
+#include "kernel/warp.cuh"
 #include "ops/matmul/sm80/tiles.h"
 
 namespace ridgeline::ops::matmul::sm80 {

@@ -3,10 +3,10 @@
 
 #include <cstddef>
 
-#include "cuda/common/launch_order.cuh"
-#include "cuda/sm90/cluster.cuh"
-#include "cuda/sm90/ring.cuh"
-#include "cuda/sm90/tma.cuh"
+#include "kernel/arch/sm90/cluster.cuh"
+#include "kernel/arch/sm90/tma.cuh"
+#include "kernel/launch_order.cuh"
+#include "kernel/pipeline/pipeline.cuh"
 #include "ops/matmul/sm90/parameters.h"
 
 namespace ridgeline::ops::matmul::sm90 {
@@ -25,14 +25,14 @@ struct Bookkeeping {
   float bias[kTile.rows > kTile.columns ? kTile.rows : kTile.columns];
 };
 
-// The ring of stages comes first in shared memory; the parameters place the staging buffer and the bookkeeping.
+// The pipeline of stages comes first in shared memory; the parameters place the staging buffer and the bookkeeping.
 template <Tile kTile>
 __device__ __forceinline__ Bookkeeping<kTile>& bookkeeping(const Parameters& parameters) {
   static_assert(sizeof(Bookkeeping<kTile>) == kTile.bookkeeping_bytes());
   return *reinterpret_cast<Bookkeeping<kTile>*>(gpu::dynamic_shared_memory() + parameters.bookkeeping_offset);
 }
 
-// A bit for each block that loads into this one's ring.
+// A bit for each block that loads into this one's pipeline.
 __device__ __forceinline__ unsigned neighbours_of_block(const Parameters& parameters) {
   const int rank = gpu::rank_in_cluster();
   return parameters.operands[0].sharers.of(rank) | parameters.operands[1].sharers.of(rank);

@@ -28,7 +28,7 @@ __device__ __forceinline__ void consume(const Parameters& parameters, Place<kTil
   constexpr int kConsumerThreads = kTile.consumers * gpu::kWarpgroupThreads;
   Multiplier<kTile> multiplier(parameters, place);
   StagedWriter<kTile> writer(parameters, place);
-  gpu::RingReader vectors(&bookkeeping<kTile>(parameters).vectors, 1);
+  gpu::PipelineReader vectors(&bookkeeping<kTile>(parameters).vectors, 1);
 
   for_each_tile(parameters, first_tile_of_block(parameters), [&](const Task& tile, bool is_last) {
     // By this step the previous tile's first half has left. Consumers differ, so that one keeps the tensor cores busy.

@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "core/elements.h"
-#include "cuda/launch.h"
 #include "ops/matmul/operands.h"
 #include "ops/matmul/passes.h"
 #include "ops/matmul/sm90/parameters.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/elements.h"
 
 namespace ridgeline::ops::matmul::sm90 {
 namespace {

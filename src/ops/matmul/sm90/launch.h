@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/kernel_table.h"
 #include "ops/matmul/problem.h"
 #include "ops/matmul/sm90/plan.h"
+#include "runtime/kernel_table.h"
 
 namespace ridgeline::ops::matmul::sm90 {
 

@@ -1,7 +1,7 @@
 // A consumer warpgroup's sums over k.
 #pragma once
 
-#include "cuda/sm90/wgmma_precisions.cuh"
+#include "kernel/arch/sm90/wgmma_precisions.cuh"
 #include "ops/matmul/epilogue.h"
 #include "ops/matmul/sm90/block.cuh"
 #include "ops/matmul/sm90/sums.cuh"
@@ -15,7 +15,7 @@ class Multiplier {
   __device__ __forceinline__ Multiplier(const Parameters& parameters, Place<kTile> place)
       : parameters_(parameters),
         place_(place),
-        ring_(bookkeeping<kTile>(parameters).stages, parameters.stages, neighbours_of_block(parameters)),
+        pipeline_(bookkeeping<kTile>(parameters).stages, parameters.stages, neighbours_of_block(parameters)),
         a_(gpu::descriptor_address(gpu::shared_address(gpu::dynamic_shared_memory()))),
         b_(a_ + (parameters.operands[1].stage_offset / 16) + (place.consumer * kTile.panels() * kPanelStride)) {}
 
@@ -104,7 +104,7 @@ class Multiplier {
 
   template <class A, class B, class Panel>
   __device__ __forceinline__ void multiply_panel(Panel& target, int panel, bool accumulate) {
-    const std::uint32_t stage = ring_.slot() * (parameters_.stage_bytes / 16);
+    const std::uint32_t stage = pipeline_.slot() * (parameters_.stage_bytes / 16);
     target.template multiply_async<B, A>(b_ + stage + (panel * kPanelStride), a_ + stage, accumulate);
   }
 
@@ -116,15 +116,15 @@ class Multiplier {
     int step = 0;
 #pragma unroll 1
     do {
-      ring_.wait_full();
+      pipeline_.wait_full();
       gpu::wgmma_begin();
 #pragma unroll
       for (int p = 0; p < kTile.panels(); ++p) multiply_panel<A, B>(panels[p], p, /*accumulate=*/step > 0);
       gpu::wgmma_commit();
       gpu::wgmma_wait<1>();
-      if (step > 0) ring_.release(running);
-      running = ring_.slot();
-      ring_.advance();
+      if (step > 0) pipeline_.release(running);
+      running = pipeline_.slot();
+      pipeline_.advance();
       after_issuing(step);
     } while (++step < steps);
     return running;
@@ -134,7 +134,7 @@ class Multiplier {
   __device__ __forceinline__ void finish(Target& target, int last_stage) {
     gpu::wgmma_wait<0>();
     target.pin();
-    ring_.release(last_stage);
+    pipeline_.release(last_stage);
   }
 
   // Each step's share of b is loaded while the step before it runs.
@@ -145,8 +145,8 @@ class Multiplier {
         gpu::dynamic_shared_memory() + parameters_.operands[1].stage_offset + (place_.consumer * kBoxBytes);
     Tf32Panel next(place_.warp);
     const auto load_next = [&] {
-      ring_.wait_full();
-      next.load(first_panel + (ring_.slot() * parameters_.stage_bytes));
+      pipeline_.wait_full();
+      next.load(first_panel + (pipeline_.slot() * parameters_.stage_bytes));
     };
     load_next();
     int step = 0;
@@ -154,11 +154,11 @@ class Multiplier {
     do {
       Tf32Panel::Operand b;
       next.move_into(b);
-      const int running = ring_.slot();
+      const int running = pipeline_.slot();
       gpu::wgmma_begin();
       gpu::multiply_from_registers<gpu::Tf32>(sums, b, a_ + (running * (parameters_.stage_bytes / 16)), step > 0);
       gpu::wgmma_commit();
-      ring_.advance();
+      pipeline_.advance();
       if (step + 1 < steps) load_next();
       finish(sums, running);
       after_issuing(step);
@@ -172,7 +172,7 @@ class Multiplier {
     typename Sums<kTile>::Panel part;
 #pragma unroll 1
     do {
-      ring_.wait_full();
+      pipeline_.wait_full();
 #pragma unroll
       for (int p = 0; p < kTile.panels(); ++p) {
         gpu::wgmma_begin();
@@ -180,18 +180,18 @@ class Multiplier {
         gpu::wgmma_commit();
         gpu::wgmma_wait<0>();
         part.pin();
-        if (p == kTile.panels() - 1) ring_.release(ring_.slot());
+        if (p == kTile.panels() - 1) pipeline_.release(pipeline_.slot());
 #pragma unroll
         for (int i = 0; i < part.kValues; ++i) sums.panels[p].values[i] += part.values[i];
         sums.panels[p].pin();
       }
-      ring_.advance();
+      pipeline_.advance();
     } while (--steps > 0);
   }
 
   const Parameters& parameters_;
   Place<kTile> place_;
-  gpu::RingReader ring_;
+  gpu::PipelineReader pipeline_;
   std::uint32_t a_;  // descriptor addresses in the first stage
   std::uint32_t b_;
 };

@@ -54,7 +54,7 @@ struct Parameters {
   CUtensorMap maps[3];  // a, b and, if `out_mapped`, out
   OperandLoads operands[2];
   Schedule schedule;
-  int neighbours;  // the blocks that load into one's ring, with itself
+  int neighbours;  // the blocks that load into one's pipeline, with itself
   int clusters;
   int stages;
   unsigned stage_bytes;

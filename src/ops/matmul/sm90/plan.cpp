@@ -12,8 +12,8 @@ namespace {
 constexpr std::int64_t kMaxJobs = std::int64_t{1} << 30;
 constexpr auto kSharings = std::to_array<Sharing>({{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}});
 
-// Blocks that read one line at the same moment share a trip to L2, and a short ring keeps them in step. A small tile's
-// ring also leaves half of the SM to the next kernel. Operands that come from DRAM need every stage, and so
+// Blocks that read one line at the same moment share a trip to L2, and a short pipeline keeps them in step. A small
+// tile's pipeline also leaves half of the SM to the next kernel. Operands that come from DRAM need every stage, and so
 // does a large cluster, whose blocks wait for each other.
 int most_useful_stages(const Plan& plan, const Shape& shape, const DeviceFacts& device) {
   if (!fits_l2(shape.operand_bytes(), device) || plan.sharing.is_large()) return kMaxStages;
@@ -28,7 +28,8 @@ bool place_in_shared_memory(Plan& plan, const Shape& shape, const DeviceFacts& d
   plan.a_bytes = (shape.a.k_major ? tile.rows : round_up(tile.rows, kBoxSide)) * kLineBytes;
   plan.stage_bytes = plan.a_bytes + (tile.columns * kLineBytes);
 
-  // A block's last tile leaves through the ring's memory. The others need a buffer, since the next is loading by then.
+  // A block's last tile leaves through the pipeline's memory. The others need a buffer, since the next is loading by
+  // then.
   const bool single_wave = plan.jobs == plan.clusters;
   const bool staged = !shape.four_byte_out && plan.splits == 1;
   const int staging_bytes = staged && !single_wave ? tile.consumers * tile.staged_patches() * kPatchBytes : 0;

@@ -6,10 +6,10 @@
 #include <ostream>
 #include <vector>
 
-#include "core/device_facts.h"
 #include "ops/matmul/problem.h"
 #include "ops/matmul/schedule.h"
 #include "ops/matmul/sm90/tiles.h"
+#include "runtime/device_facts.h"
 
 namespace ridgeline::ops::matmul::sm90 {
 

@@ -1,13 +1,13 @@
 // The producer warpgroup: a warp each for a, b, the scales and the bias.
 #pragma once
 
-#include "core/elements.h"
-#include "cuda/sm90/tma.cuh"
+#include "kernel/arch/sm90/tma.cuh"
 #include "ops/matmul/sm90/block.cuh"
+#include "runtime/elements.h"
 
 namespace ridgeline::ops::matmul::sm90 {
 
-// One warp streams operand 0 (a) or 1 (b) into the ring. A step of a small tile lasts as long as a few branches, so
+// One warp streams operand 0 (a) or 1 (b) into the pipeline. A step of a small tile lasts as long as a few branches, so
 // every choice is made outside the loop over k.
 template <Tile kTile, Precisions kPrecisions, int kOperand>
 class OperandLoader {
@@ -15,7 +15,7 @@ class OperandLoader {
   __device__ __forceinline__ explicit OperandLoader(const Parameters& parameters)
       : parameters_(parameters),
         loads_(parameters.operands[kOperand]),
-        ring_(bookkeeping<kTile>(parameters).stages, parameters.stages) {}
+        pipeline_(bookkeeping<kTile>(parameters).stages, parameters.stages) {}
 
   __device__ __forceinline__ void run(const Task& first_tile) {
     for_each_tile(parameters_, first_tile, [&](const Task& tile, bool /*is_last*/) {
@@ -27,7 +27,7 @@ class OperandLoader {
         load_tile</*kKMajor=*/false>(tile);
       }
     });
-    ring_.wait_until_drained();
+    pipeline_.wait_until_drained();
   }
 
  private:
@@ -64,8 +64,8 @@ class OperandLoader {
     int steps = tile.steps;
 #pragma unroll 1
     do {
-      std::byte* const stage = first_stage + (ring_.slot() * parameters_.stage_bytes);
-      gpu::Barrier& full = ring_.wait_empty();
+      std::byte* const stage = first_stage + (pipeline_.slot() * parameters_.stage_bytes);
+      gpu::Barrier& full = pipeline_.wait_empty();
       if (gpu::elect_one()) {  // only now, since a loop that the whole warp runs stays in uniform registers
 #pragma unroll
         for (int i = 0; i < kParts * kBoxes; ++i) {
@@ -79,13 +79,13 @@ class OperandLoader {
       }
       __syncwarp();
       k += loads_.step_depth;
-      ring_.advance();
+      pipeline_.advance();
     } while (--steps > 0);
   }
 
   const Parameters& parameters_;
   const OperandLoads& loads_;
-  gpu::RingWriter ring_;
+  gpu::PipelineWriter pipeline_;
 };
 
 // A warp's share of kCount consecutive values of a scale or bias. All are loaded before any is used.
@@ -162,16 +162,16 @@ __device__ __forceinline__ void load_bias(const Parameters& parameters, const Ta
 template <Tile kTile>
 __device__ __forceinline__ void load_vectors(const Parameters& parameters, const Task& first_tile, bool scales) {
   Bookkeeping<kTile>& shared = bookkeeping<kTile>(parameters);
-  gpu::RingWriter ring(&shared.vectors, 1);
+  gpu::PipelineWriter pipeline(&shared.vectors, 1);
   for_each_tile(parameters, first_tile, [&](const Task& tile, bool /*is_last*/) {
-    gpu::Barrier& full = ring.wait_empty();
+    gpu::Barrier& full = pipeline.wait_empty();
     if (scales) {
       load_scales<kTile>(parameters, tile, shared);
     } else {
       load_bias<kTile>(parameters, tile, shared);
     }
     full.arrive();
-    ring.advance();
+    pipeline.advance();
   });
 }
 

@@ -1,8 +1,8 @@
 // Sends a consumer's 16-bit results out through shared memory, without waiting for them to leave.
 #pragma once
 
-#include "cuda/sm90/tma.cuh"
-#include "cuda/sm90/wgmma_registers.cuh"
+#include "kernel/arch/sm90/tma.cuh"
+#include "kernel/arch/sm90/wgmma_registers.cuh"
 #include "ops/matmul/sm90/block.cuh"
 #include "ops/matmul/sm90/sums.cuh"
 
@@ -25,10 +25,10 @@ class StagedWriter {
   template <DType kDType>
   __device__ __forceinline__ void write(const Task& tile, const Sums<kTile>& sums, bool is_last) {
     tile_ = tile;
-    Room room = is_last ? own_part_of_ring() : buffer();
+    Room room = is_last ? own_part_of_pipeline() : buffer();
     Patch first_half[kFirstHalf];
     pack<kDType, 0>(sums, first_half);
-    if (is_last) sync_consumer();  // the other warps may still be reading the ring
+    if (is_last) sync_consumer();  // the other warps may still be reading the pipeline
     send<0>(first_half, room);
 
     if constexpr (kSecondHalf > 0) {
@@ -83,7 +83,7 @@ class StagedWriter {
   }
 
   // No other consumer reads this, so it is free however far behind they are.
-  __device__ __forceinline__ Room own_part_of_ring() const {
+  __device__ __forceinline__ Room own_part_of_pipeline() const {
     return {gpu::dynamic_shared_memory() + parameters_.operands[1].stage_offset + (place_.consumer * kRunBytes),
             parameters_.stage_bytes};
   }

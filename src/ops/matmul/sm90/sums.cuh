@@ -1,8 +1,8 @@
 // A consumer thread's share of a tile.
 #pragma once
 
-#include "cuda/sm90/warpgroup.cuh"
-#include "cuda/sm90/wgmma.cuh"
+#include "kernel/arch/sm90/warpgroup.cuh"
+#include "kernel/arch/sm90/wgmma.cuh"
 #include "ops/matmul/sm90/tiles.h"
 
 namespace ridgeline::ops::matmul::sm90 {

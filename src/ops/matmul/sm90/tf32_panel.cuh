@@ -1,7 +1,7 @@
 // wgmma reads tf32 from shared memory only along k. A row-major b reaches it through registers instead.
 #pragma once
 
-#include "cuda/sm90/wgmma_precisions.cuh"
+#include "kernel/arch/sm90/wgmma_precisions.cuh"
 #include "ops/matmul/sm90/tiles.h"
 
 namespace ridgeline::ops::matmul::sm90 {

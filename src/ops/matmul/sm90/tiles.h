@@ -7,7 +7,7 @@
 #include <array>
 #include <cstddef>
 
-#include "core/portable.h"
+#include "runtime/portable.h"
 
 namespace ridgeline::ops::matmul::sm90 {
 

@@ -1,10 +1,10 @@
 #include "ops/moe/parallel/rank.h"
 
-#include "core/text.h"
-#include "cuda/device.h"
 #include "ops/moe/layer.h"
 #include "ops/moe/parallel/messages.h"
 #include "ridgeline/error.h"
+#include "runtime/cuda/device.h"
+#include "runtime/text.h"
 
 namespace ridgeline {
 namespace ops::moe {

@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include "cuda/nccl.h"
 #include "ops/moe/problem.h"
 #include "ridgeline/moe_parallel.h"
+#include "runtime/cuda/nccl.h"
 
 namespace ridgeline::ops::moe {
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "core/text.h"
 #include "ops/moe/packing.h"
 #include "ridgeline/error.h"
 #include "ridgeline/moe_parallel.h"
+#include "runtime/text.h"
 
 namespace ridgeline {
 namespace {

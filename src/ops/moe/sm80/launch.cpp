@@ -1,6 +1,6 @@
 #include "ops/moe/sm80/launch.h"
 
-#include "cuda/launch.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::moe::sm80 {
 namespace {

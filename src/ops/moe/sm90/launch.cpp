@@ -1,7 +1,7 @@
 #include "ops/moe/sm90/launch.h"
 
-#include "cuda/launch.h"
-#include "cuda/tensor_map.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/cuda/tensor_map.h"
 
 namespace ridgeline::ops::moe::sm90 {
 namespace {
@@ -25,11 +25,11 @@ void multiply(const Product& product, const Plan& plan, const Call& call) {
   const int blocks = blocks_per_sm(weights.encoding, plan.tile_rows);
   const int clusters =
       std::min(plan.tiles * jobs_of_a_tile(weights.tiles()), blocks * (call.device.sm_count / kClusterBlocks));
-  const Parameters parameters{map_of(weights), product, ring_bytes(blocks, call.device)};
+  const Parameters parameters{map_of(weights), product, pipeline_bytes(blocks, call.device)};
   gpu::launch(instance_for(weights.encoding, blocks),
               {.grid = static_cast<unsigned>(kClusterBlocks * clusters),
                .block = kThreads,
-               .shared_bytes = parameters.ring_bytes,
+               .shared_bytes = parameters.pipeline_bytes,
                .cluster = kClusterBlocks},
               call.context, parameters);
 }

@@ -10,7 +10,7 @@ namespace ridgeline::ops::moe::sm90 {
 struct Parameters {
   CUtensorMap map;  // of weights that are not packed
   Product product;
-  int ring_bytes;
+  int pipeline_bytes;
 };
 
 using KernelFunction = void (*)(Parameters);

@@ -2,9 +2,9 @@
 // wgmma's first operand, so the tokens are padded only to 8, and MXFP4 can be widened in registers.
 #pragma once
 
-#include "cuda/sm90/ring.cuh"
-#include "cuda/sm90/tma.cuh"
-#include "cuda/sm90/wgmma_registers.cuh"
+#include "kernel/arch/sm90/tma.cuh"
+#include "kernel/arch/sm90/wgmma_registers.cuh"
+#include "kernel/pipeline/pipeline.cuh"
 #include "ops/moe/sm90/launch.h"
 #include "ops/moe/sorted/codes.cuh"
 
@@ -20,26 +20,26 @@ template <Encoding kEncoding, int kMostRows>
 class Multiplier {
  public:
   // `thread` counts the consumers' threads.
-  __device__ __forceinline__ Multiplier(const Product& product, Stages& stages, const Ring& ring, int consumer,
+  __device__ __forceinline__ Multiplier(const Product& product, Stages& stages, const Pipeline& pipeline, int consumer,
                                         int thread)
       : product_(product),
         tasks_(stages.tasks),
-        ring_(stages.barriers, ring.stages, kBothBlocks),
-        stage_bytes_(ring.stage_bytes),
+        pipeline_(stages.barriers, pipeline.stages, kBothBlocks),
+        stage_bytes_(pipeline.stage_bytes),
         consumer_(consumer),
         thread_(thread),
-        staggered_(product.in.lines.steps >= ring.stages) {
+        staggered_(product.in.lines.steps >= pipeline.stages) {
     if (consumer == 1) end_turn();
   }
 
   // Follow with multiply(), or with finish() if there is none.
   __device__ __forceinline__ Task wait_for_task() {
-    ring_.wait_full();
-    return tasks_[ring_.slot()];
+    pipeline_.wait_full();
+    return tasks_[pipeline_.slot()];
   }
 
   __device__ __forceinline__ void finish() {
-    ring_.release(ring_.slot());
+    pipeline_.release(pipeline_.slot());
     if (consumer_ == 0) wait_for_turn();
   }
 
@@ -62,13 +62,13 @@ class Multiplier {
   using Operand =
       gpu::RegisterOperand<multiplies_fp8(kEncoding) ? DType::e5m2 : DType::bf16, FormatOf<kEncoding>::kColumns>;
   using OwnCodes = Codes<FormatOf<kEncoding>>;
-  static constexpr int kToRows = Ring::rows_at(kEncoding) / 16;
+  static constexpr int kToRows = Pipeline::rows_at(kEncoding) / 16;
   static constexpr int kLeadBarrier = 3;
   static constexpr int kLeadSteps = 2;  // fewer than the stages
   static constexpr bool kTakesTurns = is_packed(kEncoding) && kMostRows == kMaxTileRows;
 
   __device__ __forceinline__ const std::byte* stage() const {
-    return gpu::dynamic_shared_memory() + (ring_.slot() * stage_bytes_);
+    return gpu::dynamic_shared_memory() + (pipeline_.slot() * stage_bytes_);
   }
   __device__ __forceinline__ std::uint32_t descriptor() const {
     return gpu::descriptor_address(gpu::shared_address(stage()));
@@ -93,8 +93,8 @@ class Multiplier {
 #pragma unroll
       for (int i = 0; i < Operand::kWords; ++i) operand.set(i, codes.widen(i / 4)[i % 4]);
       const std::uint32_t rows = tokens();
-      const int slot = ring_.slot();
-      ring_.advance();
+      const int slot = pipeline_.slot();
+      pipeline_.advance();
       wait_for_turn();
       gpu::wgmma_begin();
       gpu::multiply_from_registers<Format>(sums, operand, rows, /*accumulate=*/step > 0);
@@ -102,7 +102,7 @@ class Multiplier {
       end_turn();
       if (step + 1 < product_.in.lines.steps) codes = wait_for_codes();
       gpu::wgmma_wait<0>();
-      ring_.release(slot);
+      pipeline_.release(slot);
     }
     sums.pin();
   }
@@ -114,30 +114,30 @@ class Multiplier {
     const int yield_step = staggered_ && consumer_ == 1 ? product_.in.lines.steps - 1 - kLeadSteps : -1;
     int last_slot = 0;
 #pragma unroll 1
-    for (int step = 0; step < product_.in.lines.steps; ++step, ring_.advance()) {
-      ring_.wait_full();
+    for (int step = 0; step < product_.in.lines.steps; ++step, pipeline_.advance()) {
+      pipeline_.wait_full();
       gpu::wgmma_begin();
       sums.template multiply_async<Format, Format>(descriptor() + to_weights, tokens(), /*accumulate=*/step > 0);
       gpu::wgmma_commit();
       gpu::wgmma_wait<1>();
-      if (step > 0) ring_.release(last_slot);
-      last_slot = ring_.slot();
+      if (step > 0) pipeline_.release(last_slot);
+      last_slot = pipeline_.slot();
       if (step == yield_step) gpu::sync_threads(kLeadBarrier, 2 * gpu::kWarpgroupThreads);
     }
     if (staggered_ && consumer_ == 0) gpu::signal_threads(kLeadBarrier, 2 * gpu::kWarpgroupThreads);
     gpu::wgmma_wait<0>();
     sums.pin();
-    ring_.release(last_slot);
+    pipeline_.release(last_slot);
   }
 
   __device__ __forceinline__ OwnCodes wait_for_codes() {
-    ring_.wait_full();
+    pipeline_.wait_full();
     return OwnCodes::read(stage(), thread_);
   }
 
   const Product& product_;
   const Task* tasks_;
-  gpu::RingReader ring_;
+  gpu::PipelineReader pipeline_;
   int stage_bytes_;
   int consumer_;
   int thread_;

@@ -1,8 +1,8 @@
 // The wgmma kernel's tasks and resources.
 #pragma once
 
-#include "core/device_facts.h"
 #include "ops/moe/sorted/plan.h"
+#include "runtime/device_facts.h"
 
 namespace ridgeline::ops::moe::sm90 {
 
@@ -26,8 +26,9 @@ RIDGELINE_HOST_DEVICE Task task_of_block(const Band& band, int job, int block, i
           static_cast<std::int16_t>(block == 0 ? half : both.rows - half), false};
 }
 
-// A stage holds the weights, and then the rows' lines. The widest tile, and so the ring, is known only on the device.
-struct Ring {
+// A stage holds the weights, and then the rows' lines. The widest tile, and so the pipeline, is known only on the
+// device.
+struct Pipeline {
   int stage_bytes;
   int stages;
 
@@ -35,7 +36,7 @@ struct Ring {
     return round_up(weight_bytes_of_a_step(encoding), kSwizzleRows * kLineBytes);
   }
 
-  RIDGELINE_HOST_DEVICE Ring(Encoding encoding, int widest_tile, int bytes)
+  RIDGELINE_HOST_DEVICE Pipeline(Encoding encoding, int widest_tile, int bytes)
       : stage_bytes(rows_at(encoding) + (widest_tile * kLineBytes)),
         stages(std::min(bytes / stage_bytes, int{kMaxStages})) {}
 };
@@ -49,7 +50,7 @@ inline int blocks_per_sm(Encoding encoding, int tile_rows) {
   return is_packed(encoding) && tile_rows <= kNarrowTileRows ? 2 : 1;
 }
 
-inline int ring_bytes(int blocks, const DeviceFacts& device) {
+inline int pipeline_bytes(int blocks, const DeviceFacts& device) {
   return (device.shared_bytes_per_sm / blocks) - kReservedSharedBytes - kStaticSharedBytes;
 }
 

@@ -1,5 +1,5 @@
-// The warps that feed a block's consumers: one draws the cluster's jobs, one loads each task's steps into the ring, and
-// two fetch the terms of its epilogue.
+// The warps that feed a block's consumers: one draws the cluster's jobs, one loads each task's steps into the pipeline,
+// and two fetch the terms of its epilogue.
 //
 // Jobs are drawn only just before they are needed. Those that share weights then run at the same time, so all but one
 // find them in L2.
@@ -18,7 +18,7 @@ struct Mailbox {
 constexpr int kTermWarps = kTilePairs / gpu::kWarpThreads;
 constexpr int kMailboxReaders = 1 + kTermWarps;
 
-struct TermRing {
+struct TermPipeline {
   static constexpr int kSlots = 2;
   gpu::SlotBarriers barriers[kSlots];
   Terms terms[kSlots];
@@ -31,10 +31,10 @@ __device__ __forceinline__ void draw_jobs(const Product& product, Mailbox& mailb
   const int jobs = totals.tiles * jobs_of_a_tile(weight_tiles);
   const auto clusters = static_cast<int>(gridDim.x / kClusterBlocks);
   int job = gpu::cluster_index();
-  for (std::uint32_t lap = 0; job < jobs; lap ^= 1U) {
+  for (std::uint32_t phase = 0; job < jobs; phase ^= 1U) {
     const Band band = product.sorting.bands[job / jobs_of_a_tile(weight_tiles)];
     mailbox.barriers.full.send_to_block(block, &mailbox.task, task_of_block(band, job, block, weight_tiles));
-    mailbox.barriers.empty.wait(lap);
+    mailbox.barriers.empty.wait(phase);
     if (block == 0) job = clusters + atomicAdd(&totals.drawn_jobs[product.is_second() ? 1 : 0], 1);
     job = __shfl_sync(kBothBlocks, job, 0);
   }
@@ -43,10 +43,10 @@ __device__ __forceinline__ void draw_jobs(const Product& product, Mailbox& mailb
 
 // A thread for each pair of rows of weights calls this.
 template <int kMostRows>
-__device__ __forceinline__ void fetch_terms(const Product& product, Mailbox& mailbox, TermRing& slots, int thread) {
-  gpu::RingWriter ring(slots.barriers, TermRing::kSlots);
-  for (std::uint32_t lap = 0;; lap ^= 1U, ring.advance()) {
-    mailbox.barriers.full.wait(lap);
+__device__ __forceinline__ void fetch_terms(const Product& product, Mailbox& mailbox, TermPipeline& slots, int thread) {
+  gpu::PipelineWriter pipeline(slots.barriers, TermPipeline::kSlots);
+  for (std::uint32_t phase = 0;; phase ^= 1U, pipeline.advance()) {
+    mailbox.barriers.full.wait(phase);
     const Task task = mailbox.task;
     if (task.expert < 0) return;
     __syncwarp();
@@ -58,8 +58,8 @@ __device__ __forceinline__ void fetch_terms(const Product& product, Mailbox& mai
       row_scales[row / kTilePairs] = row_scale(product.in, task, row + thread);
     const PairTerms of_pair = PairTerms::of(product.weights, task, thread);
 
-    gpu::Barrier& full = ring.wait_empty();
-    Terms& terms = slots.terms[ring.slot()];
+    gpu::Barrier& full = pipeline.wait_empty();
+    Terms& terms = slots.terms[pipeline.slot()];
     terms.pairs[thread] = of_pair;
 #pragma unroll
     for (int row = 0; row < kMostRows; row += kTilePairs)
@@ -71,18 +71,19 @@ __device__ __forceinline__ void fetch_terms(const Product& product, Mailbox& mai
 template <Encoding kEncoding>
 class Loader {
  public:
-  __device__ __forceinline__ Loader(const Parameters& parameters, Stages& stages, const Ring& ring, Mailbox& mailbox)
+  __device__ __forceinline__ Loader(const Parameters& parameters, Stages& stages, const Pipeline& pipeline,
+                                    Mailbox& mailbox)
       : product_(parameters.product),
         map_(parameters.map),
         tasks_(stages.tasks),
-        ring_(stages.barriers, ring.stages),
-        stage_bytes_(ring.stage_bytes),
+        pipeline_(stages.barriers, pipeline.stages),
+        stage_bytes_(pipeline.stage_bytes),
         mailbox_(mailbox) {}
 
   __device__ __forceinline__ void run() {
     for (Task task = pass_on_task(); task.expert >= 0; task = pass_on_task()) load(task);
-    ring_.advance();
-    ring_.wait_until_drained();
+    pipeline_.advance();
+    pipeline_.wait_until_drained();
   }
 
  private:
@@ -92,12 +93,12 @@ class Loader {
   // The consumers find it with its first stage.
   __device__ __forceinline__ Task pass_on_task() {
     if (gpu::elect_one()) mailbox_.barriers.full.arrive_expecting(sizeof(Task));
-    mailbox_.barriers.full.wait(mailbox_lap_);
-    mailbox_lap_ ^= 1U;
+    mailbox_.barriers.full.wait(mailbox_phase_);
+    mailbox_phase_ ^= 1U;
     const Task task = mailbox_.task;
-    gpu::Barrier& full = ring_.wait_empty();
+    gpu::Barrier& full = pipeline_.wait_empty();
     if (gpu::elect_one()) {
-      tasks_[ring_.slot()] = task;
+      tasks_[pipeline_.slot()] = task;
       if (task.expert < 0) full.arrive();
     }
     __syncwarp();
@@ -111,13 +112,13 @@ class Loader {
     const int skipped = task.shares_rows ? gpu::rank_in_cluster() * own_bytes : 0;
     const int drawing_step = max(lines.steps - kLeadSteps, 0);
 #pragma unroll 1
-    for (int step = 0; step < lines.steps; ++step, ring_.advance()) {
-      gpu::Barrier& full = ring_.wait_empty();
+    for (int step = 0; step < lines.steps; ++step, pipeline_.advance()) {
+      gpu::Barrier& full = pipeline_.wait_empty();
       if (gpu::elect_one()) {
-        std::byte* stage = gpu::dynamic_shared_memory() + (ring_.slot() * stage_bytes_);
+        std::byte* stage = gpu::dynamic_shared_memory() + (pipeline_.slot() * stage_bytes_);
         full.arrive_expecting(row_bytes + weight_bytes_of_a_step(kEncoding));
         load_weights(task, step, stage, full);
-        std::byte* target = stage + Ring::rows_at(kEncoding) + skipped;
+        std::byte* target = stage + Pipeline::rows_at(kEncoding) + skipped;
         const std::byte* source = lines.line(step, task.first_row) + skipped;
         if (task.shares_rows) {
           gpu::multicast_bytes(target, source, own_bytes, full, kBothBlocks);
@@ -148,10 +149,10 @@ class Loader {
   const Product& product_;
   const CUtensorMap& map_;
   Task* tasks_;
-  gpu::RingWriter ring_;
+  gpu::PipelineWriter pipeline_;
   int stage_bytes_;
   Mailbox& mailbox_;
-  std::uint32_t mailbox_lap_ = 0;
+  std::uint32_t mailbox_phase_ = 0;
 };
 
 }  // namespace ridgeline::ops::moe::sm90

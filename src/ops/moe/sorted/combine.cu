@@ -1,9 +1,9 @@
 // Adds up each token's weighted rows, in the order of its choices. A thread takes eight columns.
-#include "cuda/common/launch_order.cuh"
-#include "cuda/common/reduce.cuh"
-#include "cuda/common/vector_access.cuh"
-#include "cuda/launch.h"
+#include "kernel/launch_order.cuh"
+#include "kernel/reduce.cuh"
+#include "kernel/vector_access.cuh"
 #include "ops/moe/sorted/passes.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::moe {
 namespace {

@@ -1,10 +1,10 @@
 // Writes the rows that a product reads, rounding them to fp8 if need be. A block takes a token, or a row of hidden
 // values.
-#include "cuda/common/launch_order.cuh"
-#include "cuda/common/reduce.cuh"
-#include "cuda/common/vector_access.cuh"
-#include "cuda/launch.h"
+#include "kernel/launch_order.cuh"
+#include "kernel/reduce.cuh"
+#include "kernel/vector_access.cuh"
 #include "ops/moe/sorted/passes.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::moe {
 namespace {

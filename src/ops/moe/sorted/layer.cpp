@@ -1,6 +1,6 @@
 #include "ops/moe/sorted/layer.h"
 
-#include "ops/scratch_arrays.h"
+#include "runtime/scratch_arrays.h"
 
 namespace ridgeline::ops::moe {
 

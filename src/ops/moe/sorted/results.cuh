@@ -1,7 +1,7 @@
 // What becomes of a product's sums.
 #pragma once
 
-#include "cuda/common/fragment.cuh"
+#include "kernel/fragment.cuh"
 #include "ops/moe/sorted/passes.h"
 
 namespace ridgeline::ops::moe {

@@ -1,9 +1,9 @@
 // Sorts the slots by expert, and lists the tiles. One block does it, so that its counters need no clearing.
 #include <cub/block/block_scan.cuh>
 
-#include "cuda/common/launch_order.cuh"
-#include "cuda/launch.h"
+#include "kernel/launch_order.cuh"
 #include "ops/moe/sorted/passes.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::moe {
 namespace {

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "ops/attention/sm90/backward/parameters.h"
-#include "ops/attention/sm90/rings.cuh"
+#include "ops/attention/sm90/pipelines.cuh"
 
 namespace ridgeline::ops::attention::sm90::backward {
 
-using Tasks = TaskRing<Task>;
+using WorkTiles = WorkTilePipeline<WorkTile>;
 
 // Those of one stage of dout: the log2 totals, and then the means.
 template <Tile kTile>
@@ -16,8 +16,8 @@ __device__ __forceinline__ float* terms_in(int slot) {
 
 // Where a consumer hands pieces of dq to its writer warp.
 template <Tile kTile>
-struct PieceRing {
-  using First = Stages<kTile.ring(kFirstDq)>;
+struct PiecePipeline {
+  using First = Stages<kTile.pipeline(kFirstDq)>;
 
   static __device__ __forceinline__ gpu::SlotBarriers* barriers(int consumer) {
     return barriers_of(kFirstDq + consumer);
@@ -40,15 +40,15 @@ class Consumer {
       : parameters_(parameters), index_(warp / gpu::kWarpgroupWarps), warp_row_(kWarpRows * warp), dk_(dk), dv_(dv) {}
 
   __device__ __forceinline__ void run() {
-    Tasks::for_each([&](const Task& task, int steps) {
-      start(task);
-      if (steps > 0) run_steps(task, steps);
-      write(task, dv_, parameters_.problem.dv, 1);
+    WorkTiles::for_each([&](const WorkTile& work_tile, int steps) {
+      start(work_tile);
+      if (steps > 0) run_steps(work_tile, steps);
+      write(work_tile, dv_, parameters_.problem.dv, 1);
       if (steps > 0) {
         if constexpr (kLateDq) finish_dq();
-        K::release(tasks_++);
+        K::release(work_tiles_++);
       }
-      write(task, dk_, parameters_.problem.dk, parameters_.problem.scale);
+      write(work_tile, dk_, parameters_.problem.dk, parameters_.problem.scale);
     });
   }
 
@@ -56,44 +56,44 @@ class Consumer {
   static constexpr int kQueries = kTile.queries();
   static constexpr bool kLateDq = kTile.consumers == kStepPieces;  // a lone consumer has no registers for that
 
-  using Q = Stages<kTile.ring(kQ)>;
-  using Dout = Stages<kTile.ring(kDout)>;
-  using K = Stages<kTile.ring(kK)>;
-  using V = Stages<kTile.ring(kV)>;
-  using Dscores = Stages<kTile.ring(kDscores)>;
+  using Q = Stages<kTile.pipeline(kQ)>;
+  using Dout = Stages<kTile.pipeline(kDout)>;
+  using K = Stages<kTile.pipeline(kK)>;
+  using V = Stages<kTile.pipeline(kV)>;
+  using Dscores = Stages<kTile.pipeline(kDscores)>;
   using AlongLines = gpu::OperandFormat<kDType>;
   using AcrossLines = gpu::OperandFormat<kDType, gpu::Major::mn, kQueries>;
   using Scores = gpu::Accumulator<kQueries>;
   using Operand = gpu::RegisterOperand<kDType, kQueries>;
   using Piece = gpu::Accumulator<kPieceSide>;
 
-  __device__ __forceinline__ void start(const Task& task) {
+  __device__ __forceinline__ void start(const WorkTile& work_tile) {
     clear(dk_);
     clear(dv_);
-    if constexpr (kTile.tiling().slices() > 1) first_piece_ = gpu::uniform(task.slice) * kStepPieces;
-    const Sequence& sequence = task.sequence;
-    const int first_key = task.first_key + warp_row_;
+    if constexpr (kTile.tiling().slices() > 1) first_piece_ = gpu::uniform(work_tile.slice) * kStepPieces;
+    const Sequence& sequence = work_tile.sequence;
+    const int first_key = work_tile.first_key + warp_row_;
     const KeyRange by_all =
         sequence.mask.transposed(sequence.queries).seen_by_all(first_key, first_key + kWarpRows - 1);
     unmasked_ = first_key + kWarpRows > sequence.mask.keys
                     ? UnmaskedSteps()
-                    : UnmaskedSteps(by_all, task.first_query, kQueries, parameters_.group.value());
+                    : UnmaskedSteps(by_all, work_tile.first_query, kQueries, parameters_.group.value());
   }
 
-  __device__ __forceinline__ void run_steps(const Task& task, int steps) {
-    K::wait_full(tasks_);
-    V::wait_full(tasks_);
-    if constexpr (kLateDq) step</*kWithDq=*/false>(task, --steps);
+  __device__ __forceinline__ void run_steps(const WorkTile& work_tile, int steps) {
+    K::wait_full(work_tiles_);
+    V::wait_full(work_tiles_);
+    if constexpr (kLateDq) step</*kWithDq=*/false>(work_tile, --steps);
 #pragma unroll 1
     for (int index = steps - 1; index >= 0; --index) {
-      step<kLateDq>(task, index);
+      step<kLateDq>(work_tile, index);
       if constexpr (!kLateDq) finish_dq();
     }
   }
 
   // The dq is the previous step's.
   template <bool kWithDq>
-  __device__ __forceinline__ void step(const Task& task, int index) {
+  __device__ __forceinline__ void step(const WorkTile& work_tile, int index) {
     Scores scores;
     Scores gradients;  // of the weights, and then of the scores
     // Anew in each step, or ptxas would keep every descriptor that follows from it in a register.
@@ -110,7 +110,7 @@ class Consumer {
     for_each_value(scores,
                    [&](float& score, int, int column) { score = fmaf(score, scale, -of_column(terms, column)); });
     if (!unmasked_.contains(index)) [[unlikely]]
-      mask(scores, task, index);
+      mask(scores, work_tile, index);
     for_each_value(scores, [](float& score, int, int) { score = quick_exp2(score); });
     scores.pin();
     // Waiting this early stops ptxas from putting the exponentials after the wait for the gradients.
@@ -124,7 +124,7 @@ class Consumer {
     gpu::wgmma_wait<1>();
 
     gradients.pin();
-    if (index == 0) V::release(tasks_);
+    if (index == 0) V::release(work_tiles_);
     int i = 0;
     for_each_value(gradients, [&](float& gradient, int, int column) {
       gradient = scores.values[i++] * (gradient - of_column(terms + kQueries, column));
@@ -157,10 +157,11 @@ class Consumer {
   __device__ __forceinline__ void multiply_along_dim(Scores& product, int first_key) const {
     gpu::wgmma_begin();
 #pragma unroll
-    for (int box = 0; box < kTile.ring(kQ).boxes; ++box) {
-      product.template multiply_async<AlongLines, AlongLines>(Keys::descriptor(Keys::slot_of(tasks_), box, first_key),
-                                                              Queries::descriptor(Queries::slot_of(steps_), box),
-                                                              /*accumulate=*/box > 0);
+    for (int box = 0; box < kTile.pipeline(kQ).boxes; ++box) {
+      product.template multiply_async<AlongLines, AlongLines>(
+          Keys::descriptor(Keys::slot_of(work_tiles_), box, first_key),
+          Queries::descriptor(Queries::slot_of(steps_), box),
+          /*accumulate=*/box > 0);
     }
     gpu::wgmma_commit();
   }
@@ -179,7 +180,8 @@ class Consumer {
     for (int key = 0; key < kTile.keys(); key += kGroupRows) {
       dq.multiply_async<AcrossLines, AcrossLines>(
           Dscores::descriptor(slot, kTile.piece_row(piece), key),
-          K::descriptor(K::slot_of(tasks_), kTile.piece_column(first_piece_ + piece), key), /*accumulate=*/key > 0);
+          K::descriptor(K::slot_of(work_tiles_), kTile.piece_column(first_piece_ + piece), key),
+          /*accumulate=*/key > 0);
     }
   }
 
@@ -196,10 +198,10 @@ class Consumer {
     }
   }
 
-  __device__ __forceinline__ void mask(Scores& scores, const Task& task, int index) const {
-    const int first_key = task.first_key + warp_row_;
-    hide_queries(scores, task.sequence, first_key,
-                 task.first_query + (parameters_.group.divide(index).quotient * kQueries));
+  __device__ __forceinline__ void mask(Scores& scores, const WorkTile& work_tile, int index) const {
+    const int first_key = work_tile.first_key + warp_row_;
+    hide_queries(scores, work_tile.sequence, first_key,
+                 work_tile.first_query + (parameters_.group.divide(index).quotient * kQueries));
   }
 
   // A line for each key, swizzled as TMA would.
@@ -210,15 +212,16 @@ class Consumer {
     const std::uint32_t first = line + (16 * ((lane / 16) ^ (lane % 8)));
 #pragma unroll
     for (unsigned i = 0; i < Operand::kSteps; ++i)
-      gpu::store_patch((first ^ (32 * (i % 4))) + (i / 4 * kTile.ring(kDscores).box_bytes()), dscores.words[i]);
+      gpu::store_patch((first ^ (32 * (i % 4))) + (i / 4 * kTile.pipeline(kDscores).box_bytes()), dscores.words[i]);
     gpu::publish_shared_writes();
   }
 
   // `earlier` counts this consumer's earlier pieces, modulo 2.
   __device__ __forceinline__ void hand_over(Piece& dq, unsigned earlier) const {
-    auto* vectors = reinterpret_cast<float4*>(PieceRing<kTile>::piece(index_)) + (threadIdx.x % gpu::kWarpgroupThreads);
+    auto* vectors =
+        reinterpret_cast<float4*>(PiecePipeline<kTile>::piece(index_)) + (threadIdx.x % gpu::kWarpgroupThreads);
     dq.pin();
-    auto& [full, empty] = *PieceRing<kTile>::barriers(index_);
+    auto& [full, empty] = *PiecePipeline<kTile>::barriers(index_);
     empty.wait_unbounded((earlier + 1) % 2);
 #pragma unroll
     for (int i = 0; i < Piece::kValues / 4; ++i) {
@@ -230,14 +233,15 @@ class Consumer {
     if (gpu::lane_index() == 0) full.arrive();
   }
 
-  __device__ __forceinline__ void write(const Task& task, const Sums& sums, const Heads& to, float factor) const {
-    const Sequence& sequence = task.sequence;
+  __device__ __forceinline__ void write(const WorkTile& work_tile, const Sums& sums, const Heads& to,
+                                        float factor) const {
+    const Sequence& sequence = work_tile.sequence;
     const int column = kPieceSide * kTile.piece_column(first_piece_);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const int key = task.first_key + warp_row_ + own_row(row);
+      const int key = work_tile.first_key + warp_row_ + own_row(row);
       write_row<kDType>(sums, row, factor, to.data,
-                        to.offset(sequence.index, task.kv_head, sequence.key_row + key) + column,
+                        to.offset(sequence.index, work_tile.kv_head, sequence.key_row + key) + column,
                         key < sequence.mask.keys ? parameters_.problem.dim - column : 0);
     }
   }
@@ -248,9 +252,9 @@ class Consumer {
   Sums& dk_;
   Sums& dv_;
   UnmaskedSteps unmasked_;
-  int first_piece_ = 0;  // of the task's slice
-  unsigned tasks_ = 0;   // finished, of those that had steps
-  unsigned steps_ = 0;   // finished, in all tasks
+  int first_piece_ = 0;      // of the work tile's slice
+  unsigned work_tiles_ = 0;  // finished, of those that had steps
+  unsigned steps_ = 0;       // finished, in all work tiles
 };
 
 }  // namespace ridgeline::ops::attention::sm90::backward

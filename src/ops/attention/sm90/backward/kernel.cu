@@ -1,9 +1,9 @@
-// The persistent backward kernel. One warp draws tasks and streams their queries, one loads their keys, and one for
-// each consumer adds its pieces of dq to scratch.
+// The persistent backward kernel. One warp draws work tiles and streams their queries, one loads their keys, and one
+// for each consumer adds its pieces of dq to scratch.
 #include <cuda/atomic>
 #include <utility>
 
-#include "cuda/common/launch_order.cuh"
+#include "kernel/launch_order.cuh"
 #include "ops/attention/sm90/backward/consumer.cuh"
 
 namespace ridgeline::ops::attention::sm90::backward {
@@ -12,27 +12,27 @@ namespace {
 enum Role : std::uint8_t { kQueryLoader, kKeyLoader, kFirstWriter };
 
 template <Tile kTile>
-__device__ __forceinline__ BackwardStep step_of(const Parameters& parameters, const Task& task, int index) {
-  return BackwardStep::of(task, index, parameters.group, kTile.queries(), parameters.workspace.blocks);
+__device__ __forceinline__ BackwardStep step_of(const Parameters& parameters, const WorkTile& work_tile, int index) {
+  return BackwardStep::of(work_tile, index, parameters.group, kTile.queries(), parameters.workspace.blocks);
 }
 
 template <Tile kTile>
 __device__ __forceinline__ void load_queries(const Parameters& parameters) {
-  using Q = Stages<kTile.ring(kQ)>;
-  using Dout = Stages<kTile.ring(kDout)>;
-  gpu::RingWriter q_ring = Q::writer();
-  gpu::RingWriter dout_ring = Dout::writer();
-  Tasks::draw_all(parameters.workspace.list, [&](const Task& task) {
+  using Q = Stages<kTile.pipeline(kQ)>;
+  using Dout = Stages<kTile.pipeline(kDout)>;
+  gpu::PipelineWriter q_pipeline = Q::writer();
+  gpu::PipelineWriter dout_pipeline = Dout::writer();
+  WorkTiles::draw_all(parameters.workspace.list, [&](const WorkTile& work_tile) {
 #pragma unroll 1
-    for (int index = gpu::uniform(task.steps) - 1; index >= 0; --index) {
-      const BackwardStep step = step_of<kTile>(parameters, task, index);
-      fill_next</*kEachStep=*/true>(q_ring, Q::kBytes, [&](int slot) {
+    for (int index = gpu::uniform(work_tile.steps) - 1; index >= 0; --index) {
+      const BackwardStep step = step_of<kTile>(parameters, work_tile, index);
+      fill_next</*kEachStep=*/true>(q_pipeline, Q::kBytes, [&](int slot) {
         const Map& map = parameters.maps[kQ];
-        Q::load(slot, map, map.of_queries(task.sequence, step.head), step.query);
+        Q::load(slot, map, map.of_queries(work_tile.sequence, step.head), step.query);
       });
-      fill_next</*kEachStep=*/true>(dout_ring, Dout::kBytes + (2 * kTile.term_bytes()), [&](int slot) {
+      fill_next</*kEachStep=*/true>(dout_pipeline, Dout::kBytes + (2 * kTile.term_bytes()), [&](int slot) {
         const Map& map = parameters.maps[kDout];
-        Dout::load(slot, map, map.of_queries(task.sequence, step.head), step.query);
+        Dout::load(slot, map, map.of_queries(work_tile.sequence, step.head), step.query);
         const std::int64_t first = std::int64_t{step.block} * kTile.queries();
         const RowTerms& terms = parameters.workspace.terms;
         gpu::Barrier& full = Dout::barriers()[slot].full;
@@ -41,26 +41,26 @@ __device__ __forceinline__ void load_queries(const Parameters& parameters) {
       });
     }
   });
-  q_ring.wait_until_drained();
+  q_pipeline.wait_until_drained();
 }
 
 template <Tile kTile>
 __device__ __forceinline__ void load_keys(const Parameters& parameters) {
-  using K = Stages<kTile.ring(kK)>;
-  using V = Stages<kTile.ring(kV)>;
-  gpu::RingWriter k_ring = K::writer();
-  gpu::RingWriter v_ring = V::writer();
-  Tasks::for_each([&](const Task& task, int steps) {
+  using K = Stages<kTile.pipeline(kK)>;
+  using V = Stages<kTile.pipeline(kV)>;
+  gpu::PipelineWriter k_pipeline = K::writer();
+  gpu::PipelineWriter v_pipeline = V::writer();
+  WorkTiles::for_each([&](const WorkTile& work_tile, int steps) {
     if (steps == 0) return;
-    const auto load = [&]<class Ring>(Ring /*stages*/, gpu::RingWriter& ring, const Map& map) {
-      fill_next</*kEachStep=*/false>(ring, Ring::kBytes, [&](int slot) {
-        Ring::load(slot, map, map.of_keys(task.sequence, task.kv_head), task.first_key);
+    const auto load = [&]<class Pipeline>(Pipeline /*stages*/, gpu::PipelineWriter& pipeline, const Map& map) {
+      fill_next</*kEachStep=*/false>(pipeline, Pipeline::kBytes, [&](int slot) {
+        Pipeline::load(slot, map, map.of_keys(work_tile.sequence, work_tile.kv_head), work_tile.first_key);
       });
     };
     // Of two single slots, that of the values empties first.
-    if (kTile.k_stages > 1) load(K{}, k_ring, parameters.maps[kK]);
-    load(V{}, v_ring, parameters.maps[kV]);
-    if (kTile.k_stages == 1) load(K{}, k_ring, parameters.maps[kK]);
+    if (kTile.k_stages > 1) load(K{}, k_pipeline, parameters.maps[kK]);
+    load(V{}, v_pipeline, parameters.maps[kV]);
+    if (kTile.k_stages == 1) load(K{}, k_pipeline, parameters.maps[kK]);
   });
 }
 
@@ -74,11 +74,11 @@ __device__ __forceinline__ void add_piece(const Parameters& parameters, int cons
     }
     cuda::ptx::fence_proxy_async(cuda::ptx::space_global);
   }
-  gpu::add_floats(parameters.workspace.pieces + (std::int64_t{piece} * kPieceFloats), PieceRing<kTile>::piece(consumer),
-                  kPieceBytes);
+  gpu::add_floats(parameters.workspace.pieces + (std::int64_t{piece} * kPieceFloats),
+                  PiecePipeline<kTile>::piece(consumer), kPieceBytes);
   gpu::commit_stores();
   gpu::wait_until_stores_read();
-  PieceRing<kTile>::barriers(consumer)->empty.arrive();
+  PiecePipeline<kTile>::barriers(consumer)->empty.arrive();
   if (in_turn) {
     gpu::wait_until_stores_end();
     turns.store(turn + 1, cuda::memory_order_release);
@@ -87,16 +87,16 @@ __device__ __forceinline__ void add_piece(const Parameters& parameters, int cons
 
 template <Tile kTile>
 __device__ __forceinline__ void write_pieces(const Parameters& parameters, int consumer) {
-  gpu::RingReader ring(PieceRing<kTile>::barriers(consumer), 1);
-  Tasks::for_each([&](const Task& task, int steps) {
+  gpu::PipelineReader pipeline(PiecePipeline<kTile>::barriers(consumer), 1);
+  WorkTiles::for_each([&](const WorkTile& work_tile, int steps) {
 #pragma unroll 1
     for (int index = steps - 1; index >= 0; --index) {
-      const BackwardStep step = step_of<kTile>(parameters, task, index);
-      const int first = (step.block * kTile.tiling().block_pieces()) + (task.slice * kStepPieces);
-      const int turn = turn_at(task, kTile.tiling(), step.query);
+      const BackwardStep step = step_of<kTile>(parameters, work_tile, index);
+      const int first = (step.block * kTile.tiling().block_pieces()) + (work_tile.slice * kStepPieces);
+      const int turn = turn_at(work_tile, kTile.tiling(), step.query);
 #pragma unroll 1
-      for (int piece = consumer; piece < kStepPieces; piece += kTile.consumers, ring.advance()) {
-        ring.wait_full();
+      for (int piece = consumer; piece < kStepPieces; piece += kTile.consumers, pipeline.advance()) {
+        pipeline.wait_full();
         if (gpu::elect_one()) add_piece<kTile>(parameters, consumer, first + piece, turn);
         __syncwarp();
       }
@@ -108,14 +108,14 @@ template <Tile kTile>
 __device__ __forceinline__ void set_up(const Parameters& parameters) {
   constexpr int kConsumerWarps = kTile.consumers * gpu::kWarpgroupWarps;
   for (const Map& map : parameters.maps) gpu::prefetch_map(map.descriptor);
-  Stages<kTile.ring(kQ)>::init(1, kConsumerWarps);
-  Stages<kTile.ring(kDout)>::init(1, kConsumerWarps);
-  Stages<kTile.ring(kK)>::init(1, kConsumerWarps);
-  Stages<kTile.ring(kV)>::init(1, kConsumerWarps);
-  Stages<kTile.ring(kDscores)>::init(kConsumerWarps, 1);
+  Stages<kTile.pipeline(kQ)>::init(1, kConsumerWarps);
+  Stages<kTile.pipeline(kDout)>::init(1, kConsumerWarps);
+  Stages<kTile.pipeline(kK)>::init(1, kConsumerWarps);
+  Stages<kTile.pipeline(kV)>::init(1, kConsumerWarps);
+  Stages<kTile.pipeline(kDscores)>::init(kConsumerWarps, 1);
   for (int consumer = 0; consumer < kTile.consumers; ++consumer)
-    PieceRing<kTile>::barriers(consumer)->init(gpu::kWarpgroupWarps, 1);
-  Tasks::init(1 + kTile.consumers + kConsumerWarps);
+    PiecePipeline<kTile>::barriers(consumer)->init(gpu::kWarpgroupWarps, 1);
+  WorkTiles::init(1 + kTile.consumers + kConsumerWarps);
   gpu::publish_barriers();
 }
 

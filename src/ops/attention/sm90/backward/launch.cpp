@@ -1,7 +1,7 @@
 #include "ops/attention/sm90/backward/launch.h"
 
-#include "cuda/launch.h"
 #include "ops/attention/sm90/backward/parameters.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::attention::sm90::backward {
 
@@ -22,8 +22,8 @@ void run(const BackwardProblem& problem, std::size_t tile, const Call& call) {
   const Tile& shape = kTiles[tile];
   run_tiled(problem, shape.tiling(), is_mappable, call.context,
             [&](const BackwardProblem& aligned, const Workspace& workspace) {
-              const auto map = [&](const Heads& tensor, const Extents& extents, Ring ring) {
-                return Map(tensor, extents, aligned.sequences.packed(), shape.ring(ring));
+              const auto map = [&](const Heads& tensor, const Extents& extents, Pipeline pipeline) {
+                return Map(tensor, extents, aligned.sequences.packed(), shape.pipeline(pipeline));
               };
               const Parameters parameters{
                   {map(aligned.q, aligned.q_extents(), kQ), map(aligned.dout, aligned.q_extents(), kDout),

@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "core/kernel_table.h"
 #include "ops/attention/problem.h"
 #include "ops/attention/sm90/backward/tiles.h"
+#include "runtime/kernel_table.h"
 
 namespace ridgeline::ops::attention::sm90::backward {
 

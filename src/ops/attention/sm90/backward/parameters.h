@@ -6,7 +6,7 @@
 
 namespace ridgeline::ops::attention::sm90::backward {
 
-using Task = BackwardTask;
+using WorkTile = BackwardWorkTile;
 
 struct Parameters {
   Map maps[kInputs];

@@ -4,13 +4,13 @@
 #include <array>
 #include <cstdint>
 
-#include "ops/attention/sm90/ring_layout.h"
-#include "ops/attention/tiled/backward_task.h"
+#include "ops/attention/sm90/pipeline_layout.h"
+#include "ops/attention/tiled/backward_work_tile.h"
 
 namespace ridgeline::ops::attention::sm90::backward {
 
 // The first kInputs have maps.
-enum Ring : std::uint8_t { kQ, kDout, kK, kV, kInputs, kDscores = kInputs, kFirstDq };
+enum Pipeline : std::uint8_t { kQ, kDout, kK, kV, kInputs, kDscores = kInputs, kFirstDq };
 
 // A piece of dq is a warpgroup's sums.
 constexpr int kPieceFloats = kPieceSide * kPieceSide;
@@ -37,10 +37,10 @@ struct Tile {
   RIDGELINE_HOST_DEVICE constexpr int piece_row(int piece) const { return dim == kPieceSide ? piece : 0; }
   RIDGELINE_HOST_DEVICE constexpr int piece_column(int piece) const { return dim == kPieceSide ? 0 : piece; }
 
-  // A consumer's ring for dq is kFirstDq + its index.
-  RIDGELINE_HOST_DEVICE constexpr RingLayout ring(int index) const {
+  // A consumer's pipeline for dq is kFirstDq + its index.
+  RIDGELINE_HOST_DEVICE constexpr PipelineLayout pipeline(int index) const {
     const int boxes = 2 * dim / kLineBytes;
-    RingLayout layout{kQ, 0, q_stages, queries(), boxes};
+    PipelineLayout layout{kQ, 0, q_stages, queries(), boxes};
     if (index >= kDout) layout = layout.next(dout_stages, queries(), boxes);
     if (index >= kK) layout = layout.next(k_stages, keys(), boxes);
     if (index >= kV) layout = layout.next(v_stages, keys(), boxes);
@@ -50,7 +50,7 @@ struct Tile {
   }
 
   // Each stage of dout comes with its queries' two arrays of terms.
-  RIDGELINE_HOST_DEVICE constexpr int terms_offset() const { return ring(kFirstDq + consumers - 1).end(); }
+  RIDGELINE_HOST_DEVICE constexpr int terms_offset() const { return pipeline(kFirstDq + consumers - 1).end(); }
   RIDGELINE_HOST_DEVICE constexpr int term_bytes() const { return 4 * queries(); }
   RIDGELINE_HOST_DEVICE constexpr int shared_bytes() const { return terms_offset() + (dout_stages * 2 * term_bytes()); }
 };

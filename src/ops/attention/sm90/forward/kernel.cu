@@ -1,59 +1,62 @@
-// The persistent forward kernel. One warp hands out tasks, and three stream q, k and v into rings. Each consumer
-// warpgroup owns 64 queries; they take turns at the tensor cores, and do their softmax during each other's turns.
+// The persistent forward kernel. One warp hands out work tiles, and three stream q, k and v into pipelines. Each
+// consumer warpgroup owns 64 queries; they take turns at the tensor cores, and do their softmax during each other's
+// turns.
 #include <utility>
 
-#include "cuda/common/launch_order.cuh"
+#include "kernel/launch_order.cuh"
 #include "ops/attention/sm90/forward/parameters.h"
-#include "ops/attention/sm90/forward/settled_sums.cuh"
-#include "ops/attention/sm90/rings.cuh"
+#include "ops/attention/sm90/forward/promoted_accumulator.cuh"
+#include "ops/attention/sm90/pipelines.cuh"
 #include "ops/attention/tiled/forward_rows.cuh"
 
 namespace ridgeline::ops::attention::sm90::forward {
 namespace {
 
-using Tasks = TaskRing<Task>;
+using WorkTiles = WorkTilePipeline<WorkTile>;
 
 template <Tile kTile>
-__device__ __forceinline__ void hand_out_tasks(const Parameters& parameters) {
-  if (parameters.problem.sequences.packed()) return Tasks::draw_all(parameters.list, [](const Task&) {});
-  gpu::RingWriter ring = Tasks::writer();
-  parameters.schedule.for_each_task(static_cast<int>(blockIdx.x), [&](int sequence, int head, int kv_head, int tile) {
-    Tasks::publish(ring,
-                   [&](Task& task) { task.assign(parameters.problem, kTile.tiling(), sequence, head, kv_head, tile); });
-  });
-  Tasks::publish(ring, [](Task& task) { task.steps = kEnd; });
+__device__ __forceinline__ void hand_out_work_tiles(const Parameters& parameters) {
+  if (parameters.problem.sequences.packed()) return WorkTiles::draw_all(parameters.list, [](const WorkTile&) {});
+  gpu::PipelineWriter pipeline = WorkTiles::writer();
+  parameters.schedule.for_each_work_tile(
+      static_cast<int>(blockIdx.x), [&](int sequence, int head, int kv_head, int tile) {
+        WorkTiles::publish(pipeline, [&](WorkTile& work_tile) {
+          work_tile.assign(parameters.problem, kTile.tiling(), sequence, head, kv_head, tile);
+        });
+      });
+  WorkTiles::publish(pipeline, [](WorkTile& work_tile) { work_tile.steps = kEnd; });
 }
 
 template <Tile kTile, Input kInput>
 __device__ __forceinline__ void produce(const Parameters& parameters) {
-  using Ring = Stages<kTile.ring(kInput)>;
+  using Pipeline = Stages<kTile.pipeline(kInput)>;
   const Map& map = parameters.maps[kInput];
-  gpu::RingWriter ring = Ring::writer();
-  Tasks::for_each([&](const Task& task, int steps) {
+  gpu::PipelineWriter pipeline = Pipeline::writer();
+  WorkTiles::for_each([&](const WorkTile& work_tile, int steps) {
     if constexpr (kInput == kQ) {
-      fill_next</*kEachStep=*/false>(ring, Ring::kBytes, [&](int slot) {
-        Ring::load(slot, map, map.of_queries(task.sequence, task.head), task.first_query);
+      fill_next</*kEachStep=*/false>(pipeline, Pipeline::kBytes, [&](int slot) {
+        Pipeline::load(slot, map, map.of_queries(work_tile.sequence, work_tile.head), work_tile.first_query);
       });
     } else {
       constexpr bool kTransposed = kTile.fp8 && kInput == kV;
-      const Origin origin =
-          kTransposed ? Origin{0, task.kv_head, task.first_value_block} : map.of_keys(task.sequence, task.kv_head);
-      const int row = kTransposed ? 0 : gpu::uniform(origin.row + task.first_key);
+      const Origin origin = kTransposed ? Origin{0, work_tile.kv_head, work_tile.first_value_block}
+                                        : map.of_keys(work_tile.sequence, work_tile.kv_head);
+      const int row = kTransposed ? 0 : gpu::uniform(origin.row + work_tile.first_key);
       const int head = gpu::uniform(origin.head);
       const int batch = gpu::uniform(origin.batch);
 #pragma unroll 1
       for (int step = steps - 1; step >= 0; --step) {
-        fill_next</*kEachStep=*/true>(ring, Ring::kBytes, [&](int slot) {
-          Ring::load(slot, map, {row, head, batch + (kTransposed ? step : 0)}, kTransposed ? 0 : step * kTile.keys);
+        fill_next</*kEachStep=*/true>(pipeline, Pipeline::kBytes, [&](int slot) {
+          Pipeline::load(slot, map, {row, head, batch + (kTransposed ? step : 0)}, kTransposed ? 0 : step * kTile.keys);
         });
       }
     }
   });
-  if (kInput != kQ) ring.wait_until_drained();
+  if (kInput != kQ) pipeline.wait_until_drained();
 }
 
 // Each step multiplies its own keys and the previous step's values, so that it needs the tensor cores only once.
-// That holds from one task to the next too: a task's results are written during the next one's first step.
+// That holds from one work tile to the next too: a work tile's results are written during the next one's first step.
 template <Tile kTile, DType kDType>
 class Consumer {
  public:
@@ -72,8 +75,8 @@ class Consumer {
     clear(sums_);
     weights_.clear();
     if (index_ == kTile.consumers - 1) end_turn();
-    Tasks::for_each_slot([&](int slot, int steps) {
-      Q::wait_full(tasks_);
+    WorkTiles::for_each_slot([&](int slot, int steps) {
+      Q::wait_full(work_tiles_);
       first_step(slot, steps - 1);
 #pragma unroll 1
       for (int index = steps - 2; index >= 0; --index) later_step(slot, index);
@@ -91,10 +94,10 @@ class Consumer {
   }
 
  private:
-  using Q = Stages<kTile.ring(kQ)>;
-  using K = Stages<kTile.ring(kK)>;
-  using V = Stages<kTile.ring(kV)>;
-  using KeyFormat = gpu::OperandFormat<kDType, gpu::Major::k, 64, kTile.ring(kK).line_bytes>;
+  using Q = Stages<kTile.pipeline(kQ)>;
+  using K = Stages<kTile.pipeline(kK)>;
+  using V = Stages<kTile.pipeline(kV)>;
+  using KeyFormat = gpu::OperandFormat<kDType, gpu::Major::k, 64, kTile.pipeline(kK).line_bytes>;
   using ValueFormat = gpu::OperandFormat<kDType, kTile.fp8 ? gpu::Major::k : gpu::Major::mn, kTile.keys>;
 
   using Scores = gpu::Accumulator<kTile.keys>;
@@ -107,53 +110,53 @@ class Consumer {
   // idle tensor cores to fill and the registers.
   static constexpr int kEarlyWords = !kTile.fp8 && kTile.dim == 64 && kTile.consumers == 2 ? Weights::kWords / 2 : 0;
 
-  __device__ __forceinline__ void start(const Task& task) {
-    const int first_query = task.first_query + warp_row_;
-    const bool positive = task.scale > 0;
-    scale_ = positive ? task.scale : 1;
-    unmasked_ = positive ? UnmaskedSteps(task.sequence.mask.seen_by_all(first_query, first_query + kWarpRows - 1),
-                                         task.first_key, kTile.keys)
+  __device__ __forceinline__ void start(const WorkTile& work_tile) {
+    const int first_query = work_tile.first_query + warp_row_;
+    const bool positive = work_tile.scale > 0;
+    scale_ = positive ? work_tile.scale : 1;
+    unmasked_ = positive ? UnmaskedSteps(work_tile.sequence.mask.seen_by_all(first_query, first_query + kWarpRows - 1),
+                                         work_tile.first_key, kTile.keys)
                          : UnmaskedSteps();
   }
 
-  __device__ __forceinline__ void first_step(int task_slot, int index) {
+  __device__ __forceinline__ void first_step(int work_tile_slot, int index) {
     // The block's very first step has no values yet. It multiplies all the same, and nothing comes of it.
     const bool has_values = unwritten_ >= 0;
     const Factors previous = has_values ? finish_unwritten() : Factors{};
     softmax_ = {};
     Scores scores;
     start_products(scores);
-    start(Tasks::at(task_slot));
-    finish_scores(scores, Tasks::at(task_slot), index);
-    Factors shrink;
-    softmax_.weigh(scores, scale_, /*must_move=*/false, /*may_fall=*/false, shrink);
+    start(WorkTiles::at(work_tile_slot));
+    finish_scores(scores, WorkTiles::at(work_tile_slot), index);
+    Factors rescale;
+    softmax_.online_softmax(scores, scale_, /*must_move=*/false, /*may_fall=*/false, rescale);
     scores.pin();
     finish_values(has_values);
     weights_.pack(scores);
     if (has_values) write(previous);
-    unwritten_ = task_slot;
+    unwritten_ = work_tile_slot;
     accumulates_ = false;
     may_fall_ = kTile.fp8;
   }
 
-  __device__ __forceinline__ void later_step(int task_slot, int index) {
-    const Task& task = Tasks::at(task_slot);
+  __device__ __forceinline__ void later_step(int work_tile_slot, int index) {
+    const WorkTile& work_tile = WorkTiles::at(work_tile_slot);
     Scores scores;
     start_products(scores);
-    finish_scores(scores, task, index);
-    const int steps = kTile.fp8 ? gpu::uniform(task.steps) : 0;
+    finish_scores(scores, work_tile, index);
+    const int steps = kTile.fp8 ? gpu::uniform(work_tile.steps) : 0;
     if constexpr (kEarlyWords == 0) finish_values();
     Trial trial = Trial::too_large;
     if (Softmax::is_worth_trying(steps, index)) {
-      trial = softmax_.template try_to_weigh<kEarlyWords>(scores, scale_, kTile.fp8 && may_fall_, weights_, [&] {
+      trial = softmax_.template try_online_softmax<kEarlyWords>(scores, scale_, kTile.fp8 && may_fall_, weights_, [&] {
         if constexpr (kEarlyWords > 0) finish_values();
       });
     }
     const bool falls = kTile.fp8 && trial == Trial::too_small;
-    if (trial != Trial::weighed) {
-      Factors shrink;
-      if (softmax_.weigh(scores, scale_, falls || Softmax::is_scouting(steps, index), falls, shrink))
-        multiply_sums(shrink);
+    if (trial != Trial::fits) {
+      Factors rescale;
+      if (softmax_.online_softmax(scores, scale_, falls || Softmax::is_scouting(steps, index), falls, rescale))
+        multiply_sums(rescale);
       weights_.pack(scores);
     }
     accumulates_ = !settled_.is_due(index);
@@ -176,13 +179,13 @@ class Consumer {
     end_turn();
   }
 
-  __device__ __forceinline__ void finish_scores(Scores& scores, const Task& task, int index) {
+  __device__ __forceinline__ void finish_scores(Scores& scores, const WorkTile& work_tile, int index) {
     gpu::wgmma_wait<1>();
     scores.pin();
     K::release(steps_);
-    if (index == 0) Q::release(tasks_++);
+    if (index == 0) Q::release(work_tiles_++);
     if (!unmasked_.contains(index)) [[unlikely]]
-      hide_keys(scores, task, warp_row_, index);
+      hide_keys(scores, work_tile, warp_row_, index);
   }
 
   __device__ __forceinline__ void wait_for_turn() const {
@@ -196,8 +199,8 @@ class Consumer {
     // A single stage's descriptors never change, and ptxas would keep them all in registers.
     const int first_query = kTile.q_stages == 1 ? gpu::uniform(index_ * kGroupRows) : index_ * kGroupRows;
 #pragma unroll
-    for (int box = 0; box < kTile.ring(kK).boxes; ++box) {
-      scores.template multiply_async<KeyFormat, KeyFormat>(Q::descriptor(Q::slot_of(tasks_), box, first_query),
+    for (int box = 0; box < kTile.pipeline(kK).boxes; ++box) {
+      scores.template multiply_async<KeyFormat, KeyFormat>(Q::descriptor(Q::slot_of(work_tiles_), box, first_query),
                                                            K::descriptor(K::slot_of(steps_), box),
                                                            /*accumulate=*/box > 0);
     }
@@ -226,18 +229,18 @@ class Consumer {
   }
 
   __device__ __forceinline__ Factors finish_unwritten() const {
-    return finish_rows(problem_, Tasks::at(unwritten_), warp_row_, softmax_);
+    return finish_rows(problem_, WorkTiles::at(unwritten_), warp_row_, softmax_);
   }
 
   __device__ __forceinline__ void write(const Factors& factors) {
-    const Task& task = Tasks::at(unwritten_);
-    const Sequence& sequence = task.sequence;
+    const WorkTile& work_tile = WorkTiles::at(unwritten_);
+    const Sequence& sequence = work_tile.sequence;
     settled_.give_back(sums_);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const int query = task.first_query + warp_row_ + own_row(row);
+      const int query = work_tile.first_query + warp_row_ + own_row(row);
       const float factor = factors[row];
-      const std::int64_t start = problem_.out.offset(sequence.index, task.head, sequence.query_row + query);
+      const std::int64_t start = problem_.out.offset(sequence.index, work_tile.head, sequence.query_row + query);
       const int columns = query < sequence.queries ? problem_.dim : 0;
       if constexpr (!kTile.fp8) {
         write_row<kDType>(sums_, row, factor, problem_.out.data, start, columns);
@@ -247,7 +250,7 @@ class Consumer {
         write_row<DType::bf16>(sums_, row, factor, problem_.out.data, start, columns);
       }
     }
-    Tasks::release(unwritten_);
+    WorkTiles::release(unwritten_);
   }
 
   const Problem& problem_;
@@ -256,20 +259,20 @@ class Consumer {
   Sums& sums_;
   Weights& weights_;
   Softmax softmax_ = {};
-  SettledSums<kTile> settled_;
+  PromotedAccumulator<kTile> settled_;
   UnmaskedSteps unmasked_;
   float scale_ = 1;
-  unsigned tasks_ = 0;  // whose queries have been released
-  unsigned steps_ = 0;  // finished, in all tasks
-  int unwritten_ = -1;  // the slot of the task whose sums these are
+  unsigned work_tiles_ = 0;  // whose queries have been released
+  unsigned steps_ = 0;       // finished, in all work tiles
+  int unwritten_ = -1;       // the slot of the work tile whose sums these are
   bool accumulates_ = false;
-  bool may_fall_ = false;  // the base, which does so once between two settlings, since that step is slow
+  bool may_fall_ = false;  // the running max, which does so once between two promotions, since that step is slow
 };
 
 template <Tile kTile, Input kInput>
 __device__ __forceinline__ void set_up(const Parameters& parameters) {
   gpu::prefetch_map(parameters.maps[kInput].descriptor);
-  Stages<kTile.ring(kInput)>::init(1, kTile.consumers * gpu::kWarpgroupWarps);
+  Stages<kTile.pipeline(kInput)>::init(1, kTile.consumers * gpu::kWarpgroupWarps);
 }
 
 template <std::size_t kIndex, DType kDType, int kThreads = kTiles[kIndex].threads()>
@@ -280,7 +283,7 @@ __global__ void __launch_bounds__(kThreads, 1) attention_forward(const __grid_co
     if (warp == kQ) set_up<kTile, kQ>(parameters);
     if (warp == kK) set_up<kTile, kK>(parameters);
     if (warp == kV) set_up<kTile, kV>(parameters);
-    if (warp == kInputs) Tasks::init(kInputs + (kTile.consumers * gpu::kWarpgroupWarps));
+    if (warp == kInputs) WorkTiles::init(kInputs + (kTile.consumers * gpu::kWarpgroupWarps));
     gpu::publish_barriers();
   }
   __syncthreads();
@@ -291,7 +294,7 @@ __global__ void __launch_bounds__(kThreads, 1) attention_forward(const __grid_co
     if (warp == kQ) produce<kTile, kQ>(parameters);
     if (warp == kK) produce<kTile, kK>(parameters);
     if (warp == kV) produce<kTile, kV>(parameters);
-    if (warp == kInputs) hand_out_tasks<kTile>(parameters);
+    if (warp == kInputs) hand_out_work_tiles<kTile>(parameters);
   } else {
     gpu::grow_registers<kTile.consumers == 2 ? 240 : 160>();
     using Own = Consumer<kTile, kDType>;

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "cuda/launch.h"
 #include "ops/attention/sm90/forward/parameters.h"
 #include "ops/attention/tiled/aligned_copies.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::attention::sm90::forward {
 namespace {
@@ -62,8 +62,8 @@ void run(Problem problem, std::size_t tile, const Call& call) {
   copies.for_input(problem.v, problem.kv_extents(), dtype);
   copies.for_output(problem.out, problem.q_extents());
 
-  Parameters parameters{{Map(problem.q, problem.q_extents(), packed, shape.ring(kQ)),
-                         Map(problem.k, problem.kv_extents(), packed, shape.ring(kK))},
+  Parameters parameters{{Map(problem.q, problem.q_extents(), packed, shape.pipeline(kQ)),
+                         Map(problem.k, problem.kv_extents(), packed, shape.pipeline(kK))},
                         problem,
                         {},
                         {}};
@@ -71,16 +71,16 @@ void run(Problem problem, std::size_t tile, const Call& call) {
   std::optional<TransposedValues> transposed;
   if (shape.fp8) {
     transposed.emplace(problem, shape.dim, call.context);
-    parameters.maps[kV] = Map(transposed->heads(), transposed->extents(), /*packed=*/false, shape.ring(kV));
+    parameters.maps[kV] = Map(transposed->heads(), transposed->extents(), /*packed=*/false, shape.pipeline(kV));
   } else {
-    parameters.maps[kV] = Map(problem.v, problem.kv_extents(), packed, shape.ring(kV));
+    parameters.maps[kV] = Map(problem.v, problem.kv_extents(), packed, shape.pipeline(kV));
   }
 
   const auto jobs = static_cast<int>(jobs_of(problem, shape.tiling()).count());
-  const gpu::Scratch list(call.context, packed ? TaskList<Task>::bytes(jobs) : 0);
+  const gpu::Scratch list(call.context, packed ? WorkTileList<WorkTile>::bytes(jobs) : 0);
   if (packed) {
-    parameters.list = TaskList<Task>::in(list.data(), jobs);
-    list_tasks(problem, shape, parameters.list, call.context);
+    parameters.list = WorkTileList<WorkTile>::in(list.data(), jobs);
+    list_work_tiles(problem, shape, parameters.list, call.context);
   } else {
     parameters.schedule = FixedSchedule(problem, shape, call.device.sm_count);
   }

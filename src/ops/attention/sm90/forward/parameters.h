@@ -8,8 +8,8 @@ namespace ridgeline::ops::attention::sm90::forward {
 struct Parameters {
   Map maps[kInputs];
   Problem problem;
-  FixedSchedule schedule;  // unless the sequences are packed,
-  TaskList<Task> list;     // and then this
+  FixedSchedule schedule;       // unless the sequences are packed,
+  WorkTileList<WorkTile> list;  // and then this
 };
 
 using KernelFunction = void (*)(Parameters);
@@ -17,6 +17,7 @@ using KernelFunction = void (*)(Parameters);
 KernelFunction instance(std::size_t tile, DType dtype);
 
 // The kernel that comes before it for packed sequences.
-void list_tasks(const Problem& problem, const Tile& tile, const TaskList<Task>& list, const Context& context);
+void list_work_tiles(const Problem& problem, const Tile& tile, const WorkTileList<WorkTile>& list,
+                     const Context& context);
 
 }  // namespace ridgeline::ops::attention::sm90::forward

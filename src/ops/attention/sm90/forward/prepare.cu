@@ -1,6 +1,6 @@
-#include "cuda/common/launch_order.cuh"
-#include "cuda/launch.h"
+#include "kernel/launch_order.cuh"
 #include "ops/attention/sm90/forward/parameters.h"
+#include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::attention::sm90::forward {
 namespace {
@@ -11,21 +11,23 @@ struct ListParameters {
   Problem problem;
   ForwardTiling tiling;
   JobOrder order;
-  TaskList<Task> list;
+  WorkTileList<WorkTile> list;
 };
 
-__global__ void __launch_bounds__(kThreads) attention_list_tasks(const __grid_constant__ ListParameters parameters) {
+__global__ void __launch_bounds__(kThreads)
+    attention_list_work_tiles(const __grid_constant__ ListParameters parameters) {
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
   parameters.list.write(parameters.order, [&](const JobOrder::Job& job) {
-    return listed_task(parameters.problem, parameters.tiling, job);
+    return listed_work_tile(parameters.problem, parameters.tiling, job);
   });
 }
 
 }  // namespace
 
-void list_tasks(const Problem& problem, const Tile& tile, const TaskList<Task>& list, const Context& context) {
-  gpu::launch(attention_list_tasks, {static_cast<unsigned>(ceil_div(list.count, kThreads)), kThreads}, context,
+void list_work_tiles(const Problem& problem, const Tile& tile, const WorkTileList<WorkTile>& list,
+                     const Context& context) {
+  gpu::launch(attention_list_work_tiles, {static_cast<unsigned>(ceil_div(list.count, kThreads)), kThreads}, context,
               {problem, tile.tiling(), jobs_of(problem, tile.tiling()), list});
 }
 

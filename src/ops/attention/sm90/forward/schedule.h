@@ -3,15 +3,15 @@
 
 #include <algorithm>
 
-#include "core/divisor.h"
 #include "ops/attention/sm90/forward/tiles.h"
-#include "ops/attention/tiled/forward_task.h"
+#include "ops/attention/tiled/forward_work_tile.h"
+#include "runtime/divisor.h"
 
 namespace ridgeline::ops::attention::sm90::forward {
 
-using Task = ForwardTask;
+using WorkTile = ForwardWorkTile;
 
-// For sequences of one length, where it saves the kernel that would list the tasks. Blocks take jobs in turn, head
+// For sequences of one length, where it saves the kernel that would list the work tiles. Blocks take jobs in turn, head
 // after head, so that those in flight share their keys in L2. Under a causal mask a job is a late tile and then an
 // early one, which together cost the same as any other such pair.
 class FixedSchedule {
@@ -33,9 +33,9 @@ class FixedSchedule {
 
   RIDGELINE_HOST_DEVICE int blocks() const { return blocks_; }
 
-  // Calls visit(sequence, head, kv_head, tile) for each of the block's tasks, of which there is at least one.
+  // Calls visit(sequence, head, kv_head, tile) for each of the block's work tiles, of which there is at least one.
   template <class Visit>
-  RIDGELINE_HOST_DEVICE void for_each_task(int block, Visit visit) const {
+  RIDGELINE_HOST_DEVICE void for_each_work_tile(int block, Visit visit) const {
     int job = block;
     bool second = false;
     do {

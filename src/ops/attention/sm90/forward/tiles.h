@@ -4,13 +4,13 @@
 #include <array>
 #include <cstdint>
 
-#include "ops/attention/sm90/ring_layout.h"
-#include "ops/attention/tiled/forward_task.h"
+#include "ops/attention/sm90/pipeline_layout.h"
+#include "ops/attention/tiled/forward_work_tile.h"
 #include "ops/attention/tiled/transposed_values.h"
 
 namespace ridgeline::ops::attention::sm90::forward {
 
-// Each has a map, a ring and a producer warp, in this order.
+// Each has a map, a pipeline and a producer warp, in this order.
 enum Input : std::uint8_t { kQ, kK, kV, kInputs };
 
 struct Tile {
@@ -26,16 +26,18 @@ struct Tile {
   RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8}; }
 
   // fp8 values come transposed, with a line for each column.
-  RIDGELINE_HOST_DEVICE constexpr RingLayout ring(Input input) const {
+  RIDGELINE_HOST_DEVICE constexpr PipelineLayout pipeline(Input input) const {
     const int line_bytes = fp8 ? dim : kLineBytes;
     const int boxes = fp8 ? 1 : 2 * dim / kLineBytes;
-    const RingLayout q{0, 0, q_stages, queries(), boxes, line_bytes};
-    const RingLayout k = q.next(kv_stages, keys, boxes, line_bytes);
+    const PipelineLayout q{0, 0, q_stages, queries(), boxes, line_bytes};
+    const PipelineLayout k = q.next(kv_stages, keys, boxes, line_bytes);
     return input == kQ ? q : input == kK ? k : k.next(kv_stages, fp8 ? dim : keys, boxes);
   }
 
-  // In fp8 the rings are followed by settled sums.
-  RIDGELINE_HOST_DEVICE constexpr int shared_bytes() const { return ring(kV).end() + (fp8 ? 4 * queries() * dim : 0); }
+  // In fp8 the pipelines are followed by promoted sums.
+  RIDGELINE_HOST_DEVICE constexpr int shared_bytes() const {
+    return pipeline(kV).end() + (fp8 ? 4 * queries() * dim : 0);
+  }
 };
 
 static_assert(kFp8Keys == kLineBytes);

@@ -1,0 +1,14 @@
+// Each is in its op's folder, as binding.cpp.
+#pragma once
+
+#include "arguments.h"
+
+namespace ridgeline::python {
+
+void bind_attention(nb::module_& module);
+void bind_matmul(nb::module_& module);
+void bind_moe(nb::module_& module);
+void bind_mxfp4(nb::module_& module);
+void bind_rows(nb::module_& module);
+
+}  // namespace ridgeline::python

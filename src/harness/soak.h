@@ -1,0 +1,27 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "harness/rig.h"
+#include "harness/workloads/catalog.h"
+
+namespace ridgeline::harness {
+
+// Checks problems side by side, each on a stream and a host thread of its own.
+class Soak {
+ public:
+  Soak(Device device, Backend backend, int streams);
+
+  // One problem for each stream. Each is checked alone as `verify` would, and again after they have all run at once,
+  // several times over. Returns what was wrong with each, or nothing. A DeviceError passes through.
+  std::vector<std::string> check(std::span<const workloads::EdgeCase> problems);
+
+ private:
+  std::deque<Rig> rigs_;
+};
+
+}  // namespace ridgeline::harness

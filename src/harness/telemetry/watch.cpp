@@ -1,0 +1,52 @@
+#include "harness/telemetry/watch.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+
+#include "harness/sampler.h"
+
+namespace ridgeline::harness {
+namespace {
+
+std::optional<double> median_of(const std::vector<Reading>& readings, std::optional<double> Reading::* field) {
+  std::vector<double> values;
+  for (const Reading& reading : readings) {
+    if (reading.*field) values.push_back(*(reading.*field));
+  }
+  return values.empty() ? std::nullopt : std::optional(quantile(values, 0.5));
+}
+
+std::vector<std::string> lasting_reasons(const std::vector<Reading>& readings, int fewest) {
+  std::vector<std::string> reasons;
+  for (std::size_t bit = 0; bit < probe::kThrottleNames.size(); ++bit) {
+    const auto is_set = [&](const Reading& reading) { return ((reading.throttle.value_or(0) >> bit) & 1U) != 0; };
+    const auto count = std::ranges::count_if(readings, is_set);
+    if (count >= fewest && 5 * count >= std::ssize(readings)) reasons.emplace_back(probe::kThrottleNames[bit]);
+  }
+  return reasons;
+}
+
+}  // namespace
+
+Watch::Watch(Telemetry* telemetry, Power power) {
+  if (telemetry == nullptr) return;
+  thread_ = std::jthread([this, telemetry, power](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    do {
+      readings_.push_back(telemetry->read(power));
+      std::condition_variable_any().wait_for(lock, stop, std::chrono::milliseconds(40), [] { return false; });
+    } while (!stop.stop_requested());
+  });
+}
+
+workloads::CardState Watch::finish(int fewest) {
+  if (!thread_.joinable()) return {};
+  thread_.request_stop();
+  thread_.join();
+  return {median_of(readings_, &Reading::sm_mhz), median_of(readings_, &Reading::power_w),
+          median_of(readings_, &Reading::temperature_c), lasting_reasons(readings_, fewest)};
+}
+
+}  // namespace ridgeline::harness

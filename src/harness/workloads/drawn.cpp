@@ -1,0 +1,204 @@
+#include "harness/workloads/drawn.h"
+
+namespace ridgeline::workloads {
+namespace {
+
+using enum DType;
+
+DType draw_result_dtype(const Random& random) { return random.pick(fp16, bf16, fp32); }
+Scaling draw_scaling(const Random& random) {
+  return random.pick(Scaling::none, Scaling::per_tensor, Scaling::per_line);
+}
+
+Layout draw_layout(const Random& random, bool tidy) {
+  if (tidy) return {.column_major = random.one_in(2), .padding = 16 * random(0, 1), .batch_padding = 16 * random(0, 1)};
+  return {.column_major = random.one_in(2),
+          .step = random.one_in(4) ? random.pick(2, -1) : 1,
+          .padding = random(0, 3),
+          .batch_padding = random(0, 1),
+          .reversed = random.one_in(6),
+          .misalignment = random(0, 3)};
+}
+
+Dims draw_rows_shape(const Random& random, int most_bits) {
+  const std::int64_t columns = random(1, std::int64_t{1} << random(0, most_bits - 3)) * (random.one_in(2) ? 8 : 1);
+  const std::int64_t rows = random(1, 1 + ((std::int64_t{1} << random(10, most_bits)) / columns));
+  return random.one_in(3) ? Dims{random(1, 3), rows, columns} : Dims{rows, columns};
+}
+
+Layout draw_rows_layout(const Random& random) {
+  return {.column_major = random.one_in(10),
+          .step = random.one_in(10) ? -2 : 1,
+          .padding = random.one_in(2) ? 0 : random(0, 16),
+          .batch_padding = 4 * random(0, 2),
+          .reversed = random.one_in(6),
+          .misalignment = random.one_in(3) ? random(0, 7) : 0};
+}
+
+// Returns the number of rows, of which the last may belong to no sequence.
+std::int64_t draw_offsets(const Random& random, std::int64_t sequences, std::int64_t longest,
+                          std::vector<int>& offsets) {
+  offsets = {0};
+  while (std::ssize(offsets) <= sequences)
+    offsets.push_back(offsets.back() + static_cast<int>(random.one_in(5) ? 0 : random(1, longest)));
+  return offsets.back() + random(0, 1);
+}
+
+template <class Problem, class Draw>
+DrawnCases drawn_by(const char* op, Draw draw) {
+  return {op, [draw](const Random& random, bool large) {
+            const auto spec = draw(random, large);
+            return EdgeCase{text_of(spec), [spec] { return std::make_unique<Problem>(spec); }};
+          }};
+}
+
+// Mostly the usual limit. The reference is slow beyond it, but only there does a block take several tiles.
+std::int64_t limit_from(const Random& random, std::int64_t usual) { return random.one_in(8) ? 4 * usual : usual; }
+
+}  // namespace
+
+MatmulSpec draw_matmul(const Random& random, std::int64_t longest) {
+  const bool tidy = random.one_in(2);  // so that TMA can address it
+  const auto extent = [&] { return tidy ? 16 * random(1, longest / 16) : random(0, longest >> random(0, 4)); };
+  MatmulSpec spec{
+      .m = extent(), .n = extent(), .k = extent(), .a = random.pick(fp16, bf16, e4m3, e5m2, fp32, fp64, int8)};
+  if (size_of(spec.a) == 1 && spec.a != int8) spec.b = random.pick(e4m3, e5m2);
+  spec.a_layout = draw_layout(random, tidy);
+  spec.b_layout = draw_layout(random, tidy);
+  spec.out_layout = draw_layout(random, tidy);
+  for (std::int64_t rank = random.one_in(2) ? random(1, 3) : 0; rank > 0; --rank) {
+    const std::int64_t count = random(1, 3);
+    spec.a_batch.push_back(random.one_in(3) ? 1 : count);
+    spec.b_batch.push_back(random.one_in(2) ? 1 : count);
+  }
+  if (spec.a == fp64) {
+    spec.out = fp64;
+    if (random.one_in(2)) spec.bias = fp64;
+    return spec;
+  }
+  if (spec.a == int8 && random.one_in(2)) {
+    spec.out = int32;
+    return spec;
+  }
+  spec.out = draw_result_dtype(random);
+  spec.scale_a = draw_scaling(random);
+  spec.scale_b = draw_scaling(random);
+  if (spec.a == int8 && spec.out == fp16) spec.scale_a = Scaling::per_line;  // or the sums would overflow it
+  if (random.one_in(2)) spec.bias = draw_result_dtype(random);
+  spec.batched_vectors = random.one_in(2);
+  spec.activation = static_cast<Activation>(random.one_in(2) ? 0 : random(1, 4));
+  spec.accumulation = random.one_in(2) ? Accumulation::fast : Accumulation::exact;
+  spec.allow_tf32 = random.one_in(2);
+  return spec;
+}
+
+RowsSpec draw_rows(const Random& random, RowOp op, int most_bits) {
+  RowsSpec spec{.op = op,
+                .shape = draw_rows_shape(random, most_bits),
+                .dtype = random.pick(DType::fp16, DType::bf16, DType::fp32),
+                .residual = random.one_in(2),
+                .sum = random.one_in(2),
+                .fp32_weight = random.one_in(3),
+                .values = {.mean = 1, .deviation = 3}};
+  if (is_rope(op)) spec.shape[-1] *= 2;
+  spec.x_layout = spec.input_layout = spec.output_layout = draw_rows_layout(random);
+  if (random.one_in(4)) spec.x_layout = draw_rows_layout(random);
+  if (random.one_in(8)) spec.output_layout = draw_rows_layout(random);
+  if (random.one_in(8)) spec.weight_layout = draw_rows_layout(random);
+  return spec;
+}
+
+AttentionSpec draw_attention(const Random& random, std::int64_t longest) {
+  const bool backward = random.one_in(2);
+  AttentionSpec spec{.kv_heads = random(1, 2),
+                     .queries = random(1, longest),
+                     .keys = random(1, longest),
+                     .dim = 8 * random(1, 32 >> random(0, 2)),
+                     .dtype = backward ? random.pick(fp16, bf16) : random.pick(fp16, bf16, e4m3, e5m2),
+                     .causal = !random.one_in(3),
+                     .pass = backward ? AttentionPass::backward : AttentionPass::forward,
+                     .deterministic = backward && random.one_in(2)};
+  spec.heads = spec.kv_heads * random(1, 3);
+  if (spec.causal && random.one_in(2)) spec.window = random(1, longest);
+  if (random.one_in(3)) spec.sinks = random.pick(bf16, fp32);
+  if (random.one_in(3)) {
+    const std::int64_t sequences = random(1, 3);
+    spec.queries = draw_offsets(random, sequences, longest, spec.q_offsets);
+    spec.keys = draw_offsets(random, sequences, longest, spec.k_offsets);
+  } else {
+    spec.batch = random(1, 2);
+    spec.heads_inside = random.one_in(2);
+  }
+  return spec;
+}
+
+DecodeSpec draw_decode(const Random& random, std::int64_t longest) {
+  DecodeSpec spec{.batch = random(1, 5),
+                  .kv_heads = random(1, 3),
+                  .queries = random.one_in(2) ? 1 : random(2, 6),
+                  .spare = random(0, 20),
+                  .dim = 8 * random(1, 32 >> random(0, 2)),
+                  .dtype = random.one_in(2) ? DType::fp16 : DType::bf16,
+                  .page_size = random.one_in(3) ? 0 : random(1, 40),
+                  .heads_inside = random.one_in(2)};
+  spec.heads = spec.kv_heads * random(1, 6);
+  while (std::ssize(spec.lengths) < spec.batch) spec.lengths.push_back(random(0, random.one_in(3) ? 3 : longest));
+  if (random.one_in(3)) spec.window = random(1, longest);
+  if (random.one_in(3)) spec.sinks = random.one_in(2) ? DType::bf16 : DType::fp32;
+  spec.lse = spec.sinks.has_value();
+  return spec;
+}
+
+MoeSpec draw_moe(const Random& random, std::int64_t most_tokens, std::int64_t most_blocks) {
+  const auto any_float = [&] { return random.pick(fp16, bf16, fp32); };
+  MoeSpec spec{.experts = {.format = kMoeFormats.at(random(0, 3)),
+                           .count = random(1, 6),
+                           .width = 32 * random(2, most_blocks),
+                           .hidden = 32 * random(2, most_blocks),
+                           .gate_order = random.one_in(2) ? GateOrder::stacked : GateOrder::interleaved,
+                           .biases = random.one_in(3) ? std::nullopt : std::optional(any_float()),
+                           .scaled = static_cast<Scaled>(random(0, 3))},
+               .tokens = random(0, random.one_in(2) ? 3 : most_tokens),
+               .top_k = random(1, 8 >> random(0, 2)),
+               .first_expert = random.one_in(2) ? 0 : random(1, 9),
+               .swiglu = random.one_in(3) ? Swiglu::plain() : Swiglu{},
+               .out = any_float()};
+  if (random.one_in(3))
+    spec.layout = {.column_major = random.one_in(3), .padding = random(0, 9), .misalignment = random(0, 9)};
+  if (random.one_in(2)) {
+    spec.routed = std::max(spec.first_expert + spec.experts.count + random(0, 3), spec.top_k);
+    spec.router_bias = random.one_in(2) ? 0 : 1;
+    return spec;
+  }
+  spec.bad_ids = random.one_in(2);
+  spec.route_weights = any_float();
+  if (spec.experts.format.activations == e4m3 && random.one_in(2)) {
+    spec.x = e4m3;
+    spec.x_scaled = random.one_in(2) ? Scaled::tensor : Scaled::row;
+  }
+  return spec;
+}
+
+void add_drawn_cases(Catalog& catalog) {
+  catalog.drawn_cases = {
+      drawn_by<MatmulWorkload>(
+          "matmul",
+          [](const Random& random, bool large) { return draw_matmul(random, large ? limit_from(random, 700) : 96); }),
+      drawn_by<RowsWorkload>("rows",
+                             [](const Random& random, bool large) {
+                               const RowOp op = ops::rows::kOps.at(random(0, ops::rows::kOps.size() - 1));
+                               return draw_rows(random, op, large ? 20 : 14);
+                             }),
+      drawn_by<AttentionWorkload>("attention",
+                                  [](const Random& random, bool large) {
+                                    return draw_attention(random, large ? limit_from(random, 400) : 40);
+                                  }),
+      drawn_by<DecodeWorkload>(
+          "attention_decode",
+          [](const Random& random, bool large) { return draw_decode(random, large ? limit_from(random, 2000) : 150); }),
+      drawn_by<MoeWorkload>("moe", [](const Random& random, bool large) {
+        return large ? draw_moe(random, limit_from(random, 300), 12) : draw_moe(random, 10, 4);
+      })};
+}
+
+}  // namespace ridgeline::workloads

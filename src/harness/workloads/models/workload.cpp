@@ -1,0 +1,118 @@
+#include "harness/workloads/models/workload.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ridgeline/error.h"
+
+namespace ridgeline::workloads {
+namespace {
+
+constexpr std::int64_t kCheckedSteps = 20;
+
+// The published models, of which the large ones are cut to 8 layers, and the toys that stand in for them on the CPU.
+constexpr ModelSizes kLlama3{8, 4096, 14336, 32, 8, 128, 128256};
+constexpr ModelSizes kQwen3{28, 2048, 6144, 16, 8, 128, 151936};
+constexpr ModelSizes kGptOss{8, 2880, 2880, 64, 8, 64, 201088, 32, 4, 128};
+constexpr ModelSizes kToyDense{2, 64, 128, 4, 2, 16, 256};
+constexpr ModelSizes kToyGptOss{2, 64, 64, 4, 2, 16, 256, 8, 4, 8};
+
+Dims result_shape(ModelStep step, const ModelSizes& sizes, std::int64_t batch) {
+  return step == ModelStep::train ? Dims{kCheckedSteps} : Dims{batch, sizes.vocabulary};
+}
+
+// Each layer may add attention's error, independently of the others. A loss is a mean, in which they mostly cancel.
+double bound_of(ModelStep step, const ModelSizes& sizes) {
+  const double rounding = tolerance_of(DType::bf16);
+  return step == ModelStep::train ? rounding : 3 * rounding * std::sqrt(sizes.layers);
+}
+
+double projection_weights(const ModelSizes& s) {
+  return static_cast<double>(2 * s.width * (s.heads + s.kv_heads) * s.dim);
+}
+double mlp_weights(const ModelSizes& s) { return static_cast<double>(3 * s.width * s.hidden); }
+double head_weights(const ModelSizes& s) { return static_cast<double>(s.width * s.vocabulary); }
+
+}  // namespace
+
+ModelWorkload::ModelWorkload(ModelStep step, const ModelSizes& sizes, std::int64_t batch, std::int64_t length)
+    : step_(step),
+      sizes_(sizes),
+      batch_(batch),
+      length_(length),
+      right_(add_intermediate({"right", DType::fp32, result_shape(step, sizes, batch)})) {
+  const auto read_right = [this](Expected& expected) {
+    right_.download();
+    for (std::size_t i = 0; i < expected.rows.size(); ++i) right_.read_row(expected.rows[i], expected.row(i));
+  };
+  add_output({step == ModelStep::train ? "losses" : "logits", DType::fp32, right_.shape()},
+             {read_right, bound_of(step, sizes)});
+}
+
+void ModelWorkload::run(const Context& /*context*/) const {
+  throw Unsupported("a model needs Transformers; use `python -m ridgeline.bench`");
+}
+
+double ModelWorkload::tokens() const {
+  return static_cast<double>(batch_) * static_cast<double>(step_ == ModelStep::decode ? 1 : length_);
+}
+
+// By the average query of a layer.
+double ModelWorkload::keys_seen(std::int64_t window) const {
+  const auto length = static_cast<double>(length_);
+  const double most = window == 0 ? length : std::min(length, static_cast<double>(window));
+  return step_ == ModelStep::decode ? most : most * (1 - (most / length / 2));
+}
+
+double ModelWorkload::flops() const {
+  const auto layers = static_cast<double>(sizes_.layers);
+  const double weights =
+      layers * (projection_weights(sizes_) + (static_cast<double>(sizes_.top_k) * mlp_weights(sizes_)));
+  const double scores = layers * static_cast<double>(sizes_.heads) * (keys_seen(0) + keys_seen(sizes_.window)) / 2;
+  const double attention = 4 * tokens() * scores * static_cast<double>(sizes_.dim);
+  if (step_ == ModelStep::train) return (6 * tokens() * (weights + head_weights(sizes_))) + (3.5 * attention);
+  return (2 * tokens() * weights) + (2 * static_cast<double>(batch_) * head_weights(sizes_)) + attention;
+}
+
+double ModelWorkload::bytes() const {
+  constexpr double kBf16 = 2;
+  constexpr double kMxfp4 = 17.0 / 32;
+  const double busy_experts =
+      std::min(static_cast<double>(sizes_.experts), tokens() * static_cast<double>(sizes_.top_k));
+  const double mlp = mlp_weights(sizes_) * (sizes_.experts == 0 ? kBf16 : busy_experts * kMxfp4);
+  return (static_cast<double>(sizes_.layers) * ((kBf16 * projection_weights(sizes_)) + mlp)) +
+         (kBf16 * head_weights(sizes_));
+}
+
+void add_models(Catalog& catalog) {
+  const auto add = [&](const char* op, ModelStep step, const ModelSizes& real, const ModelSizes& toy) {
+    const auto make = [=](const Case& which) {
+      return std::make_unique<ModelWorkload>(step, which.has_option("toy") ? toy : real, which.shape[0],
+                                             which.shape[1]);
+    };
+    catalog.benchmarks.push_back({.op = op,
+                                  .table = "attention",
+                                  .shape_form = "BATCHxLENGTH",
+                                  .dtypes = {"bf16"},
+                                  .make = make,
+                                  .in_graphs = false});
+  };
+  add("llama_train", ModelStep::train, kLlama3, kToyDense);
+  add("qwen3_train", ModelStep::train, kQwen3, kToyDense);
+  add("gpt_oss_prefill", ModelStep::prefill, kGptOss, kToyGptOss);
+  add("gpt_oss_decode", ModelStep::decode, kGptOss, kToyGptOss);
+
+  const auto series = [](const char* op, const std::vector<Shape>& shapes) {
+    return Series{
+        .op = op, .shapes = shapes, .cpu_shapes = {{2, 24}}, .dtypes = {"bf16"}, .cpu_options = {{"toy", true}}};
+  };
+  catalog.suites.push_back({"models",
+                            "8 layers of Llama 3 8B and gpt-oss-20b beside Transformers; only in Python",
+                            {series("llama_train", {{1, 8192}}), series("gpt_oss_prefill", {{1, 4096}}),
+                             series("gpt_oss_decode", {{1, 4096}, {32, 4096}})}});
+  catalog.suites.push_back({"train",
+                            "a training step of Llama 3 8B (8 layers) and Qwen3-1.7B; only in Python",
+                            {series("llama_train", {{2, 4096}}), series("qwen3_train", {{2, 4096}})}});
+}
+
+}  // namespace ridgeline::workloads

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+
+#include "harness/workloads/catalog.h"
+
+namespace ridgeline::workloads {
+
+struct ModelSizes {
+  std::int64_t layers;
+  std::int64_t width;
+  std::int64_t hidden;  // of the MLP, or of each expert
+  std::int64_t heads;
+  std::int64_t kv_heads;
+  std::int64_t dim;
+  std::int64_t vocabulary;
+  std::int64_t experts = 0;
+  std::int64_t top_k = 1;
+  std::int64_t window = 0;  // of every other layer
+};
+
+enum class ModelStep : std::uint8_t { train, prefill, decode };
+
+// A step of a whole Transformers model. Only Python can run one, so Python also works out the right result: the losses
+// of the first steps of training, or else each sequence's last logits.
+class ModelWorkload : public Workload {
+ public:
+  // `length` counts a sequence's tokens, which in decoding are cached but for the last.
+  ModelWorkload(ModelStep step, const ModelSizes& sizes, std::int64_t batch, std::int64_t length);
+
+  void run(const Context& context) const override;
+  double flops() const override;
+  double bytes() const override;
+  // Its layers are the rotation.
+  int replicate(int /*wanted*/) override { return 1; }
+
+  const ModelSizes& sizes() const { return sizes_; }
+  // To be filled before the first check.
+  const GuardedTensor& right_result() const { return right_; }
+
+ private:
+  double tokens() const;
+  double keys_seen(std::int64_t window) const;
+
+  ModelStep step_;
+  ModelSizes sizes_;
+  std::int64_t batch_;
+  std::int64_t length_;
+  GuardedTensor& right_;
+};
+
+void add_models(Catalog& catalog);
+
+}  // namespace ridgeline::workloads

@@ -1,0 +1,141 @@
+// Offsets make a call a packed one.
+#include <cstdint>
+#include <utility>
+
+#include "binding/invocation.h"
+#include "binding/ops.h"
+#include "ridgeline/attention.h"
+#include "ridgeline/attention_decode.h"
+#include "runtime/elements.h"
+
+namespace ridgeline::python {
+namespace {
+
+// Empty for a q of another rank, which leaves the op to say why.
+Dims lse_shape(const Dims& q, bool packed) {
+  if (q.size() != (packed ? 3 : 4)) return {};
+  return packed ? Dims{q[1], q[0]} : Dims{q[0], q[1], q[2]};
+}
+
+// What a forward op returns: out, or out and lse.
+struct Results {
+  Results(Invocation& call, const TensorView& q, nb::handle dtype, bool packed, bool with_lse)
+      : out(call.output_ordered_like("out", q, dtype)) {
+    if (with_lse) lse = call.output("lse", lse_shape(q.shape(), packed), DType::fp32);
+  }
+
+  std::optional<TensorView> lse_view() const { return lse ? std::optional(lse->view) : std::nullopt; }
+  nb::object arrays() const { return lse ? nb::make_tuple(out.array, lse->array) : out.array; }
+
+  Invocation::Output out;
+  std::optional<Invocation::Output> lse;
+};
+
+struct Operands {
+  Operands(Invocation& call, Array q_array, Array k_array, Array v_array, Array q_offsets_array, Array k_offsets_array)
+      : q(call.view("q", q_array)), k(call.view("k", k_array)), v(call.view("v", v_array)) {
+    if (q_offsets_array.is_none()) return;
+    offsets.emplace(call.view("q_offsets", q_offsets_array), call.view("k_offsets", k_offsets_array));
+  }
+
+  TensorView q, k, v;
+  std::optional<std::pair<TensorView, TensorView>> offsets;
+};
+
+// Only the backward pass reads `deterministic`.
+template <bool kWithLse>
+nb::object call_attention(Array q, Array k, Array v, Array q_offsets, Array k_offsets, Array sinks, Array scale_q,
+                          Array scale_k, Array scale_v, nb::handle causal, nb::handle scale, nb::handle window,
+                          nb::handle deterministic, nb::handle out_dtype, Name backend) {
+  const char* const op = q_offsets.is_none() ? "attention" : "attention_packed";
+  Invocation call(op, q, backend);
+  const Operands in(call, q, k, v, q_offsets, k_offsets);
+  option_unless_none<bool>(op, "deterministic", deterministic);
+  const DType usual = is_fp8(in.q.dtype()) ? DType::bf16 : in.q.dtype();
+  const nb::handle dtype = out_dtype.is_none() ? call.dtype(usual) : out_dtype;
+  const Results results(call, in.q, dtype, in.offsets.has_value(), kWithLse);
+  const AttentionOptions options{.causal = option_of<bool>(op, "causal", causal),
+                                 .scale = option_unless_none<float>(op, "scale", scale),
+                                 .window = option_unless_none<std::int64_t>(op, "window", window),
+                                 .sinks = call.view_unless_none("sinks", sinks),
+                                 .lse = results.lse_view(),
+                                 .scale_q = call.view_unless_none("scale_q", scale_q),
+                                 .scale_k = call.view_unless_none("scale_k", scale_k),
+                                 .scale_v = call.view_unless_none("scale_v", scale_v)};
+  call.run([&](const Context& context) {
+    if (in.offsets) {
+      attention_packed(context, results.out.view, in.q, in.k, in.v, in.offsets->first, in.offsets->second, options);
+    } else {
+      attention(context, results.out.view, in.q, in.k, in.v, options);
+    }
+  });
+  return results.arrays();
+}
+
+// The gradient of frozen or absent sinks is empty, since a torch op always returns the same number of tensors.
+nb::object call_attention_backward(Array dout, Array dlse, Array out, Array lse, Array q, Array k, Array v,
+                                   Array q_offsets, Array k_offsets, Array sinks, bool causal, nb::handle scale,
+                                   nb::handle window, bool deterministic, bool frozen_sinks, Name backend) {
+  const char* const op = q_offsets.is_none() ? "attention_backward" : "attention_packed_backward";
+  Invocation call(op, dout, backend);
+  const TensorView dout_view = call.view("dout", dout);
+  const TensorView out_view = call.view("out", out);
+  const TensorView lse_view = call.view("lse", lse);
+  const Operands in(call, q, k, v, q_offsets, k_offsets);
+  const AttentionBackwardOptions options{.causal = causal,
+                                         .scale = option_unless_none<float>(op, "scale", scale),
+                                         .window = option_unless_none<std::int64_t>(op, "window", window),
+                                         .sinks = call.view_unless_none("sinks", sinks),
+                                         .dlse = call.view_unless_none("dlse", dlse),
+                                         .deterministic = deterministic};
+  const auto dq = call.output_ordered_like("dq", in.q, call.dtype(in.q.dtype()));
+  const auto dk = call.output_ordered_like("dk", in.k, call.dtype(in.k.dtype()));
+  const auto dv = call.output_ordered_like("dv", in.v, call.dtype(in.v.dtype()));
+  const bool learns_sinks = options.sinks && !frozen_sinks;
+  const auto dsinks =
+      learns_sinks ? call.output_like("dsinks", *options.sinks) : call.output("dsinks", Dims{0}, DType::fp32);
+  const AttentionGradients gradients{dq.view, dk.view, dv.view,
+                                     learns_sinks ? std::optional(dsinks.view) : std::nullopt};
+  call.run([&](const Context& context) {
+    if (in.offsets) {
+      attention_packed_backward(context, gradients, dout_view, out_view, lse_view, in.q, in.k, in.v, in.offsets->first,
+                                in.offsets->second, options);
+    } else {
+      attention_backward(context, gradients, dout_view, out_view, lse_view, in.q, in.k, in.v, options);
+    }
+  });
+  return nb::make_tuple(dq.array, dk.array, dv.array, dsinks.array);
+}
+
+template <bool kWithLse>
+nb::object call_attention_decode(Array q, Array k_cache, Array v_cache, Array lengths, Array pages, Array sinks,
+                                 nb::handle scale, nb::handle window, Name backend) {
+  const char* const op = "attention_decode";
+  Invocation call(op, q, backend);
+  const TensorView q_view = call.view("q", q);
+  const TensorView k_view = call.view("k_cache", k_cache);
+  const TensorView v_view = call.view("v_cache", v_cache);
+  const TensorView lengths_view = call.view("lengths", lengths);
+  const Results results(call, q_view, call.dtype(q_view.dtype()), /*packed=*/false, kWithLse);
+  const AttentionDecodeOptions options{.pages = call.view_unless_none("pages", pages),
+                                       .scale = option_unless_none<float>(op, "scale", scale),
+                                       .window = option_unless_none<std::int64_t>(op, "window", window),
+                                       .sinks = call.view_unless_none("sinks", sinks),
+                                       .lse = results.lse_view()};
+  call.run([&](const Context& context) {
+    attention_decode(context, results.out.view, q_view, k_view, v_view, lengths_view, options);
+  });
+  return results.arrays();
+}
+
+}  // namespace
+
+void bind_attention(nb::module_& module) {
+  bind<call_attention<true>>(module, "attention");
+  bind<call_attention<false>>(module, "attention_without_lse");
+  bind<call_attention_backward>(module, "attention_backward");
+  bind<call_attention_decode<true>>(module, "attention_decode");
+  bind<call_attention_decode<false>>(module, "attention_decode_without_lse");
+}
+
+}  // namespace ridgeline::python

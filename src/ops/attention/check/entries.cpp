@@ -1,0 +1,110 @@
+#include "ops/attention/check/entries.h"
+
+#include "ops/attention/check/workload.h"
+
+namespace ridgeline::workloads {
+namespace {
+
+// Its tensors are stored as models store them.
+constexpr const char* kModelsSuite = "attention-models";
+
+Benchmark benchmark_of(const char* op, AttentionPass pass) {
+  const auto make = [pass](const Case& which) {
+    return std::make_unique<AttentionWorkload>(
+        AttentionSpec{.batch = which.shape[0],
+                      .heads = which.shape[1],
+                      .kv_heads = which.number("kv_heads").value_or(which.shape[1]),
+                      .queries = which.number("queries").value_or(which.shape[2]),
+                      .keys = which.shape[2],
+                      .dim = which.shape[3],
+                      .dtype = dtype_named(which.dtype).value(),
+                      .causal = which.has_option("causal"),
+                      .window = which.number("window"),
+                      .heads_inside = which.suite == kModelsSuite,
+                      .spare_heads = 0,
+                      .pass = pass,
+                      .deterministic = which.has_option("deterministic")});
+  };
+  Benchmark benchmark{op, "attention_backward", "BxHxSxD", {"fp16", "bf16"}, make, why_not_attention};
+  benchmark.settings = {{"kv_heads", {}}, {"queries", {}}, {"window", {{"causal", true}}}};
+  if (pass == AttentionPass::forward) {
+    benchmark.table = "attention";
+    benchmark.dtypes.insert(benchmark.dtypes.end(), {"e4m3", "e5m2"});
+  }
+  return benchmark;
+}
+
+// Each length is `growth` times the one before.
+Series series_of(const char* op, std::int64_t growth, const std::vector<std::string>& dtypes,
+                 const std::vector<Options>& options) {
+  Series series{.op = op,
+                .shapes = {},
+                .cpu_shapes = {{1, 2, 64, 64}, {1, 1, 128, 128}},
+                .dtypes = dtypes,
+                .options = [options](const std::string&) { return options; }};
+  for (const std::int64_t dim : {64, 128}) {
+    for (std::int64_t length = 1024; length <= 16384; length *= growth)
+      series.shapes.push_back({4, 2048 / dim, length, dim});
+  }
+  return series;
+}
+
+Series as_in_models(const char* op, const std::vector<Options>& masks) {
+  Series series = series_of(op, 2, {"bf16"}, masks);
+  series.shapes.clear();
+  for (const std::int64_t dim : {64, 128, 256}) {
+    for (const std::int64_t length : {1024, 4096, 16384})
+      series.shapes.push_back({32768 / length, 2048 / dim, length, dim});
+  }
+  return series;
+}
+
+EdgeCases edge_cases_of(const char* table, AttentionPass pass) {
+  return {table, [pass](bool quick) {
+            std::vector<EdgeCase> cases;
+            for (const AttentionSpec& spec : attention_edge_specs(pass, quick)) {
+              cases.push_back({text_of(spec), [spec] { return std::make_unique<AttentionWorkload>(spec); }});
+            }
+            return cases;
+          }};
+}
+
+}  // namespace
+
+const char* why_not_attention(const Case& which) {
+  if (which.shape[1] % which.number("kv_heads").value_or(1) != 0) return "the KV heads must divide its heads";
+  return which.number("queries").value_or(0) > which.shape[2] ? "it has fewer keys than queries" : nullptr;
+}
+
+void add_attention(Catalog& catalog) {
+  using enum AttentionPass;
+  catalog.benchmarks.insert(catalog.benchmarks.end(),
+                            {benchmark_of("attention", forward), benchmark_of("attention_train", train),
+                             benchmark_of("attention_backward", backward)});
+
+  const std::vector<Options> masks{{{"causal", false}}, {{"causal", true}}};
+  std::vector<Options> masks_and_modes;
+  for (Options options : masks) {
+    for (const bool deterministic : {false, true}) {
+      options["deterministic"] = deterministic;
+      masks_and_modes.push_back(options);
+    }
+  }
+  catalog.suites.insert(catalog.suites.end(),
+                        {{"attention",
+                          "batch 4, head dims 64 and 128, lengths 1024 to 16384, causal and not",
+                          {series_of("attention", 2, {"fp16", "e4m3"}, masks)}},
+                         {"attention-train",
+                          "the same in fp16, forward and backward",
+                          {series_of("attention_train", 2, {"fp16"}, masks)}},
+                         {"attention-backward",
+                          "the backward pass alone, deterministic and not",
+                          {series_of("attention_backward", 4, {"fp16"}, masks_and_modes)}},
+                         {kModelsSuite,
+                          "32768 tokens in bf16 at head dims 64 to 256, forward and with both passes",
+                          {as_in_models("attention", masks), as_in_models("attention_train", masks)}}});
+  catalog.edge_cases.insert(catalog.edge_cases.end(),
+                            {edge_cases_of("attention", forward), edge_cases_of("attention_backward", backward)});
+}
+
+}  // namespace ridgeline::workloads

@@ -1,0 +1,43 @@
+#include "ops/attention/check/query_reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+namespace ridgeline::workloads {
+
+QueryReference::QueryReference(const GuardedTensor& q, std::int64_t row, const GuardedTensor& k,
+                               std::vector<std::int64_t> key_rows, double scale, double sink)
+    : key_rows_(std::move(key_rows)) {
+  std::vector<double> query(static_cast<std::size_t>(q.columns()));
+  std::vector<double> key(query.size());
+  q.read_row(row, query);
+  double peak = sink;
+  for (const std::int64_t key_row : key_rows_) {
+    k.read_row(key_row, key);
+    weights_.push_back(scale * std::inner_product(query.begin(), query.end(), key.begin(), 0.0));
+    peak = std::max(peak, weights_.back());
+  }
+
+  double total = std::exp(sink - peak);
+  for (const double score : weights_) total += std::exp(score - peak);
+  lse_ = peak + std::log(total);
+  for (double& score : weights_) score = std::exp(score - lse_);
+}
+
+double QueryReference::add_out(const GuardedTensor& v, std::span<double> values) const {
+  std::vector<double> value(values.size());
+  double squares = 0;
+  for (std::size_t key = 0; key < key_rows_.size(); ++key) {
+    v.read_row(key_rows_[key], value);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const double term = weights_[key] * value[i];
+      values[i] += term;
+      squares += term * term;
+    }
+  }
+  return std::sqrt(squares);
+}
+
+}  // namespace ridgeline::workloads

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/workloads/layout.h"
+
+namespace ridgeline::workloads {
+
+enum class AttentionPass : std::uint8_t { forward, backward, train };
+
+// It scores `gap` above the others in every row, whose values then share a mean, so that a lost tail shows.
+struct DominantKey {
+  std::int64_t index;
+  float gap;
+};
+
+struct AttentionSpec {
+  std::int64_t batch = 1;
+  std::int64_t heads = 1;
+  std::int64_t kv_heads = heads;
+  std::int64_t queries = 0;
+  std::int64_t keys = queries;
+  std::int64_t dim = 64;
+  DType dtype = DType::fp16;
+  // If there are any, the sequences are packed, and `queries` and `keys` count the rows of all.
+  std::vector<int> q_offsets = {};
+  std::vector<int> k_offsets = q_offsets;
+  bool causal = false;
+  std::optional<std::int64_t> window = {};
+  std::optional<float> scale = {};
+  std::optional<DType> sinks = {};
+  // An output, or in a backward pass its gradient. Every row must see a key or a sink, since checks want finite values.
+  bool lse = false;
+  bool heads_inside = false;     // stored [batch, length, heads, dim]
+  std::int64_t spare_heads = 2;  // then between the tokens, as in a fused QKV
+  Layout layout = {};            // otherwise
+  double deviation = 1;          // of q and k
+  DType fp8_out = DType::fp16;
+  bool scale_each_head = false;  // in fp8
+  AttentionPass pass = AttentionPass::forward;
+  bool deterministic = false;
+  std::optional<DominantKey> dominant = {};  // for one head of 64 dimensions, stored plainly
+
+  bool packed() const { return !q_offsets.empty(); }
+};
+
+std::string text_of(const AttentionSpec& spec);
+
+// What `verify` runs.
+std::vector<AttentionSpec> attention_edge_specs(AttentionPass pass, bool quick);
+
+}  // namespace ridgeline::workloads

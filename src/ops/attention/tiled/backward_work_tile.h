@@ -1,0 +1,91 @@
+// The backward kernels' work tiles, and the order in which they add to dq.
+#pragma once
+
+#include <algorithm>
+
+#include "ops/attention/problem.h"
+#include "ops/attention/tiled/work_tile_list.h"
+#include "runtime/divisor.h"
+
+namespace ridgeline::ops::attention {
+
+constexpr int kPieceSide = 64;
+
+struct BackwardTiling {
+  int keys;     // in a work tile
+  int queries;  // in one step, and in a block of scratch
+  int dim;
+  int vector_floats;  // how many of a thread's sums of dq lie together in scratch: 1 or 4
+  int section_tiles = kSectionTiles;
+
+  // Registers hold up to 128 columns of dk and dv. A wider head is done in slices, each of which works out the scores.
+  RIDGELINE_HOST_DEVICE constexpr int slice_columns() const { return dim < 128 ? dim : 128; }
+  RIDGELINE_HOST_DEVICE constexpr int slices() const { return dim / slice_columns(); }
+
+  // dq is summed in fp32 scratch. A block is cut into pieces of 64 columns, which go row by row. A piece is laid out as
+  // the registers of a warp for each 16 of its rows: [vectors of a thread, threads, vector_floats].
+  RIDGELINE_HOST_DEVICE constexpr int piece_rows() const { return queries < kPieceSide ? queries : kPieceSide; }
+  RIDGELINE_HOST_DEVICE constexpr int piece_threads() const { return 2 * piece_rows(); }
+  RIDGELINE_HOST_DEVICE constexpr int piece_floats() const { return piece_rows() * kPieceSide; }
+  RIDGELINE_HOST_DEVICE constexpr int pieces_across() const { return dim / kPieceSide; }
+  RIDGELINE_HOST_DEVICE constexpr int block_pieces() const { return queries / piece_rows() * pieces_across(); }
+};
+
+// A tile of keys. It has a step for each block of queries that sees it and each head that shares it. Steps count down,
+// so that work tiles under a causal mask reach a block together.
+struct alignas(16) BackwardWorkTile {
+  Sequence sequence;
+  int steps;  // may be zero
+  int kv_head;
+  int first_key;
+  int slice;
+  int first_query;
+  int first_block;  // that query's, in scratch
+};
+
+struct BackwardStep {
+  int head;
+  int query;
+  int block;  // in scratch, among those of all heads
+
+  // Scratch has `blocks` blocks of `queries` for each head.
+  RIDGELINE_HOST_DEVICE static BackwardStep of(const BackwardWorkTile& work_tile, int index, const Divisor& group,
+                                               int queries, int blocks) {
+    const auto [block, member] = group.divide(index);
+    const int head = (work_tile.kv_head * group.value()) + member;
+    return {head, work_tile.first_query + (block * queries), (head * blocks) + work_tile.first_block + block};
+  }
+};
+
+// Early keys are seen by the most queries, so they come first.
+inline JobOrder jobs_of(const Problem& problem, const BackwardTiling& tile) {
+  return {problem.sequences.key_blocks(tile.keys), problem.kv_heads * tile.slices(), tile.section_tiles};
+}
+
+RIDGELINE_HOST_DEVICE BackwardWorkTile listed_work_tile(const Problem& problem, const BackwardTiling& tile,
+                                                        const JobOrder::Job& job) {
+  BackwardWorkTile work_tile{};
+  work_tile.steps = kSkip;
+  if (job.tile < 0) return work_tile;
+  const Sequence sequence = problem.sequences.at(job.sequence);
+  const int first_key = job.tile * tile.keys;
+  const KeyRange seeing = sequence.mask.transposed(sequence.queries)
+                              .seen_by_any(first_key, std::min(first_key + tile.keys, sequence.mask.keys) - 1);
+  const int first = seeing.begin / tile.queries;
+  const int blocks = seeing.end > seeing.begin ? ceil_div(seeing.end, tile.queries) - first : 0;
+  return {sequence,
+          blocks * problem.group(),
+          job.head / tile.slices(),
+          first_key,
+          job.head % tile.slices(),
+          first * tile.queries,
+          problem.sequences.query_blocks(tile.queries).first(job.sequence) + first};
+}
+
+// How many work tiles add to the block of queries from `query` before this one, when that must be repeatable. They are
+// those with earlier keys, which were all drawn before it, so none waits for a work tile that has not started.
+RIDGELINE_HOST_DEVICE int turn_at(const BackwardWorkTile& work_tile, const BackwardTiling& tile, int query) {
+  return (work_tile.first_key / tile.keys) - (work_tile.sequence.mask.first_key(query) / tile.keys);
+}
+
+}  // namespace ridgeline::ops::attention

@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "binding/invocation.h"
+#include "binding/ops.h"
+#include "ridgeline/matmul.h"
+#include "runtime/elements.h"
+
+namespace ridgeline::python {
+namespace {
+
+Activation activation_of(nb::handle name) {
+  using enum Activation;
+  constexpr std::array<std::pair<Name, Activation>, 4> kChoices{
+      {{"relu", relu}, {"leaky_relu", leaky_relu}, {"gelu", gelu}, {"silu", silu}}};
+  if (name.is_none()) return none;
+  if (Name text; nb::try_cast(name, text)) {
+    const auto* const found = std::ranges::find(kChoices, text, [](const auto& choice) { return choice.first; });
+    if (found != kChoices.end()) return found->second;
+  }
+  fail<InvalidArgument>("matmul: activation is ", nb::repr(name).c_str(),
+                        "; use None, 'relu', 'leaky_relu', 'gelu' or 'silu'");
+}
+
+// Empty for operands that do not fit, which leaves the op to say why.
+Dims product_shape(const Dims& a, const Dims& b) {
+  if (a.size() < 2 || b.size() < 2 || a[-1] != b[-2]) return {};
+  std::optional<Dims> shape = broadcast(without_last(a, 2), without_last(b, 2));
+  if (!shape) return {};
+  shape->push_back(a[-2]);
+  shape->push_back(b[-1]);
+  return *shape;
+}
+
+DType product_dtype(DType a) {
+  if (a == DType::int8) return DType::int32;
+  return is_fp8(a) ? DType::bf16 : a;
+}
+
+MatmulOptions options_of(Invocation& call, Array bias, Array scale_a, Array scale_b, nb::handle activation,
+                         nb::handle negative_slope, nb::handle accumulation, nb::handle allow_tf32) {
+  return {.bias = call.view_unless_none("bias", bias),
+          .activation = activation_of(activation),
+          .scale_a = call.view_unless_none("scale_a", scale_a),
+          .scale_b = call.view_unless_none("scale_b", scale_b),
+          .accumulation = choice_of<Accumulation>("matmul", "accumulation", accumulation, "exact", "fast"),
+          .negative_slope = option_of<float>("matmul", "negative_slope", negative_slope),
+          .allow_tf32 = option_of<bool>("matmul", "allow_tf32", allow_tf32)};
+}
+
+nb::object call_matmul(Array a, Array b, Array bias, Array scale_a, Array scale_b, nb::handle activation,
+                       nb::handle negative_slope, nb::handle accumulation, nb::handle allow_tf32, nb::handle out_dtype,
+                       Name backend) {
+  Invocation call("matmul", a, backend);
+  const TensorView a_view = call.view("a", a);
+  const TensorView b_view = call.view("b", b);
+  const MatmulOptions options =
+      options_of(call, bias, scale_a, scale_b, activation, negative_slope, accumulation, allow_tf32);
+  const Dims shape = product_shape(a_view.shape(), b_view.shape());
+  const auto out = out_dtype.is_none() ? call.output("out", shape, product_dtype(a_view.dtype()))
+                                       : call.output("out", shape, out_dtype);
+  call.run([&](const Context& context) { matmul(context, out.view, a_view, b_view, options); });
+  return out.array;
+}
+
+// Without the torch view of a transposed weight, which costs a tenth of a small product's time.
+nb::object call_linear(Array x, Array weight, Array bias, Name backend) {
+  Invocation call("matmul", x, backend);
+  const TensorView a = call.view("x", x);
+  const TensorView b = call.view("weight", weight).transposed();
+  if (!is_half(a.dtype()) || b.dtype() != a.dtype() || b.rank() != 2) return nb::none();
+  const MatmulOptions options{.bias = call.view_unless_none("bias", bias)};
+  const auto out = call.output("out", product_shape(a.shape(), b.shape()), a.dtype());
+  call.run([&](const Context& context) { matmul(context, out.view, a, b, options); });
+  return out.array;
+}
+
+void call_matmul_into(Array out, Array a, Array b, Array bias, Array scale_a, Array scale_b, nb::handle activation,
+                      nb::handle negative_slope, nb::handle accumulation, nb::handle allow_tf32, Name backend) {
+  Invocation call("matmul", a, backend);
+  const TensorView a_view = call.view("a", a);
+  const TensorView b_view = call.view("b", b);
+  const TensorView out_view = call.view("out", out);
+  const MatmulOptions options =
+      options_of(call, bias, scale_a, scale_b, activation, negative_slope, accumulation, allow_tf32);
+  call.run([&](const Context& context) { matmul(context, out_view, a_view, b_view, options); });
+}
+
+// Without the torch views that would cost more than small products do. Gives None unless a and b are matrices. A
+// gradient that is not needed is None, and that of a transposed b is transposed too.
+nb::object call_matmul_backward(Array dz, Array a, Array b, bool need_a, bool need_b, bool allow_tf32, Name backend) {
+  Invocation call("matmul_backward", dz, backend);
+  const TensorView dz_view = call.view("dz", dz);
+  const TensorView a_view = call.view("a", a);
+  const TensorView b_view = call.view("b", b);
+  if (a_view.rank() != 2 || b_view.rank() != 2) return nb::none();
+  const bool transposed = b_view.strides()[-1] != 1;
+  std::optional<Invocation::Output> da, db;
+  if (need_a) da = call.output_like("da", a_view);
+  if (need_b) db = call.output("db", b_view.shape(), call.dtype(b_view.dtype()), transposed ? Dims{1, 0} : Dims{0, 1});
+  const MatmulOptions options{.allow_tf32 = allow_tf32};
+  call.run([&](const Context& context) {
+    if (da) matmul(context, da->view, dz_view, b_view.transposed(), options);
+    if (db && transposed) matmul(context, db->view.transposed(), dz_view.transposed(), a_view, options);
+    if (db && !transposed) matmul(context, db->view, a_view.transposed(), dz_view, options);
+  });
+  return nb::make_tuple(da ? da->array : nb::none(), db ? db->array : nb::none());
+}
+
+}  // namespace
+
+void bind_matmul(nb::module_& module) {
+  bind<call_matmul>(module, "matmul");
+  bind<call_linear>(module, "linear");
+  bind<call_matmul_into>(module, "matmul_into");
+  bind<call_matmul_backward>(module, "matmul_backward");
+}
+
+}  // namespace ridgeline::python

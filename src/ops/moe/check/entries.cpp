@@ -1,0 +1,127 @@
+#include "ops/moe/check/entries.h"
+
+#include <bit>
+#include <limits>
+
+#include "harness/workloads/choices.h"
+#include "ops/moe/check/workload.h"
+#include "ridgeline/moe_parallel.h"
+
+namespace ridgeline::workloads {
+namespace {
+
+constexpr std::int64_t kBlock = 32;
+constexpr std::int64_t kMostExperts = 512;
+
+struct Layer {
+  std::int64_t tokens;
+  std::int64_t width;
+  std::int64_t hidden;
+  std::int64_t experts;
+};
+
+std::int64_t top_k_of(const Case& which) { return which.number("top_k").value_or(4); }
+
+// The widest shard. It routes every token and exchanges nothing, as in triton_kernels' published tables.
+std::unique_ptr<Workload> make_shard(const Case& which, const Layer& layer, DType biases) {
+  const std::int64_t tp = which.number("tp").value_or(1);
+  const std::int64_t ep = which.number("ep").value_or(1);
+  const MoeShard shard = moe_shard({layer.experts, layer.hidden, tp, ep}, 0);
+  const bool plain = which.has_option("activation", "silu");  // and no biases, as in Qwen and Mixtral
+  return std::make_unique<MoeWorkload>(MoeSpec{
+      .experts = {.format = choose("dtype", which.dtype, kMoeFormats, &MoeFormat::name),
+                  .count = shard.experts,
+                  .width = layer.width,
+                  .hidden = shard.hidden,
+                  .biases = plain ? std::nullopt : std::optional(biases)},
+      .tokens = layer.tokens,
+      .top_k = top_k_of(which),
+      .swiglu = plain ? Swiglu::plain() : Swiglu{},
+      .routed = layer.experts,
+      .router_bias = plain ? 0 : 1.0 / 64,  // as little skew as in those tables
+      .nominal_hidden_per_token = static_cast<double>(top_k_of(which) * layer.hidden) / static_cast<double>(tp * ep)});
+}
+
+std::unique_ptr<Workload> make_sweep_point(const Case& which) {
+  const std::int64_t experts = which.number("experts").value_or(128);
+  if (which.shape[0] > std::numeric_limits<std::int64_t>::max() / experts) {
+    fail<InvalidArgument>("the number of tokens overflows");
+  }
+  const std::int64_t tokens = which.shape[0] * experts / top_k_of(which);
+  return make_shard(which,
+                    {tokens, which.number("width").value_or(5760), which.number("hidden").value_or(2880), experts},
+                    DType::fp32);
+}
+
+std::unique_ptr<Workload> make_layer(const Case& which) {
+  return make_shard(which, {which.shape[0], which.shape[1], which.shape[2], which.shape[3]}, DType::bf16);
+}
+
+const char* why_not_layer(const Case& which) {
+  const Shape& shape = which.shape;
+  if (shape[1] % kBlock != 0 || shape[2] % kBlock != 0) return "both widths must be multiples of 32";
+  if (std::max(shape[1], shape[2]) > 1 << 20) return "neither width may pass 1048576";
+  return shape[3] < top_k_of(which) || shape[3] > kMostExperts ? "there must be from top-k to 512 experts" : nullptr;
+}
+
+Suite suite() {
+  const auto unsharded = [](const std::string&) {
+    return std::vector<Options>{{{"tp", std::int64_t{1}}, {"ep", std::int64_t{1}}}};
+  };
+  Series sweep{
+      .op = "moe",
+      .shapes = {},
+      .cpu_shapes = {{1}, {2}, {4}, {8}},
+      .dtypes = {"fp8x-fp8w", "fp8x-mx4w", "bf16x-mx4w"},
+      .options = unsharded,
+      .cpu_options = {{"width", std::int64_t{64}}, {"hidden", std::int64_t{96}}, {"experts", std::int64_t{8}}}};
+  // Four steps to each doubling, until they are 32 long.
+  for (std::int64_t x = 4; x <= 992; x += std::min<std::int64_t>(std::bit_floor<std::uint64_t>(x) / 4, 32)) {
+    sweep.shapes.push_back({x});
+  }
+
+  Series gpt_oss{.op = "moe_layer",
+                 .shapes = {},
+                 .cpu_shapes = {{1, 96, 96, 32}, {4, 96, 96, 32}},
+                 .dtypes = {"fp8x-mx4w", "bf16x-mx4w"},
+                 .options = unsharded};
+  for (const std::int64_t experts : {32, 128}) {
+    for (std::int64_t tokens = 1; tokens <= 64; tokens *= 2) gpt_oss.shapes.push_back({tokens, 2880, 2880, experts});
+  }
+  const Series qwen3{.op = "moe_layer",
+                     .shapes = {{64, 2048, 768, 128}, {8192, 2048, 768, 128}},
+                     .cpu_shapes = {{4, 64, 32, 16}},
+                     .dtypes = {"bf16x-bf16w"},
+                     .options = [unsharded](const std::string& dtype) {
+                       std::vector<Options> options = unsharded(dtype);
+                       options[0].insert({{"activation", "silu"}, {"top_k", std::int64_t{8}}});
+                       return options;
+                     }};
+  return {"moe",
+          "4 to 992 tokens an expert at width 5760, and the layers of gpt-oss and Qwen3-30B-A3B",
+          {sweep, gpt_oss, qwen3}};
+}
+
+std::vector<EdgeCase> edge_cases(bool quick) {
+  std::vector<EdgeCase> cases;
+  for (const MoeSpec& spec : moe_edge_specs(quick)) {
+    cases.push_back({text_of(spec), [spec] { return std::make_unique<MoeWorkload>(spec); }});
+  }
+  return cases;
+}
+
+}  // namespace
+
+void add_moe(Catalog& catalog) {
+  std::vector<std::string> dtypes;
+  dtypes.reserve(kMoeFormats.size());
+  for (const MoeFormat& format : kMoeFormats) dtypes.emplace_back(format.name);
+  const std::map<std::string, Options> settings{{"top_k", {}}};
+  catalog.benchmarks.push_back({"moe", "moe", "TOKENS_AN_EXPERT", dtypes, make_sweep_point, nullptr, true, settings});
+  catalog.benchmarks.push_back(
+      {"moe_layer", "moe", "TOKENSxWIDTHxHIDDENxEXPERTS", dtypes, make_layer, why_not_layer, true, settings});
+  catalog.suites.push_back(suite());
+  catalog.edge_cases.push_back({"moe", edge_cases});
+}
+
+}  // namespace ridgeline::workloads

@@ -1,0 +1,86 @@
+// The tensor-core kernels' tiles and jobs, without a card.
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "ops/moe/sm80/launch.h"
+#include "ops/moe/sm90/plan.h"
+#include "support/cards.h"
+#include "support/draw.h"
+
+namespace ridgeline::ops::moe::sm90 {
+namespace {
+
+int number(int low, int high) { return static_cast<int>(draw(low, high)); }
+
+// Some experts get nothing, and one may get nearly everything.
+std::vector<int> draw_counts(const Problem& problem) {
+  std::vector<int> counts;
+  int left = problem.slots();
+  for (int others = problem.w1.experts - 1; others > 0; --others) {
+    counts.push_back(one_in(4) ? 0 : number(0, one_in(8) ? left : left / others));
+    left -= counts.back();
+  }
+  counts.push_back(left);
+  return counts;
+}
+
+RC_GTEST_PROP(MoeSchedule, GivesEachRowEachTileOfWeightsOnceWithinThePlan, ()) {
+  const Problem problem{
+      .tokens = number(1, 3000 >> number(0, 8)), .top_k = number(1, 8), .w1 = {.experts = number(1, 40)}};
+  const Plan plan = plan_for(problem, one_in(2) ? most_tile_rows(problem) : 32 * number(1, 4));
+  const int weight_tiles = number(1, 7);
+  const int jobs = jobs_of_a_tile(weight_tiles);
+  std::vector<Band> bands(static_cast<std::size_t>(plan.tiles));
+  int first_row = 0;
+  int first_tile = 0;
+  for (int expert = 0; const int count : draw_counts(problem)) {
+    const ExpertTiles tiles(count, plan.tile_rows);
+    RC_ASSERT(first_tile + tiles.count() <= plan.tiles);
+    tiles.list(bands.data(), expert, first_row, first_tile);
+
+    std::set<std::pair<int, int>> done;
+    for (int job = first_tile * jobs; job < (first_tile + tiles.count()) * jobs; ++job) {
+      for (int block = 0; block < kClusterBlocks; ++block) {
+        const Task task = task_of_block(bands[static_cast<std::size_t>(job / jobs)], job, block, weight_tiles);
+        RC_ASSERT(task.expert == expert && task.weight_tile < weight_tiles && task.rows <= tiles.tile_rows());
+        RC_ASSERT(task.rows == 0 || (task.first_row % kSwizzleRows == 0 && task.first_row >= first_row));
+        RC_ASSERT(task.first_row + task.rows <= first_row + count);
+        for (int row = 0; row < task.rows; ++row)
+          RC_ASSERT(done.emplace(task.first_row + row, task.weight_tile).second);
+      }
+    }
+    RC_ASSERT(tiles.tile_rows() <= plan.tile_rows && std::ssize(done) == count * weight_tiles);
+    first_row += round_up(count, kSwizzleRows);
+    first_tile += tiles.count();
+    ++expert;
+  }
+  RC_ASSERT(first_row <= plan.rows);
+}
+
+TEST(MoeSchedule, HasAtLeastFourStagesAtAnyWidth) {
+  for (const Encoding encoding : {Encoding::bf16, Encoding::e4m3, Encoding::mxfp4_to_e5m2, Encoding::mxfp4_to_bf16}) {
+    for (int rows = kRowsStep; rows <= kMaxTileRows; rows += kRowsStep) {
+      const int blocks = blocks_per_sm(encoding, rows);
+      const Pipeline pipeline(encoding, rows, pipeline_bytes(blocks, h100()));
+      EXPECT_GE(pipeline.stages, 4);
+      const int bytes = (pipeline.stages * pipeline.stage_bytes) + kStaticSharedBytes;
+      EXPECT_LE(bytes, h100().shared_bytes_per_block);
+      EXPECT_LT(bytes * blocks, h100().shared_bytes_per_sm);
+    }
+  }
+}
+
+TEST(MoeSchedule, FitsTheSmallestCardsWithTwoBlocksOfPackedWeights) {
+  for (std::size_t width = 0; width < sm80::kWidths; ++width) {
+    EXPECT_LE(sm80::tile_of(Encoding::bf16, width).shared_bytes(), 99 * 1024);
+    for (const Encoding encoding : {Encoding::mxfp4_to_e5m2, Encoding::mxfp4_to_bf16})
+      EXPECT_LE((2 * (sm80::tile_of(encoding, width).shared_bytes() + 1024)), 100 * 1024);
+  }
+}
+
+}  // namespace
+}  // namespace ridgeline::ops::moe::sm90

@@ -1,0 +1,182 @@
+#include "ops/rows/check/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+#include <numeric>
+#include <vector>
+
+#include "runtime/parallel.h"
+
+namespace ridgeline::workloads {
+namespace {
+
+using Row = std::vector<double>;
+
+std::int64_t rows_per_thread(const RowInputs& inputs) { return (1 << 16) / (inputs.x->columns() + 1); }
+
+// Zeros for an absent tensor.
+Row row_of(const GuardedTensor* tensor, std::int64_t row, const RowInputs& inputs) {
+  Row values(static_cast<std::size_t>(inputs.x->columns()));
+  if (tensor != nullptr) tensor->read_row(row, values);
+  return values;
+}
+
+Row z_of(const RowInputs& inputs, std::int64_t row) {
+  Row z = row_of(inputs.x, row, inputs);
+  if (inputs.addend != nullptr) std::ranges::transform(z, row_of(inputs.addend, row, inputs), z.begin(), std::plus{});
+  return z;
+}
+
+double dot(std::span<const double> a, std::span<const double> b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+double inverse_rms(const Row& z, double eps) {
+  return 1 / std::sqrt((dot(z, z) / static_cast<double>(z.size())) + eps);
+}
+
+// Turns softmax's output into its input's gradient.
+double apply_softmax_gradient(const Row& dy, std::span<double> values) {
+  const double mean = dot(values, dy);
+  double squares = 0;
+  for (std::size_t c = 0; c < values.size(); ++c) {
+    squares += values[c] * values[c] * ((dy[c] * dy[c]) + (mean * mean));
+    values[c] *= dy[c] - mean;
+  }
+  return std::sqrt(squares);
+}
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+double times_silu(const GuardedTensor* factor, const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  const Row gate = row_of(inputs.x, row, inputs);
+  factor->read_row(row, values);
+  for (std::size_t c = 0; c < values.size(); ++c) values[c] *= gate[c] * sigmoid(gate[c]);
+  return 0;
+}
+
+double rotated(double sign, const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  const Row x = row_of(inputs.x, row, inputs);
+  const std::size_t half = x.size() / 2;
+  Row cos(half), sin(half);
+  inputs.cos->read_row(row, cos);
+  inputs.sin->read_row(row, sin);
+  for (std::size_t c = 0; c < half; ++c) {
+    values[c] = (x[c] * cos[c]) - (sign * x[half + c] * sin[c]);
+    values[half + c] = (x[half + c] * cos[c]) + (sign * x[c] * sin[c]);
+  }
+  return 0;
+}
+
+}  // namespace
+
+double reference_swiglu(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  return times_silu(inputs.addend, inputs, row, values);
+}
+
+double reference_swiglu_dup(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  return times_silu(inputs.dy, inputs, row, values);
+}
+
+double reference_swiglu_dgate(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  const Row gate = row_of(inputs.x, row, inputs);
+  const Row up = row_of(inputs.addend, row, inputs);
+  inputs.dy->read_row(row, values);
+  for (std::size_t c = 0; c < values.size(); ++c) values[c] *= up[c] * sigmoid(gate[c]);
+  const double first_terms = std::sqrt(dot(values, values));
+  for (std::size_t c = 0; c < values.size(); ++c) values[c] *= 1 + (gate[c] * sigmoid(-gate[c]));
+  return first_terms;
+}
+
+double reference_rope(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  return rotated(1, inputs, row, values);
+}
+
+double reference_rope_dx(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  return rotated(-1, inputs, row, values);
+}
+
+double reference_add(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  std::ranges::copy(z_of(inputs, row), values.begin());
+  return 0;
+}
+
+double reference_softmax(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  inputs.x->read_row(row, values);
+  const double peak = std::ranges::max(values);
+  for (double& value : values) value = std::exp(value - peak);
+  const double total = std::accumulate(values.begin(), values.end(), 0.0);
+  for (double& value : values) value /= total;
+  return 0;
+}
+
+double reference_softmax_dx(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  inputs.x->read_row(row, values);
+  return apply_softmax_gradient(row_of(inputs.dy, row, inputs), values);
+}
+
+double reference_softmax_train_dx(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  reference_softmax(inputs, row, values);
+  return apply_softmax_gradient(row_of(inputs.dy, row, inputs), values);
+}
+
+double reference_rms_norm(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  const Row z = z_of(inputs, row);
+  const double scale = inverse_rms(z, inputs.eps);
+  inputs.weight->read_row(0, values);
+  for (std::size_t c = 0; c < values.size(); ++c) values[c] *= z[c] * scale;
+  return 0;
+}
+
+double reference_rms_norm_dx(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
+  const Row z = z_of(inputs, row);
+  const Row dsum = row_of(inputs.dsum, row, inputs);
+  Row g = row_of(inputs.dy, row, inputs);
+  std::ranges::transform(g, row_of(inputs.weight, 0, inputs), g.begin(), std::multiplies{});
+  const double scale = inverse_rms(z, inputs.eps);
+  const double slope = scale * scale * dot(g, z) / static_cast<double>(z.size());
+  for (std::size_t c = 0; c < values.size(); ++c) values[c] = (scale * (g[c] - (z[c] * slope))) + dsum[c];
+  return std::sqrt((scale * scale * dot(g, g)) + dot(dsum, dsum));
+}
+
+void reference_row_sum(const RowInputs& inputs, Expected& expected) {
+  Row squares(expected.values.size());
+  const std::int64_t columns = static_cast<std::int64_t>(expected.columns);
+  parallel_for(std::ssize(squares), rows_per_thread(inputs), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      const std::int64_t row = (expected.rows[static_cast<std::size_t>(i / columns)] * columns) + (i % columns);
+      const Row x = row_of(inputs.x, row, inputs);
+      expected.values[static_cast<std::size_t>(i)] = std::accumulate(x.begin(), x.end(), 0.0);
+      squares[static_cast<std::size_t>(i)] = dot(x, x);
+    }
+  });
+  for (std::size_t i = 0; i < squares.size(); ++i) expected.term_sizes[i / expected.columns] += squares[i];
+  for (double& size : expected.term_sizes) size = std::sqrt(size);
+}
+
+void reference_dweight(const RowInputs& inputs, Expected& expected) {
+  if (expected.rows.empty()) return;
+  std::mutex mutex;
+  double squares = 0;
+  parallel_for(inputs.x->rows(), rows_per_thread(inputs), [&](std::int64_t begin, std::int64_t end) {
+    Row sums(expected.columns);
+    double my_squares = 0;
+    for (std::int64_t row = begin; row < end; ++row) {
+      const Row z = z_of(inputs, row);
+      const Row dy = row_of(inputs.dy, row, inputs);
+      const double scale = inverse_rms(z, inputs.eps);
+      for (std::size_t c = 0; c < sums.size(); ++c) {
+        const double term = dy[c] * z[c] * scale;
+        sums[c] += term;
+        my_squares += term * term;
+      }
+    }
+    const std::scoped_lock lock(mutex);
+    std::ranges::transform(expected.values, sums, expected.values.begin(), std::plus{});
+    squares += my_squares;
+  });
+  expected.term_sizes[0] = std::sqrt(squares);
+}
+
+}  // namespace ridgeline::workloads

@@ -1,0 +1,315 @@
+#include "probe/record/json.h"
+
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "probe/record/rates.h"
+#include "probe/record/verdict.h"
+#include "ridgeline/error.h"
+#include "runtime/text.h"
+
+namespace ridgeline::probe {
+namespace {
+
+using nlohmann::json;
+using nlohmann::ordered_json;
+
+constexpr int kVersion = 1;
+
+// Each struct's fields are listed once, for the writer and the reader alike.
+template <class Object, class Plain>
+concept Is = std::same_as<std::remove_const_t<Object>, Plain>;
+
+void fields(Is<Card> auto& card, auto& visit) {
+  visit.required("index", card.index);
+  visit("name", card.name);
+  visit("uuid", card.uuid);
+  visit("pci_bus_id", card.pci_bus_id);
+  visit("compute_capability", card.compute_capability);
+  visit("sm_count", card.sm_count);
+  visit("memory_bytes", card.memory_bytes);
+  visit("memory_mhz", card.memory_mhz);
+  visit("memory_bus_bits", card.memory_bus_bits);
+  visit("cuda_driver", card.cuda_driver);
+  visit("driver", card.driver);
+  visit("top_sm_mhz", card.top_sm_mhz);
+  visit("power_limit_w", card.power_limit_w);
+  visit("default_power_limit_w", card.default_power_limit_w);
+  visit("ecc_enabled", card.ecc_enabled);
+  visit("uncorrected_errors", card.uncorrected_errors);
+  visit("remapped_rows", card.remapped_rows);
+  visit("remapping_pending", card.remapping_pending);
+  visit("remapping_failed", card.remapping_failed);
+  visit("pcie_generation", card.pcie_generation);
+  visit("top_pcie_generation", card.top_pcie_generation);
+  visit("pcie_lanes", card.pcie_lanes);
+  visit("top_pcie_lanes", card.top_pcie_lanes);
+  visit("lost", card.lost);
+  visit("unknown", card.unknown);
+}
+
+void fields(Is<report::OtherLoad> auto& load, auto& visit) {
+  visit("busy_percent", load.busy_percent);
+  visit("memory_bytes", load.memory_bytes);
+  visit("processes", load.processes);
+}
+
+void fields(Is<Measurement> auto& one, auto& visit) {
+  visit.required("test", one.test);
+  visit.required("size", one.size);
+  visit.required("status", one.status);
+  visit("reason", one.reason);
+  visit("implementation", one.implementation);
+  visit("detail", one.detail);
+  visit("caveat", one.caveat);
+  visit("rate", one.rate);
+  visit("seconds", one.seconds);
+  visit("sm_mhz", one.sm_mhz);
+  visit("power_w", one.power_w);
+  visit("temperature_c", one.temperature_c);
+  visit("throttle", one.throttle);
+  visit("error", one.error);
+}
+
+void fields(Is<Reference> auto& reference, auto& visit) {
+  visit.required("model", reference.model);
+  visit.required("source", reference.source);
+  visit.required("rates", reference.rates);
+  visit("by_ridgeline", reference.by_ridgeline);
+}
+
+void fields(Is<Record> auto& record, auto& visit) {
+  visit.required("host", record.host);
+  visit.required("utc", record.utc);
+  visit("ridgeline", record.ridgeline_version);
+  visit("commit", record.commit);
+  visit("cublaslt", record.cublaslt_version);
+  visit("price_per_hour", record.price_per_hour);
+  visit("stopped", record.stopped);
+  visit.required("card", record.card);
+  visit("load_before", record.load_before);
+  visit("load_after", record.load_after);
+  visit("reference", record.reference);
+  visit.required("measurements", record.measurements);
+  visit("soak", record.soak);
+}
+
+class Writer {
+ public:
+  template <class Value>
+  static ordered_json json_of(const Value& value) {
+    if constexpr (std::is_same_v<Value, double>) {
+      return std::isfinite(value) ? ordered_json::parse(concat(value)) : ordered_json();  // further digits are noise
+    } else if constexpr (std::is_enum_v<Value>) {
+      return name_of(value);
+    } else if constexpr (requires { value.has_value(); }) {
+      return value ? json_of(*value) : ordered_json();
+    } else if constexpr (std::is_same_v<Value, std::map<Test, double>>) {
+      ordered_json object = ordered_json::object();
+      for (const auto& [test, rate] : value) object[std::string(name_of(test))] = json_of(rate);
+      return object;
+    } else if constexpr (std::is_constructible_v<ordered_json, Value> && !std::is_same_v<Value, std::vector<Test>>) {
+      return value;
+    } else if constexpr (requires { value.size(); }) {
+      ordered_json list = ordered_json::array();
+      for (const auto& item : value) list.push_back(json_of(item));
+      return list;
+    } else {
+      Writer writer;
+      fields(value, writer);
+      return writer.object_;
+    }
+  }
+
+  void required(const char* name, const auto& value) { object_[name] = json_of(value); }
+
+  template <class Value>
+  void operator()(const char* name, const Value& value) {
+    if (value != Value{}) required(name, value);
+  }
+
+ private:
+  ordered_json object_ = ordered_json::object();
+};
+
+class Reader {
+ public:
+  Reader(const json& value, const Reader* parent, std::string name)
+      : value_(value), parent_(parent), name_(std::move(name)) {}
+
+  void required(const char* name, auto& value) const {
+    require(value_.is_object(), "be an object");
+    require(value_.contains(name), std::string("have the field ") + name);
+    Reader(value_[name], this, name).read(value);
+  }
+
+  void operator()(const char* name, auto& value) const {
+    require(value_.is_object(), "be an object");
+    const auto found = value_.find(name);
+    if (found != value_.end() && !found->is_null()) Reader(*found, this, name).read(value);
+  }
+
+ private:
+  std::string path() const {
+    if (parent_ == nullptr || parent_->parent_ == nullptr) return name_;
+    return parent_->path() + (parent_->value_.is_array() ? '[' + name_ + ']' : '.' + name_);
+  }
+
+  void require(bool holds, std::string_view what) const {
+    if (!holds) fail<InvalidArgument>(path(), " must ", what);
+  }
+
+  std::size_t position_of(const std::string& name, const auto& choices, auto projection) const {
+    const auto found = std::ranges::find(choices, name, projection);
+    if (found == choices.end()) {
+      fail<InvalidArgument>(path(), " has a name that this version does not know, ",
+                            json(name.substr(0, 40)).dump(-1, ' ', true, json::error_handler_t::replace));
+    }
+    return static_cast<std::size_t>(found - choices.begin());
+  }
+
+  const std::string& text() const {
+    require(value_.is_string(), "be text");
+    return value_.get_ref<const std::string&>();
+  }
+
+  void read(std::string& value) const { value = text(); }
+  void read(Test& test) const { test = kTests.at(position_of(text(), kTests, &TestInfo::name)).test; }
+  void read(Status& status) const { status = static_cast<Status>(position_of(text(), kStatusNames, std::identity())); }
+
+  void read(bool& value) const {
+    require(value_.is_boolean(), "be true or false");
+    value = value_.get<bool>();
+  }
+
+  // The range keeps every ratio of two of them finite.
+  void read(double& value) const {
+    value = value_.is_number() ? value_.get<double>() : -1;
+    require(value == 0 || (value >= 1e-100 && value <= 1e100), "be zero, or a number from 1e-100 to 1e100");
+  }
+
+  template <std::signed_integral Integer>
+  void read(Integer& value) const {
+    // Other tools write 132 back as 132.0.
+    constexpr double kLargest = std::min<double>(std::numeric_limits<Integer>::max(), 0x1p53);
+    const double number = value_.is_number() ? value_.get<double>() : -1;
+    require(number >= 0 && number <= kLargest && number == std::floor(number),
+            "be a whole number, neither negative nor huge");
+    value = static_cast<Integer>(number);
+  }
+
+  template <class Value>
+  void read(std::optional<Value>& value) const {
+    read(value.emplace());
+  }
+
+  template <class Value>
+  void read(std::vector<Value>& values) const {
+    require(value_.is_array(), "be a list");
+    for (const json& item : value_) {
+      const Reader reader(item, this, std::to_string(values.size()));
+      reader.read(values.emplace_back());
+    }
+  }
+
+  void read(std::map<std::string, std::string>& values) const {
+    require(value_.is_object(), "be an object");
+    for (const auto& item : value_.items()) Reader(item.value(), this, "*").read(values[item.key()]);
+  }
+
+  void read(std::map<Test, double>& rates) const {
+    require(value_.is_object(), "be an object");
+    for (const auto& item : value_.items()) {
+      double& rate = rates[kTests.at(position_of(item.key(), kTests, &TestInfo::name)).test];
+      const Reader reader(item.value(), this, item.key());
+      reader.read(rate);
+      reader.require(rate > 0, "be above zero");
+    }
+  }
+
+  void read(Measurement& one) const {
+    fields(one, *this);
+    require(one.status == Status::ok ? one.rate > 0.0 : !one.rate, "have a rate above zero if ok, and else none");
+  }
+
+  template <class Object>
+    requires std::is_class_v<Object>
+  void read(Object& object) const {
+    fields(object, *this);
+  }
+
+  const json& value_;
+  const Reader* parent_;
+  std::string name_;
+};
+
+void add_derived(ordered_json& list, const std::vector<Measurement>& measurements, const Record& record) {
+  for (std::size_t i = 0; i < measurements.size(); ++i) {
+    const Measurement& one = measurements[i];
+    if (!one.rate) continue;
+    const auto add = [&](const char* name, std::optional<double> value) {
+      if (value) list[i][name] = Writer::json_of(*value);
+    };
+    list[i]["unit"] = info_of(one.test).unit;
+    add("rate_per_watt", rate_per_watt(one));
+    add("percent_of_full_rate", percent_of_full_rate(record.card, one));
+    add("percent_of_healthy", percent_of_healthy(record, one));
+  }
+}
+
+ordered_json json_of(const Record& record) {
+  const Verdict verdict = judge(record);
+  ordered_json card{{"verdict", name_of(verdict.outcome)}, {"reasons", verdict.reasons}, {"notes", verdict.notes}};
+  card.update(Writer::json_of(record));
+  add_derived(card["measurements"], record.measurements, record);
+  if (!record.soak.empty()) add_derived(card["soak"], record.soak, record);
+  return card;
+}
+
+std::string line_of(const ordered_json& value) { return value.dump(-1, ' ', false, json::error_handler_t::replace); }
+
+// A line for each field, and for each item of a list, so that two records compare well as text.
+std::string lines_of(const ordered_json& card) {
+  std::string text;
+  for (const auto& field : card.items()) {
+    text += concat(text.empty() ? "{\"" : ",\n\"", field.key(), "\":");
+    const ordered_json& value = field.value();
+    if (!value.is_array() || value.empty()) {
+      text += line_of(value);
+      continue;
+    }
+    for (const ordered_json& item : value) text += (&item == &value.front() ? "[\n" : ",\n") + line_of(item);
+    text += ']';
+  }
+  return text + '}';
+}
+
+}  // namespace
+
+std::string to_json(std::span<const Record> records) {
+  std::string text = concat(R"({"format":")", kFormat, R"(","version":)", kVersion, R"(,"cards":[)");
+  for (const Record& record : records) text += (&record == records.data() ? "\n" : ",\n") + lines_of(json_of(record));
+  return text + "\n]}\n";
+}
+
+std::vector<Record> records_from(const json& file) {
+  const Reader reader(file, nullptr, "a probe file");
+  std::string format;
+  reader.required("format", format);
+  if (format != kFormat) fail<InvalidArgument>("its format is not ", kFormat);
+  int version = 0;
+  reader.required("version", version);
+  if (version != kVersion) {
+    fail<InvalidArgument>("it has version ", version, ", and this Ridgeline reads version ", kVersion,
+                          version > kVersion ? "; use a newer one" : "");
+  }
+  std::vector<Record> records;
+  reader.required("cards", records);
+  if (records.empty()) fail<InvalidArgument>("it holds no card");
+  return records;
+}
+
+}  // namespace ridgeline::probe

@@ -1,2 +1,0 @@
-target_sources(ridgeline_tests PRIVATE bench_test.cpp cublaslt_test.cpp rig_test.cpp sampler_test.cpp)
-target_link_libraries(ridgeline_tests PRIVATE ridgeline_measure)

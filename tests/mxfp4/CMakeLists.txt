@@ -1,2 +1,0 @@
-target_sources(ridgeline_tests PRIVATE arguments_test.cpp values_test.cpp)
-target_link_libraries(ridgeline_tests PRIVATE ridgeline_measure)

@@ -1,2 +1,0 @@
-target_sources(ridgeline_tests PRIVATE matmul_test.cpp selection_test.cpp workload_test.cpp)
-target_link_libraries(ridgeline_tests PRIVATE ridgeline_workloads)
