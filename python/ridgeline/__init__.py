@@ -1,11 +1,14 @@
 """Transformer kernels for PyTorch, NumPy and CuPy."""
 
 from . import _arrays, _native
-from ._attention import attention, attention_decode, attention_packed
 from ._backend import backend
 from ._benchmark import Benchmark, Result, benchmark
-from ._mxfp4 import MXFP4, dequantize_mxfp4, quantize_mxfp4
-from ._ops import add, matmul, moe_route, rms_norm, rope, row_sum, softmax, swiglu
+from ._mxfp4 import MXFP4
+from ._ops.attention import attention, attention_decode, attention_packed
+from ._ops.matmul import matmul
+from ._ops.moe import moe_route
+from ._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
+from ._ops.rows import add, rms_norm, rope, row_sum, softmax, swiglu
 
 __all__ = [
     "MXFP4",

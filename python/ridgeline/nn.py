@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._ops import Activation, matmul, rms_norm
+from ._ops.matmul import Activation, matmul
+from ._ops.rows import rms_norm
 
 __all__ = ["Linear", "RMSNorm"]
 

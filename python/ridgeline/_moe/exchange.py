@@ -7,8 +7,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._torch.moe import NO_GRADIENT
-from .._torch.routing import needs_gradient, refuse_gradient
+from .._ops.moe import NO_GRADIENT
+from .._torch.routing import needs_gradient
+from .._ways import refuse_gradient
 
 
 class Tokens(NamedTuple):

@@ -8,9 +8,10 @@ from torch.compiler import is_dynamo_compiling
 
 from .._backend import backend, chosen
 from .._mxfp4 import MXFP4
-from .._ops import matmul, moe_route
-from .._torch.moe import MOE
-from .._torch.routing import GENERAL, autocast_dtype, cast, way_for
+from .._ops.matmul import matmul
+from .._ops.moe import MOE, moe_route
+from .._torch.routing import autocast_dtype, cast, way_for
+from .._ways import GENERAL
 from . import exchange
 from .exchange import Tokens
 from .shards import cut, shard_of

@@ -1,7 +1,7 @@
-"""The three ways into a kernel, from cheapest: a direct call, an autograd.Function, and a registered op."""
+"""Chooses a call's way into its kernel, and makes the two ways that need torch."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -12,18 +12,8 @@ from torch.nn import Parameter
 
 from .. import _native
 from .._backend import chosen
+from .._ways import DIRECT, GENERAL, TRACKED, Ways, refuse_gradient
 from .sharding import Dims, is_distributed, run_sharded
-
-
-class Ways(NamedTuple):
-    """To call one op, by the numbers that a router gives. All take the same arguments."""
-
-    direct: Callable[..., Any]
-    tracked: Callable[..., Any]
-    general: Callable[..., Any]  # right in every situation, and the only one that Dynamo can trace
-
-
-DIRECT, TRACKED, GENERAL = range(3)
 
 
 def _keys_can_be_read() -> bool:
@@ -71,15 +61,6 @@ def cast(tensor: Any, dtype: torch.dtype) -> Any:
     """As autocast does, this leaves alone all but fp16, bf16 and fp32 tensors."""
     eligible = isinstance(tensor, Tensor) and tensor.dtype in (torch.float16, torch.bfloat16, torch.float32)
     return tensor.to(dtype) if eligible else tensor
-
-
-def refuse_gradient(message: str) -> Callable[..., Any]:
-    """The backward pass of an op that has none."""
-
-    def backward(ctx: Any, *gradients: Tensor) -> Any:
-        raise NotImplementedError(message)
-
-    return backward
 
 
 def write_into(op: str, out: Any, inputs: Sequence[Any], in_place: Callable[[], Any], anew: Callable[[], Any]) -> Any:

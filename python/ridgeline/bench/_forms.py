@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _ops
 from .._contestants import Case, Knob
+from .._ops import rows
+from .._ops.matmul import matmul
 from ._variants import Function, Variant, Variants, optional, variant_of
 
 _EPS = 1e-5
@@ -44,7 +45,7 @@ def _fp8_matmul(fast: bool) -> Forms:
     accumulation: Any = "fast" if fast else "exact"
     half = torch.float16
     return Forms(
-        lambda a, b, sa, sb: _ops.matmul(a, b, scale_a=sa, scale_b=sb, accumulation=accumulation, out_dtype=half),
+        lambda a, b, sa, sb: matmul(a, b, scale_a=sa, scale_b=sb, accumulation=accumulation, out_dtype=half),
         lambda a, b, sa, sb: torch._scaled_mm(a, b, sa, sb, out_dtype=half, use_fast_accum=fast),
         lambda a, b, sa, sb: ((a.half() @ b.half()) * (sa * sb)).half(),
     )
@@ -58,29 +59,27 @@ def _torch_matmul_with(switch: str, a: Tensor, b: Tensor) -> Tensor:
         setattr(torch.backends.cuda.matmul, switch, False)
 
 
-_TF32_MATMUL = Forms(
-    lambda a, b: _ops.matmul(a, b, allow_tf32=True), lambda a, b: _torch_matmul_with("allow_tf32", a, b)
-)
+_TF32_MATMUL = Forms(lambda a, b: matmul(a, b, allow_tf32=True), lambda a, b: _torch_matmul_with("allow_tf32", a, b))
 _FP16_SUMS_MATMUL = Forms(
-    lambda a, b: _ops.matmul(a, b, accumulation="fast"),
+    lambda a, b: matmul(a, b, accumulation="fast"),
     lambda a, b: _torch_matmul_with("allow_fp16_accumulation", a, b),
 )
 
 # Each variant has one lambda round it, so that none gains by the way in which it is called.
 _FORMS = {
     "add": Forms(
-        lambda x, y: _ops.add(x, y), lambda x, y: torch.add(x, y), lambda x, y: (x.float() + y.float()).to(x.dtype)
+        lambda x, y: rows.add(x, y), lambda x, y: torch.add(x, y), lambda x, y: (x.float() + y.float()).to(x.dtype)
     ),
-    "swiglu": Forms(lambda gate, up: _ops.swiglu(gate, up), lambda gate, up: torch.nn.functional.silu(gate) * up),
-    "rope": Forms(lambda x, cos, sin: _ops.rope(x, cos, sin), _rope),
-    "row_sum": Forms(lambda x: _ops.row_sum(x), lambda x: x.sum(-1, dtype=torch.float32), lambda x: x.float().sum(-1)),
-    "softmax": Forms(lambda x: _ops.softmax(x), lambda x: torch.softmax(x, -1), _softmax_decomposed),
+    "swiglu": Forms(lambda gate, up: rows.swiglu(gate, up), lambda gate, up: torch.nn.functional.silu(gate) * up),
+    "rope": Forms(lambda x, cos, sin: rows.rope(x, cos, sin), _rope),
+    "row_sum": Forms(lambda x: rows.row_sum(x), lambda x: x.sum(-1, dtype=torch.float32), lambda x: x.float().sum(-1)),
+    "softmax": Forms(lambda x: rows.softmax(x), lambda x: torch.softmax(x, -1), _softmax_decomposed),
     "rms_norm": Forms(
-        lambda x, weight, residual=None: _ops.rms_norm(x, weight, eps=_EPS, residual=residual),
+        lambda x, weight, residual=None: rows.rms_norm(x, weight, eps=_EPS, residual=residual),
         _rms_norm_fused,
         _rms_norm_decomposed,
     ),
-    "matmul": Forms(lambda a, b: _ops.matmul(a, b), lambda a, b: torch.matmul(a, b)),
+    "matmul": Forms(lambda a, b: matmul(a, b), lambda a, b: torch.matmul(a, b)),
 }
 
 
@@ -135,25 +134,25 @@ def _quack_matmul() -> Variant:
         }
     )
 
-    def matmul(a: Tensor, b: Tensor) -> Tensor:
+    def product(a: Tensor, b: Tensor) -> Tensor:
         out = a.new_empty(a.shape[0], b.shape[1])
         tuner.fn(a, b, out, config=knob.value)
         return out
 
-    return variant_of(matmul, knob)
+    return variant_of(product, knob)
 
 
 def _deepgemm_matmul() -> Variant:
     deep_gemm = optional("deepgemm")
     knob = Knob({"without PDL": False, "with PDL": True})
 
-    def matmul(a: Tensor, b: Tensor) -> Tensor:
+    def product(a: Tensor, b: Tensor) -> Tensor:
         out = a.new_empty(a.shape[0], b.shape[1])
         deep_gemm.set_pdl(knob.value)
         deep_gemm.bf16_gemm_nt(a, b.T, out, compiled_dims="nk")
         return out
 
-    return variant_of(matmul, knob)
+    return variant_of(product, knob)
 
 
 def variants(case: Case) -> Variants:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._mxfp4 import dequantize_mxfp4, quantize_mxfp4
+from .._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
 from .._patch import from_pretrained, unpatch
 
 _LEARNING_RATE = 5e-5

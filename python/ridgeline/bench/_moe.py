@@ -9,7 +9,8 @@ from torch._dynamo import maybe_mark_dynamic
 
 from .._contestants import Case
 from .._moe.layer import MoE
-from .._mxfp4 import MXFP4, dequantize_mxfp4
+from .._mxfp4 import MXFP4
+from .._ops.mxfp4 import dequantize_mxfp4
 from ._variants import Call, Function, Inputs, Variant, Variants, optional
 
 OPS = {"moe", "moe_layer"}

@@ -12,8 +12,9 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 from .._backend import chosen
 from .._moe.packing import BLOCK
-from .._torch.moe import MOE
-from .._torch.routing import GENERAL, needs_gradient, way_for
+from .._ops.moe import MOE
+from .._torch.routing import needs_gradient, way_for
+from .._ways import GENERAL
 from ._implementations import EXPERTS, NAME, is_chosen, own_implementation
 from ._probing import PLAIN, Left, Snapshot, agree, probe, rows, snapshot_of
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from .. import _native
-from .._ops import matmul, rms_norm, swiglu
+from .._ops.matmul import matmul
+from .._ops.rows import rms_norm, swiglu
 from .._torch.routing import autocast_dtype, directly
 from .._torch.sharding import is_distributed
 from ._probing import FLOATS, HALVES, PLAIN, Left, Snapshot, agree, member, noise, outcome, probe, rows, snapshot_of

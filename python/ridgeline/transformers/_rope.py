@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from .. import _native
-from .._ops import rope
+from .._ops.rows import rope
 from .._torch.routing import autocast_dtype, directly
 from ._probing import FLOATS, PLAIN, Left, agree, noise, outcome, probe
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers.utils.import_utils import is_tracing
 
-from .._attention import attention, attention_decode, attention_packed
+from .._ops.attention import attention, attention_decode, attention_packed
 
 MOST_DIM = 256
 _EXTRA_DIMS = 8

@@ -1,13 +1,104 @@
-from collections.abc import Callable
-from typing import Any
+"""The ops that work along the last dimension."""
 
-import torch
-from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from .. import _native
-from .routing import GENERAL, Ways, autocast_dtype, cast, define, tracked, way_after_autocast, write_into
-from .sharding import WHOLE, Dims, leading
+from .._arrays import HAVE_TORCH
+from .._backend import chosen
+from ._defining import GENERAL, Array, Ways, define, is_dynamo_compiling, tracked, way_for, write_into
+
+if TYPE_CHECKING or HAVE_TORCH:
+    import torch
+    from torch import Tensor
+
+    from .._torch.routing import autocast_dtype, cast, way_after_autocast
+    from .._torch.sharding import WHOLE, Dims, leading
+
+
+def add(x: Array, y: Array) -> Array:
+    """x + y, whose shapes broadcast and whose dtypes are the same."""
+    result: Array = ADD[GENERAL if is_dynamo_compiling() else way_for(x, y)](x, y, chosen.name)
+    return result
+
+
+def swiglu(gate: Array, up: Array) -> Array:
+    """silu(gate) * up, whose shapes and dtypes are the same."""
+    result: Array = SWIGLU[GENERAL if is_dynamo_compiling() else way_for(gate, up)](gate, up, chosen.name)
+    return result
+
+
+def rope(x: Array, cos: Array, sin: Array) -> Array:
+    """The rotary position embedding: the halves (a, b) of x [..., dim] become (a * cos - b * sin, b * cos + a * sin).
+
+    cos and sin are [..., dim / 2], or [..., dim] if each half of the result has its own. They have x's dtype, and
+    broadcast to its other dimensions. Only x has a gradient.
+    """
+    result: Array = ROPE[GENERAL if is_dynamo_compiling() else way_for(x, cos, sin)](x, cos, sin, False, chosen.name)
+    return result
+
+
+def row_sum(x: Array) -> Array:
+    """The sum over the last dimension, in fp32."""
+    result: Array = ROW_SUM[GENERAL if is_dynamo_compiling() else way_for(x)](x, chosen.name)
+    return result
+
+
+def softmax(x: Array) -> Array:
+    """The softmax over the last dimension."""
+    result: Array = SOFTMAX[GENERAL if is_dynamo_compiling() else way_for(x)](x, chosen.name)
+    return result
+
+
+@overload
+def rms_norm(
+    x: Array,
+    weight: Array,
+    *,
+    eps: float = ...,
+    residual: Array | None = ...,
+    return_sum: Literal[False] = ...,
+    out: Array | None = ...,
+) -> Array: ...
+@overload
+def rms_norm(
+    x: Array,
+    weight: Array,
+    *,
+    eps: float = ...,
+    residual: Array | None = ...,
+    return_sum: Literal[True],
+    out: Array | None = ...,
+) -> tuple[Array, Array]: ...
+@overload
+def rms_norm(
+    x: Array,
+    weight: Array,
+    *,
+    eps: float = ...,
+    residual: Array | None = ...,
+    return_sum: bool,
+    out: Array | None = ...,
+) -> Array | tuple[Array, Array]: ...
+def rms_norm(
+    x: Any, weight: Any, *, eps: float = 1e-5, residual: Any = None, return_sum: bool = False, out: Any = None
+) -> Any:
+    """z / sqrt(mean(z^2) + eps) * weight over the last dimension, where z = x + residual.
+
+    weight has x's dtype or fp32. With return_sum, the result is (that, z). `out` may be x, and has no gradient.
+    """
+    if out is not None:
+        z = _rms_norm_into(out, x, weight, residual, eps, return_sum, chosen.name)
+        return (out, z) if return_sum else out
+    ways = RMS_NORM_AND_SUM if return_sum else RMS_NORM
+    return ways[GENERAL if is_dynamo_compiling() else way_for(x, weight, residual)](
+        x, weight, residual, eps, chosen.name
+    )
+
+
+# What PyTorch needs: shape rules, gradients, autocast and sharding.
 
 
 def _elementwise(x: Tensor, y: Tensor, backend: str) -> Dims:
@@ -208,7 +299,7 @@ RMS_NORM_AND_SUM = _define_rms_norm(
 )
 
 
-def rms_norm_into(out: Any, x: Any, weight: Any, residual: Any, eps: float, returns_sum: bool, backend: str) -> Any:
+def _rms_norm_into(out: Any, x: Any, weight: Any, residual: Any, eps: float, returns_sum: bool, backend: str) -> Any:
     """Gives the sum, if that is asked for."""
 
     def anew() -> Any:

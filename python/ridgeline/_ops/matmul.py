@@ -1,15 +1,62 @@
-from typing import Any
+"""Matmul, with its epilogue."""
 
-import torch
-from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _native
-from .routing import DIRECT, Ways, autocast_dtype, cast, define, needs_gradient, tracked, way_after_autocast, write_into
-from .sharding import WHOLE, Dims, leading
+from .._arrays import HAVE_TORCH
+from .._backend import chosen
+from ._defining import DIRECT, GENERAL, Array, Ways, define, is_dynamo_compiling, tracked, way_for, write_into
+
+if TYPE_CHECKING or HAVE_TORCH:
+    import torch
+    from torch import Tensor
+
+    from .._torch.routing import autocast_dtype, cast, needs_gradient, way_after_autocast
+    from .._torch.sharding import WHOLE, Dims, leading
+
+Activation = Literal["relu", "leaky_relu", "gelu", "silu"]
+
+
+def matmul(
+    a: Array,
+    b: Array,
+    *,
+    bias: Array | None = None,
+    activation: Activation | None = None,
+    negative_slope: float = 0.01,
+    scale_a: Array | None = None,
+    scale_b: Array | None = None,
+    accumulation: Literal["exact", "fast"] = "exact",
+    allow_tf32: bool = False,
+    out_dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """activation(scale_a * scale_b * (a @ b) + bias), for a [..., M, K] and b [..., K, N], whose batches broadcast.
+
+    bias is [N] or [..., 1, N]. Scales are fp32: one element, or one a row of a or a column of b. The result has a's
+    dtype, except that fp8 gives bf16 and int8 gives int32. `out` may not overlap an input, and has no gradient.
+    `allow_tf32` lets fp32 operands be rounded to 11 bits for the tensor cores, in the gradients too.
+    """
+    result: Array
+    if out is None:
+        run = MATMUL[GENERAL if is_dynamo_compiling() else way_for(a, b, bias, scale_a, scale_b)]
+        result = run(
+            a, b, bias, scale_a, scale_b, activation, negative_slope, accumulation, allow_tf32, out_dtype, chosen.name
+        )
+        return result
+
+    if out_dtype is not None and getattr(out, "dtype", out_dtype) != out_dtype:
+        raise ValueError(f"matmul: out_dtype is {out_dtype}, which is not out's dtype; give only one of them")
+    _matmul_into(out, a, b, bias, scale_a, scale_b, activation, negative_slope, accumulation, allow_tf32, chosen.name)
+    return out
+
+
+# What PyTorch needs: shape rules, gradients, autocast and sharding.
 
 # Their derivatives need their input, which the fused kernel never stores.
-_SMOOTH: dict[str | None, Any] = {"gelu": torch.nn.functional.gelu, "silu": torch.nn.functional.silu}
+_SMOOTH = "gelu", "silu"
 
 
 def _fake(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
@@ -79,7 +126,7 @@ def _backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
         dz = torch.ops.aten.leaky_relu_backward(dz, out, ctx.negative_slope, True)
     elif ctx.activation is not None:  # reached only by calling the registered op, as an exported program does
         z = _matmul.general(a, b, bias, scale_a, scale_b, None, 0.0, "exact", ctx.allow_tf32, dz.dtype, ctx.backend)
-        (dz,) = torch.func.vjp(_SMOOTH[ctx.activation], z)[1](dz)
+        (dz,) = torch.func.vjp(getattr(torch.nn.functional, ctx.activation), z)[1](dz)
     dbias = _sum_to(dz, bias) if need_bias else None
 
     if scale_a is not None:
@@ -133,14 +180,14 @@ def _general(a: Any, b: Any, bias: Any, scale_a: Any, scale_b: Any, activation: 
     if dtype is not None:
         a, b = cast(a, dtype), cast(b, dtype)
     if activation in _SMOOTH and needs_gradient((a, b, bias)):
-        return _SMOOTH[activation](_matmul.general(a, b, bias, scale_a, scale_b, None, *options))
+        return getattr(torch.nn.functional, activation)(_matmul.general(a, b, bias, scale_a, scale_b, None, *options))
     return _matmul.general(a, b, bias, scale_a, scale_b, activation, *options)
 
 
 MATMUL = Ways(_matmul.direct, _tracked, _general)
 
 
-def matmul_into(out: Any, *arguments: Any) -> None:
+def _matmul_into(out: Any, *arguments: Any) -> None:
     def product() -> Any:
         return _matmul.general(*arguments[:-1], out.dtype, arguments[-1]), None
 

@@ -1,9 +1,38 @@
-import torch
-from torch import Tensor
+"""The mixture of experts' router, and the op beneath `MoE`."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
 
 from .. import _native
-from .routing import define, refuse_gradient
-from .sharding import Dims
+from .._arrays import HAVE_TORCH
+from .._backend import chosen
+from ._defining import GENERAL, Array, define, is_dynamo_compiling, refuse_gradient, way_for
+
+if TYPE_CHECKING or HAVE_TORCH:
+    import torch
+    from torch import Tensor
+
+    from .._torch.sharding import Dims
+
+
+def moe_route(logits: Array, *, top_k: int = 4) -> tuple[Array, Array]:
+    """The ids of the top_k largest of logits [..., experts], and the softmax of those. There is no gradient.
+
+    Both are [..., top_k]: the ids int32 and ascending, the weights fp32. Ties go to the lower expert.
+    """
+    array: Any = logits
+    route = MOE_ROUTE[GENERAL if is_dynamo_compiling() else way_for(array)]
+    if getattr(array, "ndim", 0) in (0, 2):  # the op refuses whatever has no dimensions
+        ids, weights = route(array, top_k, chosen.name)
+        return ids, weights
+    *leading, experts = array.shape
+    ids, weights = route(array.reshape(math.prod(leading), experts), top_k, chosen.name)
+    return ids.reshape(*leading, top_k), weights.reshape(*leading, top_k)
+
+
+# What PyTorch needs: shape rules, gradients, autocast and sharding.
 
 NO_GRADIENT = "MoE is for inference and has no gradient; use no_grad or inference_mode"
 

@@ -1,11 +1,38 @@
-from typing import Any
+"""Converting to and from MXFP4."""
 
-import torch
-from torch import Tensor
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _native
-from .routing import define
-from .sharding import Dims, leading
+from .._arrays import HAVE_TORCH
+from .._backend import chosen
+from .._mxfp4 import MXFP4
+from ._defining import GENERAL, define, is_dynamo_compiling, way_for
+
+if TYPE_CHECKING or HAVE_TORCH:
+    import torch
+    from torch import Tensor
+
+    from .._torch.sharding import Dims, leading
+
+
+def quantize_mxfp4(w: Any, *, scaling: Literal["ocp", "unclipped"] = "ocp") -> MXFP4:
+    """Rounds w [..., K], where K is a multiple of 32, to nearest.
+
+    With m a block's largest magnitude, its scale is 2^(floor(log2 m) - 2), or 2^ceil(log2(m / 6)) if "unclipped".
+    """
+    return MXFP4(*QUANTIZE_MXFP4[GENERAL if is_dynamo_compiling() else way_for(w)](w, scaling, chosen.name))
+
+
+def dequantize_mxfp4(w: MXFP4, *, out_dtype: Any = None) -> Any:
+    """The values [..., K]: by default in bf16, or in fp32 for an array library without it."""
+    if not isinstance(w, MXFP4):
+        raise TypeError(f"dequantize_mxfp4: w has type {type(w).__name__}; wrap it as MXFP4(blocks, scales)")
+    return DEQUANTIZE_MXFP4[GENERAL if is_dynamo_compiling() else way_for(*w)](*w, out_dtype, chosen.name)
+
+
+# What PyTorch needs: shape rules, gradients, autocast and sharding.
 
 
 def _fake_quantize(w: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
