@@ -47,6 +47,8 @@ if __name__ == "__main__":
     torch.zeros(1, device="cuda")
     green = torch.cuda.green_contexts.GreenContext.create(16, 0)
     green.set_context()
-    check_ops()
+    # Autograd's own thread would use the primary context's default stream, which does not wait for this one's.
+    with torch.autograd.set_multithreading_enabled(False):
+        check_ops()
     green.pop_context()
     check_ops()
