@@ -122,7 +122,7 @@ harness::Variant variant_of(nb::handle contestant, const workloads::Workload& wo
   };
   const auto peak_bytes = [held = nb::borrow(contestant)] { return nb::cast<double>(held.attr("peak_bytes")); };
   harness::Variant variant{.name = name, .run = run, .timed = timed, .peak_bytes = peak_bytes};
-  variant.may_refuse_capture = nb::tuple(contestant.attr("excuses")).size() > 0;
+  variant.may_refuse_capture = !nb::tuple(contestant.attr("excuses")).empty();
   if (const nb::object knob = contestant.attr("knob"); !knob.is_none()) {
     variant.knobs.push_back({nb::cast<std::vector<std::string>>(knob.attr("names")),
                              [set = nb::object(knob.attr("set"))](std::size_t setting) { set(setting); }});

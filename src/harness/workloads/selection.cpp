@@ -117,6 +117,11 @@ void check_options(const Options& asked, const std::vector<Case>& cases) {
   }
 }
 
+void check_case(const Case& which, const Benchmark& benchmark) {
+  if (const char* reason = benchmark.why_not == nullptr ? nullptr : benchmark.why_not(which))
+    fail<InvalidArgument>("the shape '", text_of(which.shape), "' does not fit ", which.op, "; ", reason);
+}
+
 Catalog redrawn(Catalog catalog, std::optional<std::uint64_t> seed) {
   for (Suite& suite : catalog.suites) {
     if (seed && suite.draw != nullptr) suite.series = suite.draw(*seed);
@@ -157,11 +162,7 @@ std::vector<Case> select_cases(const Catalog& catalog, const Selection& selectio
   }
   if (cases.empty()) fail<InvalidArgument>("no chosen op takes both that shape and that dtype");
   check_options(selection.options, cases);
-  for (const Case& which : cases) {
-    const auto why_not = catalog.benchmark(which.op).why_not;
-    if (const char* reason = why_not == nullptr ? nullptr : why_not(which))
-      fail<InvalidArgument>("the shape '", text_of(which.shape), "' does not fit ", which.op, "; ", reason);
-  }
+  for (const Case& which : cases) check_case(which, catalog.benchmark(which.op));
   return cases;
 }
 
