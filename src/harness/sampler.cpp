@@ -27,6 +27,15 @@ double Stopwatch::now() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+std::vector<double> keep_busy(Stopwatch& stopwatch, std::size_t variant, double seconds) {
+  std::vector<double> times;
+  const double end = stopwatch.now() + seconds;
+  do {
+    times.push_back(stopwatch.sample({&variant, 1}).front());
+  } while (stopwatch.now() < end);
+  return times;
+}
+
 double quantile(std::vector<double> values, double fraction) {
   std::ranges::sort(values);
   const double place = fraction * static_cast<double>(values.size() - 1);
@@ -145,17 +154,9 @@ std::vector<Timing> Sampler::sustain(Stopwatch& stopwatch) {
   const std::vector<int> calls = size_samples(stopwatch, rules_.part_time, rules_.most_calls_in_a_part);
   std::vector<Timing> timings;
   for (std::size_t variant = 0; variant < calls.size(); ++variant) {
-    const auto keep_busy = [&](double seconds) {
-      std::vector<double> parts;
-      const double end = stopwatch.now() + seconds;
-      do {
-        parts.push_back(stopwatch.sample({&variant, 1}).front());
-      } while (stopwatch.now() < end);
-      return parts;
-    };
-    keep_busy(rules_.lead_in);
+    keep_busy(stopwatch, variant, rules_.lead_in);
     Watch watch(telemetry_, Power::instant);
-    const std::vector<double> parts = keep_busy(rules_.sustained_time);
+    const std::vector<double> parts = keep_busy(stopwatch, variant, rules_.sustained_time);
     Timing& timing = timings.emplace_back(timing_of(parts));
     timing.card = watch.finish();
     timing.median_us = std::reduce(parts.begin(), parts.end()) / timing.samples;

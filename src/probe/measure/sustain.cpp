@@ -62,14 +62,12 @@ Sustainer::Sustainer(Exercise& exercise, const Task& task, double warm_up_second
 }
 
 void Sustainer::keep_busy(std::size_t contender, double seconds, Tally& tally) {
-  harness::Stopwatch& stopwatch = exercise_.stopwatch();
-  const double end = stopwatch.now() + seconds;
-  do {
-    const double call = sample_seconds(stopwatch, contender);
+  for (const double microseconds : harness::keep_busy(exercise_.stopwatch(), contender, seconds)) {
+    const double call = microseconds / 1e6;
     tally.calls += calls_per_sample_[contender];
     tally.seconds += calls_per_sample_[contender] * call;
     tally.quickest_call = std::min(tally.quickest_call, call);
-  } while (stopwatch.now() < end);
+  }
 }
 
 Measurement Sustainer::run(double seconds, harness::Telemetry& telemetry) {
