@@ -25,7 +25,8 @@ target_compile_features(ridgeline INTERFACE cxx_std_20)
 # What the layers above the library link. Linking runtime or ops instead would give a program a second copy of them.
 add_library(ridgeline_internal INTERFACE)
 target_link_libraries(ridgeline_internal INTERFACE
-  $<$<NOT:$<BOOL:$<TARGET_PROPERTY:RIDGELINE_STANDALONE>>>:ridgeline> CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS})
+  $<$<NOT:$<BOOL:$<TARGET_PROPERTY:RIDGELINE_STANDALONE>>>:ridgeline> CUDA::cudart_static Threads::Threads ${CMAKE_DL_LIBS}
+  ridgeline_nccl)
 
 if(RIDGELINE_BUILD_COMMAND OR RIDGELINE_BUILD_TESTS)
   include(cmake/build_commit.cmake)

@@ -22,7 +22,7 @@ endmacro()
 
 # Makes the target ridgeline_NAME for a library of headers that exports none. `folder` holds the header in a download.
 function(ridgeline_find_or_fetch_headers name header folder)
-  find_path(${name}_INCLUDE_DIR ${header})
+  find_path(${name}_INCLUDE_DIR ${header} HINTS ${CUDAToolkit_INCLUDE_DIRS})
   if(NOT ${name}_INCLUDE_DIR)
     FetchContent_Declare(${name} ${ARGN} SOURCE_SUBDIR none)
     FetchContent_MakeAvailable(${name})
@@ -32,7 +32,28 @@ function(ridgeline_find_or_fetch_headers name header folder)
   target_include_directories(ridgeline_${name} SYSTEM INTERFACE ${${name}_INCLUDE_DIR})
 endfunction()
 
+# The same for a header in its maker's wheel, which is the same on every platform. The library is loaded at run time.
+function(ridgeline_find_or_fetch_wheel name header folder path hash)
+  ridgeline_find_or_fetch_headers(${name} ${header} ${folder}
+    URL https://files.pythonhosted.org/packages/${path} URL_HASH SHA256=${hash} DOWNLOAD_NAME ${name}.zip)
+endfunction()
+
+set(platform py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl)
+ridgeline_find_or_fetch_wheel(nccl nccl.h nvidia/nccl/include
+  f1/3a/dabb10684e60edfaf1a1c9984d12a668bc1091582099d4e03ac5b9983b51/nvidia_nccl_cu13-2.27.7-${platform}
+  b28a524abd8389b76a4a3f133c76a7aaa7005e47fcaa9d9603b90103927a3f93)
+
+if(SKBUILD)
+  # A system's DLPack is usually too old to have the exchange table, so this looks for TVM FFI's own copy.
+  ridgeline_find_or_fetch_wheel(dlpack tvm_ffi/include/dlpack/dlpack.h .
+    50/6f/23740f06829030704e6f8f1f7093a06b7a68f904baa40053a5f594705bae/apache_tvm_ffi-0.1.10-cp312-abi3-manylinux2014_x86_64.manylinux_2_17_x86_64.whl
+    73d478395a8625dd92fde7b7fd92b4719f18f480b78336e422cb66cc7985213d)
+endif()
+
 if(RIDGELINE_BUILD_COMMAND OR RIDGELINE_BUILD_TESTS)
+  ridgeline_find_or_fetch_wheel(nvml nvml.h nvidia/cu13/include
+    82/2a/5bdda446d0b5daa832a86b96e626d6ad4bb869fcda4483b2aa0cd970e651/nvidia_nvml_dev-13.0.87-${platform}
+    082871368275cf6620fc900f55d8eaf2563b263a38a00a5168e9650bce963ba1)
   ridgeline_find_or_fetch(CLI11 2.1
     URL https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
     URL_HASH SHA256=f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a)

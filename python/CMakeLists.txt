@@ -5,6 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 function(ridgeline_add_extension name)
   nanobind_add_module(${name} STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN ridgeline ${ARGN})
   ridgeline_configure_target(${name})
+  target_link_libraries(${name} PRIVATE ridgeline_dlpack)
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
 endfunction()
 
@@ -15,7 +16,7 @@ target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_native PRIVATE ridgeline)
 
 # Apart, so that importing the ops does not load the harness.
-ridgeline_add_extension(_measure binding/measure.cpp binding/python_lineup.cpp)
+ridgeline_add_extension(_measure binding/measure.cpp binding/python_variants.cpp)
 target_link_libraries(_measure PRIVATE ridgeline_cli)
 
 set_target_properties(_native _measure PROPERTIES INSTALL_RPATH $ORIGIN/lib)

@@ -59,6 +59,9 @@ struct Context {
   // For diagnosis. Kernel names (see `ridgeline info`) and the trace's wording may change between releases.
   std::string_view kernel = {};  // forces one kernel
   std::string* trace = nullptr;  // each op appends the kernel that it ran
+
+  // Makes each row's result, or each sequence's, bitwise independent of the rest of its batch, at some cost in speed.
+  bool batch_invariant = false;
 };
 
 }  // namespace ridgeline

@@ -1,7 +1,7 @@
 // Ops over the last dimension of a tensor, computed in fp32 and rounded once.
 //
 // Unless an op says otherwise, its tensors share one shape and one dtype: fp16, bf16 or fp32. Any extent may be zero
-// and any strides will do, but an output may overlap neither itself nor another tensor. Only rms_norm works in place.
+// and any strides will do, but an output may overlap neither itself nor another tensor. Only the norms work in place.
 #pragma once
 
 #include <optional>
@@ -20,15 +20,31 @@ void swiglu(const Context& context, const TensorView& out, const TensorView& gat
 void swiglu_backward(const Context& context, const TensorView& dgate, const TensorView& dup, const TensorView& dy,
                      const TensorView& gate, const TensorView& up);
 
-// The rotary position embedding. A row's halves (a, b) become (a * cos - b * sin, b * cos + a * sin).
-// cos and sin have x's shape but half its columns, or else all of them, so that each half of the result has its own.
-// To share them between heads, give them zero strides.
+struct GegluOptions {
+  bool approximate = true;  // by tanh, as Gemma does; otherwise gelu has the normal distribution itself
+};
+
+// out = gelu(gate) * up.
+void geglu(const Context& context, const TensorView& out, const TensorView& gate, const TensorView& up,
+           const GegluOptions& options = {});
+void geglu_backward(const Context& context, const TensorView& dgate, const TensorView& dup, const TensorView& dy,
+                    const TensorView& gate, const TensorView& up, const GegluOptions& options = {});
+
+struct RopeOptions {
+  bool interleaved = false;  // pairs are neighbours, rather than one element from each half of what is turned
+  // How many columns are turned, from the first. By default twice those of cos, or as many if that would be too many.
+  std::optional<std::int64_t> rotary_dim = {};
+};
+
+// The rotary position embedding. Each pair (a, b) becomes (a * cos - b * sin, b * cos + a * sin), and the columns that
+// are not turned are copied. cos and sin have x's shape, but a column for each turned pair, or else one for each turned
+// element. To share them between heads, give them zero strides.
 void rope(const Context& context, const TensorView& out, const TensorView& x, const TensorView& cos,
-          const TensorView& sin);
+          const TensorView& sin, const RopeOptions& options = {});
 
 // Turns the gradient of rope's output into that of x.
 void rope_backward(const Context& context, const TensorView& dx, const TensorView& dy, const TensorView& cos,
-                   const TensorView& sin);
+                   const TensorView& sin, const RopeOptions& options = {});
 
 // out is fp32, and has x's shape without the last dimension.
 void row_sum(const Context& context, const TensorView& out, const TensorView& x);
@@ -43,6 +59,7 @@ struct RmsNormOptions {
   float eps = 1e-5F;
   std::optional<TensorView> residual = {};
   std::optional<TensorView> sum = {};  // an output: receives z
+  float weight_offset = 0;             // is added to the weight, in fp32
 };
 
 // out = z / sqrt(mean(z^2) + eps) * weight, where z = x + residual is not rounded.
@@ -54,6 +71,7 @@ struct RmsNormBackwardOptions {
   float eps = 1e-5F;
   std::optional<TensorView> residual = {};
   std::optional<TensorView> dsum = {};  // the gradient of RmsNormOptions::sum
+  float weight_offset = 0;
 };
 
 // The gradients of rms_norm, from dy and the forward pass's inputs. dx is the residual's gradient too.
@@ -61,5 +79,27 @@ struct RmsNormBackwardOptions {
 void rms_norm_backward(const Context& context, const TensorView& dx, const std::optional<TensorView>& dweight,
                        const TensorView& dy, const TensorView& x, const TensorView& weight,
                        const RmsNormBackwardOptions& options = {});
+
+struct LayerNormOptions {
+  float eps = 1e-5F;
+  std::optional<TensorView> bias = {};  // like the weight
+  std::optional<TensorView> residual = {};
+  std::optional<TensorView> sum = {};
+};
+
+// out = (z - mean(z)) / sqrt(variance(z) + eps) * weight + bias. All else is as in rms_norm.
+void layer_norm(const Context& context, const TensorView& out, const TensorView& x, const TensorView& weight,
+                const LayerNormOptions& options = {});
+
+struct LayerNormBackwardOptions {
+  float eps = 1e-5F;
+  std::optional<TensorView> residual = {};
+  std::optional<TensorView> dsum = {};
+};
+
+// As rms_norm_backward. dbias is like dweight, and either may be left out.
+void layer_norm_backward(const Context& context, const TensorView& dx, const std::optional<TensorView>& dweight,
+                         const std::optional<TensorView>& dbias, const TensorView& dy, const TensorView& x,
+                         const TensorView& weight, const LayerNormBackwardOptions& options = {});
 
 }  // namespace ridgeline

@@ -26,9 +26,10 @@ Family::Family(nb::type_object type, const nb::dict& dtypes, nb::handle exchange
 
   constexpr const char* kName = "dlpack_exchange_api";
   if (PyCapsule_IsValid(exchange_capsule.ptr(), kName) == 0) return;
-  table = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(exchange_capsule.ptr(), kName));
-  while (table != nullptr && table->major != kDLPackMajor) table = table->older;
-  if (table != nullptr && table->describe == nullptr) table = nullptr;
+  const auto* header = static_cast<const DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(exchange_capsule.ptr(), kName));
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
+  table = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  if (table != nullptr && table->dltensor_from_py_object_no_sync == nullptr) table = nullptr;
 }
 
 void Family::set_registry(nb::handle families_by_type) { registry = families_by_type.inc_ref(); }

@@ -25,7 +25,7 @@ struct Family {
   nb::object allocate_quickly(Device device, const Dims& shape, const Dims& order, nb::handle dtype) const;
 
   nb::type_object array_type;
-  const ExchangeTable* table = nullptr;
+  const DLPackExchangeAPI* table = nullptr;
 
  private:
   std::array<nb::object, kDLPackTypes.size()> dtypes_;

@@ -55,16 +55,17 @@ Invocation::Described Invocation::describe(const char* name, nb::handle array) {
   Described described;
   try {
     if (family_.table != nullptr) {
-      if (family_.table->describe(array.ptr(), &described.tensor) != 0) throw nb::python_error();
+      if (family_.table->dltensor_from_py_object_no_sync(array.ptr(), &described.tensor) != 0) throw nb::python_error();
       return described;
     }
     PyObject* const capsule = kept_.emplace_back(python_family_.attr("export")(array)).ptr();
     if (PyCapsule_IsValid(capsule, "dltensor") != 0) {
-      return {*static_cast<const nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule, "dltensor"))};
+      return {*static_cast<const DLTensor*>(PyCapsule_GetPointer(capsule, "dltensor"))};
     }
-    const auto* versioned = static_cast<const VersionedTensor*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+    const auto* versioned =
+        static_cast<const DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
     if (versioned == nullptr) throw nb::python_error();
-    return {versioned->tensor, (versioned->flags & VersionedTensor::kReadOnly) == 0};
+    return {versioned->dl_tensor, (versioned->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0};
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_BufferError) && !error.matches(PyExc_RuntimeError)) throw;
     python_family_.attr("explain")(op_, name, array);
@@ -73,11 +74,11 @@ Invocation::Described Invocation::describe(const char* name, nb::handle array) {
   }
 }
 
-void Invocation::require_device(const char* name, nb::handle array, nb::dlpack::device place) {
+void Invocation::require_device(const char* name, nb::handle array, DLDevice place) {
   Device device = cpu_device();
-  if (place.device_type == nb::device::cuda::value || place.device_type == nb::device::cuda_managed::value) {
+  if (place.device_type == kDLCUDA || place.device_type == kDLCUDAManaged) {
     device = cuda_device(place.device_id);
-  } else if (place.device_type != nb::device::cpu::value && place.device_type != nb::device::cuda_host::value) {
+  } else if (place.device_type != kDLCPU && place.device_type != kDLCUDAHost) {
     fail<InvalidArgument>(op_, ": ", name, " is on ", attribute_text(array, "device"), "; use cpu or cuda");
   }
   if (first_name_ == nullptr) {
@@ -95,10 +96,11 @@ TensorView Invocation::view(const char* name, nb::handle array, bool takes_int64
                  nb::type_name(family_.array_type).c_str());
   }
   auto [tensor, writable] = describe(name, array);
-  const bool wide = takes_int64 && tensor.dtype == dlpack_type(nb::dlpack::dtype_code::Int, 64);
+  const bool wide = takes_int64 && is_same(tensor.dtype, {kDLInt, 64, 1});
   if (wide) tensor.dtype.bits = 32;
   require_device(name, array, tensor.device);
-  const auto* const type = std::ranges::find(kDLPackTypes, tensor.dtype, [](const auto& one) { return one.second; });
+  const auto* const type = std::ranges::find_if(
+      kDLPackTypes, [given = tensor.dtype](const auto& one) { return is_same(one.second, given); });
   if (type == kDLPackTypes.end()) {
     fail_on_type(op_, ": ", name, " is ", attribute_text(array, "dtype"), ", which no op takes");
   }
@@ -150,7 +152,8 @@ void Invocation::prepare_context() {
   if (context_.device.kind == Device::Kind::cpu) return;
   if (family_.table == nullptr) {
     context_.stream = reinterpret_cast<Stream>(nb::cast<std::uintptr_t>(python_family_.attr("stream")(first_array_)));
-  } else if (family_.table->current_stream(nb::device::cuda::value, context_.device.index, &context_.stream) != 0) {
+  } else if (family_.table->current_work_stream(kDLCUDA, context_.device.index,
+                                                reinterpret_cast<void**>(&context_.stream)) != 0) {
     throw nb::python_error();
   }
 }

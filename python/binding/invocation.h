@@ -58,14 +58,14 @@ class Invocation final : private ScratchAllocator {
 
  private:
   struct Described {
-    nb::dlpack::dltensor tensor;
+    DLTensor tensor;
     bool writable = true;
   };
 
   TensorView view(const char* name, nb::handle array, bool takes_int64);
   nb::object new_array(const char* name, const Dims& shape, nb::handle type, const Dims& order);
   Described describe(const char* name, nb::handle array);
-  void require_device(const char* name, nb::handle array, nb::dlpack::device place);
+  void require_device(const char* name, nb::handle array, DLDevice place);
   void prepare_context();
   void publish_trace() const;
 

@@ -9,7 +9,7 @@
 
 #include "cli/commands.h"
 #include "harness/bench.h"
-#include "python_lineup.h"
+#include "python_variants.h"
 #include "report/output_file.h"
 #include "report/table.h"
 #include "ridgeline/error.h"
@@ -60,7 +60,7 @@ class GivenWorkload final : public workloads::Workload {
 };
 
 // Returns the record and its table.
-std::pair<std::string, std::string> measure_case(const nb::object& python_lineup, const std::string& name,
+std::pair<std::string, std::string> measure_case(const nb::object& python_variants, const std::string& name,
                                                  const workloads::Shape& shape, std::vector<RightOutput> outputs,
                                                  std::optional<double> tolerance, double flops,
                                                  std::optional<double> bytes, std::optional<double> input_bytes,
@@ -74,10 +74,10 @@ std::pair<std::string, std::string> measure_case(const nb::object& python_lineup
   const auto make = [&](const workloads::Case& /*which*/) { return std::make_unique<GivenWorkload>(given); };
   const workloads::Catalog catalog{.tables = {}, .benchmarks = {{name, "", "", {}, make}}};
 
-  PythonLineup lineup(python_lineup);
-  const std::vector<std::string> names = lineup.prepare(catalog, cases, target.device);
+  PythonVariants variant_source(python_variants);
+  const std::vector<std::string> names = variant_source.prepare(catalog, cases, target.device);
   harness::BenchSettings settings = cli::bench_settings(target, timing, cache);
-  settings.lineup = &lineup;
+  settings.variant_source = &variant_source;
   std::optional<harness::Telemetry> telemetry;
   if (card) settings.watch_card(telemetry);
   harness::Bench bench(catalog, settings);
@@ -91,11 +91,12 @@ std::pair<std::string, std::string> measure_case(const nb::object& python_lineup
   return {json, table.lines_for(record.rows, report::warning_of(record.meta))};
 }
 
-int run_bench(std::vector<std::string> arguments, const nb::object& python_lineup) {
-  PythonLineup lineup(python_lineup);
+int run_bench(std::vector<std::string> arguments, const nb::object& python_variants) {
+  PythonVariants variant_source(python_variants);
   auto console = cli::Console::standard();
   arguments.insert(arguments.begin(), "bench");
-  return static_cast<int>(cli::run_command_line(std::move(arguments), workloads::standard_catalog(), console, &lineup));
+  return static_cast<int>(
+      cli::run_command_line(std::move(arguments), workloads::standard_catalog(), console, &variant_source));
 }
 
 }  // namespace

@@ -46,9 +46,8 @@ NB_MODULE(_native, module) {
       .def(nb::init<nb::type_object, const nb::dict&, nb::handle, const nb::tuple&>(), nb::arg(), nb::arg(),
            nb::arg().none(), nb::arg());
   nb::class_<Router>(module, "Router")
-      .def(nb::init<nb::type_object, nb::type_object, const nb::tuple&, nb::object, nb::handle, bool>())
+      .def(nb::init<nb::type_object, nb::type_object, const nb::tuple&, nb::object, nb::handle>())
       .def_prop_ro("way_for", Router::function_of);
-  module.def("dispatch_keys", [] { return nb::make_tuple(dispatch_keys()[0], dispatch_keys()[1]); });
   module.def("set_families", Family::set_registry);
   module.def("version", version);
   module.def("trace_kernels", trace_kernels);

@@ -1,7 +1,5 @@
 #include "router.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -26,14 +24,6 @@ PyObject* call_way_for(PyObject* router, PyObject* const* arrays, Py_ssize_t cou
 
 }  // namespace
 
-std::array<std::uint64_t, 2> dispatch_keys() {
-  using Keys = std::array<std::uint64_t, 2>;
-  static void* const library = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
-  thread_local const void* const keys =
-      library == nullptr ? nullptr : dlsym(library, "_ZN3c104impl26raw_local_dispatch_key_setE");
-  return keys == nullptr ? Keys{1, 1} : *static_cast<const Keys*>(keys);
-}
-
 Router::Property::Property(nb::handle type, const char* name)
     : descriptor_(type.attr(name)),
       get_(reinterpret_cast<descrgetfunc>(PyType_GetSlot(Py_TYPE(descriptor_.ptr()), Py_tp_descr_get))) {
@@ -45,7 +35,7 @@ bool Router::Property::holds_for(nb::handle tensor) const {
 }
 
 Router::Router(nb::type_object tensor, nb::type_object parameter, const nb::tuple& watchers, nb::object is_grad_enabled,
-               nb::handle forward_ad, bool trusts_keys)
+               nb::handle forward_ad)
     : tensor_(std::move(tensor)),
       parameter_(std::move(parameter)),
       is_grad_enabled_(std::move(is_grad_enabled)),
@@ -53,8 +43,7 @@ Router::Router(nb::type_object tensor, nb::type_object parameter, const nb::tupl
       level_(nb::steal(PyUnicode_InternFromString("_current_level"))),
       is_neg_(tensor_.attr("is_neg")),
       is_meta_(tensor_, "is_meta"),
-      requires_grad_(tensor_, "requires_grad"),
-      trusts_keys_(trusts_keys) {
+      requires_grad_(tensor_, "requires_grad") {
   for (const nb::handle watcher : watchers) watchers_.push_back(nb::borrow(watcher));
 }
 
@@ -70,8 +59,7 @@ bool Router::is_tensor(nb::handle array) const {
 
 bool Router::is_watched() const {
   const auto is_on = [](const nb::object& watcher) { return is_true(PyObject_CallNoArgs(watcher.ptr())); };
-  const bool is_default = trusts_keys_ && dispatch_keys() == std::array<std::uint64_t, 2>{};
-  if (!is_default && std::ranges::any_of(watchers_, is_on)) return true;
+  if (std::ranges::any_of(watchers_, is_on)) return true;
   PyObject* const level = PyDict_GetItemWithError(forward_ad_.ptr(), level_.ptr());
   return level == nullptr || PyLong_AsLong(level) >= 0;
 }

@@ -2,7 +2,6 @@
 
 #include <nanobind/nanobind.h>
 
-#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -11,20 +10,15 @@ namespace ridgeline::python {
 
 namespace nb = nanobind;
 
-// The bytes in which torch marks how this thread's dispatch differs from the default. Not all zero if they cannot be
-// found.
-std::array<std::uint64_t, 2> dispatch_keys();
-
 // Chooses among the fields of _torch.routing.Ways, which hands it torch's objects. It runs before every op, and in
 // Python would take a tenth of a small call's time.
 class Router {
  public:
   enum Way : std::uint8_t { direct, tracked, general };
 
-  // While any watcher returns something true, or forward_ad has a level, every tensor goes the general way. With
-  // `trusts_keys`, the watchers are not asked while the dispatch keys are all zero.
+  // While any watcher returns something true, or forward_ad has a level, every tensor goes the general way.
   Router(nb::type_object tensor, nb::type_object parameter, const nb::tuple& watchers, nb::object is_grad_enabled,
-         nb::handle forward_ad, bool trusts_keys);
+         nb::handle forward_ad);
 
   // The first array decides whether torch takes part. The op refuses any other that is no tensor.
   Way way_for(std::span<PyObject* const> arrays) const;
@@ -55,7 +49,6 @@ class Router {
   nb::object level_;       // a key of it
   nb::object is_neg_;
   Property is_meta_, requires_grad_;
-  bool trusts_keys_;
 };
 
 }  // namespace ridgeline::python

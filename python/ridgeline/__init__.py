@@ -8,7 +8,7 @@ from ._ops.attention import attention, attention_decode, attention_packed
 from ._ops.matmul import matmul
 from ._ops.moe import moe_route
 from ._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
-from ._ops.rows import add, rms_norm, rope, row_sum, softmax, swiglu
+from ._ops.rows import add, geglu, layer_norm, rms_norm, rope, row_sum, softmax, swiglu
 
 __all__ = [
     "MXFP4",
@@ -21,6 +21,8 @@ __all__ = [
     "backend",
     "benchmark",
     "dequantize_mxfp4",
+    "geglu",
+    "layer_norm",
     "matmul",
     "moe_route",
     "quantize_mxfp4",

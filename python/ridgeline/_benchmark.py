@@ -12,7 +12,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
 
 from ._arrays import DTYPE_NAMES, FAMILIES, Family
-from ._contestants import LONGEST_REASON, Case, Contestant, Lineup, VariantFailed, as_tuple
+from ._timed import LONGEST_REASON, Case, TimedVariant, VariantFailed, VariantSource, as_tuple
 
 # What `ridgeline report` reads back.
 _MOST_EXTENTS = 16
@@ -75,7 +75,7 @@ class _Variant:
         raise VariantFailed(reason.encode(errors="replace").decode()) from self.error
 
 
-class _UsersLineup(Lineup):
+class _UsersVariants(VariantSource):
     def __init__(self, family: Family, variants: Mapping[str, _Variant], inputs: tuple[Any, ...]) -> None:
         super().__init__(family)
         self._variants, self._inputs = variants, inputs
@@ -88,11 +88,11 @@ class _UsersLineup(Lineup):
         twin = copy.deepcopy(self.family.untracked(array))
         return twin.requires_grad_() if getattr(array, "requires_grad", False) else twin
 
-    def contestants(self, case: Case, inputs: list[dict[str, Any]], outputs: dict[str, Any]) -> list[Contestant]:
+    def timed_variants(self, case: Case, inputs: list[dict[str, Any]], outputs: dict[str, Any]) -> list[TimedVariant]:
         destinations = [self.family.module.from_dlpack(output) for output in outputs.values()]
         copies = [self._inputs, *(tuple(map(self._copy_of, self._inputs)) for _ in inputs[1:])]
         return [
-            Contestant(name, [functools.partial(call, *arrays) for arrays in copies], self.family, destinations)
+            TimedVariant(name, [functools.partial(call, *arrays) for arrays in copies], self.family, destinations)
             for name, call in self._variants.items()
         ]
 
@@ -179,13 +179,13 @@ def benchmark(
     family, card, outputs = _describe(_first_results(list(guarded.values()), tuple(inputs)), reference)
     if extents is None:
         extents = list(outputs[0][1].shape)
-    lineup = _UsersLineup(family, guarded, tuple(inputs))
+    variant_source = _UsersVariants(family, guarded, tuple(inputs))
     input_bytes = sum(array.nbytes for array in inputs) if inputs else None
     path = None if out is None else os.fspath(out)
     # One that raises only while it is timed, as in a graph's capture, ends that attempt and is skipped in the next.
     while True:
-        with contextlib.suppress(VariantFailed), lineup.scope:
+        with contextlib.suppress(VariantFailed), variant_source.scope:
             record, table = _measure.measure_case(
-                lineup, name, extents, outputs, tolerance, flops, bytes, input_bytes, card, timing, cache, path
+                variant_source, name, extents, outputs, tolerance, flops, bytes, input_bytes, card, timing, cache, path
             )
             return Benchmark(json.loads(record), table)

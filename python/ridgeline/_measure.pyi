@@ -1,9 +1,9 @@
 from typing import Any
 
-from ._contestants import Lineup
+from ._timed import VariantSource
 
 def measure_case(
-    lineup: Lineup,
+    variant_source: VariantSource,
     name: str,
     shape: list[int],
     outputs: list[tuple[str, Any]],
@@ -17,4 +17,4 @@ def measure_case(
     out: str | None,
     /,
 ) -> tuple[str, str]: ...
-def run_bench(arguments: list[str], lineup: Lineup, /) -> int: ...
+def run_bench(arguments: list[str], variant_source: VariantSource, /) -> int: ...

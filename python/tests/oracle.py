@@ -97,6 +97,10 @@ OPS = {
     "add": Op(rl.add, torch.add, lambda r, c: [(r, c), (r, c)]),
     "add_broadcast": Op(rl.add, torch.add, lambda r, c: [(r, 1, c), (3, c)]),
     "swiglu": Op(rl.swiglu, lambda gate, up: F.silu(gate) * up, lambda r, c: [(2, r, c), (2, r, c)]),
+    "geglu": Op(rl.geglu, lambda gate, up: F.gelu(gate, approximate="tanh") * up, lambda r, c: [(r, c), (r, c)]),
+    "geglu_exact": Op(
+        functools.partial(rl.geglu, approximate="none"), lambda gate, up: F.gelu(gate) * up, lambda r, c: [(r, c)] * 2
+    ),
     "row_sum": Op(rl.row_sum, functools.partial(torch.sum, dim=-1), lambda r, c: [(2, r, c)]),
     "softmax": Op(rl.softmax, functools.partial(torch.softmax, dim=-1), lambda r, c: [(r, c)]),
     "rms_norm": Op(rl.rms_norm, rms_norm, lambda r, c: [(2, r, c), (c,)]),
@@ -106,6 +110,17 @@ OPS = {
     "rms_norm_sum": Op(
         lambda x, w, r: rl.rms_norm(x, w, eps=0.1, residual=r, return_sum=True),
         lambda x, w, r: (rms_norm(x, w, r, eps=0.1), x + r),
+        lambda r, c: [(r, c), (c,), (r, c)],
+    ),
+    "rms_norm_offset": Op(
+        lambda x, w: rl.rms_norm(x, w, weight_offset=1.0), lambda x, w: rms_norm(x, 1 + w), lambda r, c: [(r, c), (c,)]
+    ),
+    "layer_norm": Op(
+        rl.layer_norm, lambda x, w, b: F.layer_norm(x, w.shape, w, b), lambda r, c: [(2, r, c), (c,), (c,)]
+    ),
+    "layer_norm_sum": Op(
+        lambda x, w, r: rl.layer_norm(x, w, eps=0.1, residual=r, return_sum=True),
+        lambda x, w, r: (F.layer_norm(x + r, w.shape, w, eps=0.1), x + r),
         lambda r, c: [(r, c), (c,), (r, c)],
     ),
     "matmul": Op(rl.matmul, torch.matmul, lambda r, c: [(r, c), (c, 24)]),

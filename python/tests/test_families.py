@@ -26,11 +26,14 @@ POPULAR = {
     "qwen3_next": DENSE | SPARSE | {"route"},
     "qwen3_5_text": DENSE,
     "qwen3_5_moe_text": DENSE | SPARSE | {"route"},
-    "gemma2": {"rms_norm", "rope"},
-    "gemma3_text": DENSE - {"swiglu"},
-    "gemma4_text": DENSE - {"swiglu"},
+    "cohere": DENSE - {"rms_norm"} | {"layer_norm"},
+    "gpt_neox": {"attention", "layer_norm", "rope"},
+    "olmo": DENSE - {"rms_norm"} | {"layer_norm"},
+    "gemma2": {"rms_norm", "rope", "geglu"},
+    "gemma3_text": DENSE - {"swiglu"} | {"geglu"},
+    "gemma4_text": DENSE - {"swiglu"} | {"geglu"},
     "phi3": DENSE,
-    "glm4": DENSE - {"rope"},
+    "glm4": DENSE,
     "glm4_moe": DENSE | SPARSE,
     "deepseek_v3": {"attention", "rms_norm", "swiglu", "moe"},  # its values are as wide as its keys here
     "gpt_oss": DENSE - {"swiglu"} | {"route"},
@@ -99,17 +102,20 @@ def test_causal_language_model(device, kind):
     assert ops == POPULAR.get(kind, ops)
 
 
-@pytest.mark.parametrize(("kind", "ops"), [("bert", {"attention"}), ("modernbert", {"attention", "rope"})])
+@pytest.mark.parametrize(("kind", "ops"), [("bert", set()), ("modernbert", {"rope", "geglu"})])
 @pytest.mark.parametrize("padded", [False, True])
 def test_text_encoder(device, kind, ops, padded):
     config = small_config(kind, **({"is_decoder": False} if kind == "bert" else {}))
     inputs = {name: x for name, x in text(device).items() if padded or name == "input_ids"}
-    assert compare(small_model(config, transformers.AutoModel).to(device), inputs) == ops
+    assert compare(small_model(config, transformers.AutoModel).to(device), inputs) == ops | {"attention", "layer_norm"}
 
 
 def test_vit(device):
     model = small_model(small_config("vit", image_size=32, patch_size=8), transformers.AutoModel)
-    assert compare(model.to(device), {"pixel_values": torch.randn(2, 3, 32, 32, device=device)}) == {"attention"}
+    assert compare(model.to(device), {"pixel_values": torch.randn(2, 3, 32, 32, device=device)}) == {
+        "attention",
+        "layer_norm",
+    }
 
 
 def qwen_with_vision(kind):

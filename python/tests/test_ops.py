@@ -186,7 +186,7 @@ def second_derivatives(function, inputs):
 def test_a_second_derivative_is_right_or_refused(device, name):
     op = OPS[name]
     inputs = op.inputs(device, requires_grad=True)
-    if name.startswith(("softmax", "rms_norm", "swiglu")):
+    if name.startswith(("softmax", "rms_norm", "layer_norm", "swiglu", "geglu")):
         with pytest.raises(NotImplementedError, match="second derivatives are not supported"):
             second_derivatives(op.ours, inputs)
         return

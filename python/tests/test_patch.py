@@ -94,7 +94,7 @@ def test_the_report_names_each_module_and_reason():
     ("kind", "settings", "name", "reason"),
     [
         ("llama", {"head_dim": 12}, "model", "12 dimensions"),
-        ("llama", {"hidden_act": "gelu"}, "model.layers.0.mlp", "not that of swiglu"),
+        ("llama", {"hidden_act": "quick_gelu"}, "model.layers.0.mlp", "not that of swiglu"),
         ("qwen3_moe", {"hidden_act": "gelu"}, "model.layers.0.mlp.experts", "its activation"),
         ("qwen3_moe", {"moe_intermediate_size": 40}, "model.layers.0.mlp.experts", "multiples of 32"),
         ("qwen3_moe", {"num_experts": 9, "num_experts_per_tok": 9}, "model.layers.0.mlp.experts", "up to 8"),

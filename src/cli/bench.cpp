@@ -55,7 +55,7 @@ harness::BenchSettings settings_of(const BenchArguments& arguments, const Target
   settings.in_graphs = in_graphs;
   settings.all_kernels = arguments.all_kernels;
   settings.no_peers = arguments.no_peers;
-  settings.lineup = arguments.lineup;
+  settings.variant_source = arguments.variant_source;
   if (arguments.selection.quick)
     settings.rules.time_per_variant = settings.rules.settling_time = settings.rules.settled_time = 0;
   return settings;
@@ -131,10 +131,10 @@ Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console&
   if (!selection.on_cpu) record.meta.load_before = settings.watch_card(telemetry).load_before();
 
   std::size_t width = variant_width(catalog, arguments.all_kernels);
-  if (arguments.lineup != nullptr) {
+  if (arguments.variant_source != nullptr) {
     if (arguments.all_kernels) fail<InvalidArgument>("--all-kernels is only for `ridgeline bench`");
     if (arguments.no_peers) fail<InvalidArgument>("--no-peers is only for `ridgeline bench`");
-    for (const std::string& name : arguments.lineup->prepare(catalog, cases, target.device)) {
+    for (const std::string& name : arguments.variant_source->prepare(catalog, cases, target.device)) {
       width = std::max(width, name.size());
     }
   }

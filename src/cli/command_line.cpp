@@ -150,12 +150,12 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& compare) {
 }
 
 Exit parse_and_run(std::vector<std::string> arguments, const workloads::Catalog& catalog, Console& console,
-                   harness::Lineup* lineup) {
+                   harness::VariantSource* variant_source) {
   CLI::App app("Benchmarks and verifies Ridgeline's transformer kernels.", "ridgeline");
   app.set_version_flag("--version", concat("ridgeline ", version()));
   app.require_subcommand(0, 1);
   BenchArguments bench;
-  bench.lineup = lineup;
+  bench.variant_source = variant_source;
   VerifyArguments verify;
   ReportArguments report;
   CompareArguments compare;
@@ -200,9 +200,9 @@ Exit parse_and_run(std::vector<std::string> arguments, const workloads::Catalog&
 }  // namespace
 
 Exit run_command_line(std::vector<std::string> arguments, const workloads::Catalog& catalog, Console& console,
-                      harness::Lineup* lineup) {
+                      harness::VariantSource* variant_source) {
   try {
-    const Exit exit = parse_and_run(std::move(arguments), catalog, console, lineup);
+    const Exit exit = parse_and_run(std::move(arguments), catalog, console, variant_source);
     if (exit == Exit::fine && console.lost_output()) fail<Error>("cannot write to standard output");
     return exit;
   } catch (const InvalidArgument& mistake) {

@@ -25,7 +25,7 @@ struct BenchArguments {
   bool all_kernels = false;
   bool no_peers = false;
   std::optional<std::string> out;
-  harness::Lineup* lineup = nullptr;
+  harness::VariantSource* variant_source = nullptr;
 };
 
 struct VerifyArguments {
@@ -97,8 +97,8 @@ Exit run_bench(const BenchArguments& arguments, const workloads::Catalog& catalo
 Exit run_verify(const VerifyArguments& arguments, const workloads::Catalog& catalog, Console& console);
 Exit run_soak(const SoakArguments& arguments, const workloads::Catalog& catalog, Console& console);
 
-// The arguments come without the program's name. A lineup replaces the variants that `bench` times.
+// The arguments come without the program's name. A variant_source replaces the variants that `bench` times.
 Exit run_command_line(std::vector<std::string> arguments, const workloads::Catalog& catalog, Console& console,
-                      harness::Lineup* lineup = nullptr);
+                      harness::VariantSource* variant_source = nullptr);
 
 }  // namespace ridgeline::cli

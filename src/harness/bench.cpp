@@ -62,15 +62,15 @@ Bench::Bench(const workloads::Catalog& catalog, const BenchSettings& settings)
 
 std::map<std::string, std::string> Bench::peer_versions() const {
   std::map<std::string, std::string> versions = peers_.versions();
-  if (settings_.lineup != nullptr) versions.merge(settings_.lineup->versions());
+  if (settings_.variant_source != nullptr) versions.merge(settings_.variant_source->versions());
   return versions;
 }
 
 std::vector<Variant> Bench::variants_for(const workloads::Case& which) {
   const Workload& workload = *workload_;
   std::vector<Variant> variants{{std::string(kOwnVariant), ridgeline_on(workload)}};
-  if (settings_.lineup != nullptr) {
-    variants = settings_.lineup->variants_for(which, *workload_, copies_, rig_.context());
+  if (settings_.variant_source != nullptr) {
+    variants = settings_.variant_source->variants_for(which, *workload_, copies_, rig_.context());
     if (settings_.launch() == Launch::plain) return variants;  // or C++ would race Python on the host
   }
   if (settings_.all_kernels) {

@@ -3,11 +3,11 @@
 #include <memory>
 #include <vector>
 
-#include "harness/lineup.h"
 #include "harness/peers.h"
 #include "harness/rig.h"
 #include "harness/sampler.h"
 #include "harness/stopwatch.h"
+#include "harness/variant_source.h"
 #include "harness/workloads/catalog.h"
 #include "harness/workloads/result.h"
 
@@ -22,7 +22,7 @@ struct BenchSettings {
   bool all_kernels = false;
   bool no_peers = false;
   SamplingRules rules = {};
-  Lineup* lineup = nullptr;
+  VariantSource* variant_source = nullptr;
   Telemetry* telemetry = nullptr;
   probe::Card card = {};  // as the telemetry describes it
 

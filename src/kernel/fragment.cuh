@@ -1,4 +1,4 @@
-// Sums as tensor cores leave them, which within a warp is the same for mma.sync and wgmma.
+// Accumulators as tensor cores leave them, which within a warp is the same for mma.sync and wgmma.
 #pragma once
 
 #include "kernel/vector_access.cuh"
@@ -6,7 +6,7 @@
 
 namespace ridgeline::gpu {
 
-// A warp's [16, kWidth] sums. Value i of a thread is in row lane / 4 + 8 * (i / 2 % 2) and column
+// A warp's [16, kWidth] accumulators. Value i of a thread is in row lane / 4 + 8 * (i / 2 % 2) and column
 // 8 * (i / 4) + 2 * (lane % 4) + i % 2.
 template <int kWidth>
 struct Fragment {

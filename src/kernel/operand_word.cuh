@@ -1,4 +1,4 @@
-// One product's sums as the next one's first operand, which is the same for mma.sync and wgmma.
+// One GEMM's accumulators as the next one's first operand, which is the same for mma.sync and wgmma.
 #pragma once
 
 #include <cuda_fp8.h>
@@ -7,8 +7,9 @@
 
 namespace ridgeline::gpu {
 
-// Word i of the operand whose elements are value(index among a thread's sums). They stay in their thread. In e4m3
-// that reorders k: within each 16, place 4t + j holds column 2t + j % 2 + 8 * (j / 2). The second operand must match.
+// Word i of the operand whose elements are value(index among a thread's accumulators). They stay in their thread. In
+// e4m3 that reorders k: within each 16, place 4t + j holds column 2t + j % 2 + 8 * (j / 2). The second operand must
+// match.
 template <DType kDType, class Value>
 __device__ __forceinline__ std::uint32_t operand_word(int i, Value value) {
   if constexpr (size_of(kDType) == 2) {

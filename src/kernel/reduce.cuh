@@ -1,28 +1,24 @@
 // Reductions over a warp. Their order is fixed, and every lane gets the same bits.
-//
-// A statistic summarises some values. none() summarises none, merged_with() joins two, and over_lanes() joins
-// those of each aligned run of `lanes` lanes, a power of two. The whole warp must call over_lanes() together.
 #pragma once
 
 #include <array>
-#include <cfloat>
 
-#include "runtime/quick_math.h"
+#include "kernel/statistics.h"
+#include "kernel/warp.cuh"
 
 namespace ridgeline::gpu {
 
-constexpr int kWarpLanes = 32;
 constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
 
 // Calls step(offset) for each lane offset of a butterfly over `lanes` lanes.
 template <class Step>
 __device__ __forceinline__ void butterfly(int lanes, Step step) {
-  if (lanes >= kWarpLanes) {  // the usual case, without a branch between steps
+  if (lanes >= kWarpThreads) {  // the usual case, without a branch between steps
 #pragma unroll
-    for (int offset = 1; offset < kWarpLanes; offset *= 2) step(offset);
+    for (int offset = 1; offset < kWarpThreads; offset *= 2) step(offset);
   } else {
 #pragma unroll
-    for (int offset = 1; offset < kWarpLanes / 2; offset *= 2) {
+    for (int offset = 1; offset < kWarpThreads / 2; offset *= 2) {
       if (offset < lanes) step(offset);
     }
   }
@@ -35,73 +31,54 @@ __device__ __forceinline__ float max_over_warp(float value) {
   return __int_as_float(flip(__reduce_max_sync(kWholeWarp, flip(__float_as_int(value)))));
 }
 
-__device__ __forceinline__ float quick_exp(float x) { return quick_exp2(x * kLog2E); }
-
 template <int kCount>
-struct alignas(kCount * sizeof(float)) Sums {
-  std::array<float, kCount> values;
-
-  __device__ __forceinline__ static Sums none() { return {}; }
-
-  __device__ __forceinline__ Sums merged_with(Sums other) const {
+__device__ __forceinline__ Sums<kCount> Sums<kCount>::over_lanes(int lanes) const {
+  Sums result = *this;
+  butterfly(lanes, [&](int offset) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) other.values[i] += values[i];
-    return other;
+    for (float& value : result.values) value += __shfl_xor_sync(kWholeWarp, value, offset);
+  });
+  return result;
+}
+
+__device__ __forceinline__ ExpSum ExpSum::over_lanes(int lanes) const {
+  float top = peak;
+  if (lanes >= kWarpThreads) {
+    top = max_over_warp(top);
+  } else {
+    butterfly(lanes, [&](int offset) { top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, offset)); });
   }
+  return {top, Sums<1>{sum_below(top)}.over_lanes(lanes).values[0]};
+}
 
-  __device__ __forceinline__ Sums over_lanes(int lanes) const {
-    Sums result = *this;
-    butterfly(lanes, [&](int offset) {
-#pragma unroll
-      for (float& value : result.values) value += __shfl_xor_sync(kWholeWarp, value, offset);
-    });
-    return result;
-  }
-};
-
-// The online softmax's statistic: the sum of e^(x - peak). The peak is never -inf, so masked values give 0, not NaN.
-struct alignas(8) ExpSum {
-  float peak;
-  float sum;
-
-  __device__ __forceinline__ static ExpSum none() { return {-FLT_MAX, 0}; }
-
-  __device__ __forceinline__ float sum_below(float higher_peak) const { return sum * quick_exp(peak - higher_peak); }
-
-  __device__ __forceinline__ ExpSum merged_with(ExpSum other) const {
-    const float top = fmaxf(peak, other.peak);
-    return {top, sum_below(top) + other.sum_below(top)};
-  }
-
-  __device__ __forceinline__ ExpSum over_lanes(int lanes) const {
-    float top = peak;
-    if (lanes >= kWarpLanes) {
-      top = max_over_warp(top);
-    } else {
-      butterfly(lanes, [&](int offset) { top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, offset)); });
-    }
-    return {top, Sums<1>{sum_below(top)}.over_lanes(lanes).values[0]};
-  }
-};
+// The means are summed as distances from the first lane's, so that equal values have exactly their own as the mean.
+template <bool kPaired>
+__device__ __forceinline__ Moments<kPaired> Moments<kPaired>::over_lanes(int lanes) const {
+  const float first = __shfl_sync(kWholeWarp, mean, 0, min(lanes, kWarpThreads));
+  const auto [all, distances] = Sums<2>{count, count * (mean - first)}.over_lanes(lanes).values;
+  const Moments own = about(fmaf(distances, quick_reciprocal(fmaxf(all, 1)), first));
+  const auto sums = kPaired ? Sums<2>{own.partners, own.products}.over_lanes(lanes) : Sums<2>{};
+  return {all, own.mean, Sums<1>{own.squares}.over_lanes(lanes).values[0], sums.values[0], sums.values[1]};
+}
 
 // Joins parts[0] to parts[count - 1]; a lane reads kBatch of them at a time. The whole warp must call it with the same
 // arguments, in a block whose x extent is a multiple of 32.
 template <int kBatch = 1, class Statistic>
 __device__ __forceinline__ Statistic merge_all(const Statistic* parts, int count) {
   const auto part = [&](int i) { return i < count ? parts[i] : Statistic::none(); };
-  const int lane = static_cast<int>(threadIdx.x % kWarpLanes);
+  const int lane = static_cast<int>(threadIdx.x % kWarpThreads);
   Statistic mine = part(lane);
-  if (count > kWarpLanes) {
+  if (count > kWarpThreads) {
 #pragma unroll 1
-    for (int first = lane + kWarpLanes; first < count; first += kBatch * kWarpLanes) {
+    for (int first = lane + kWarpThreads; first < count; first += kBatch * kWarpThreads) {
       std::array<Statistic, kBatch> batch;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) batch[i] = part(first + (i * kWarpLanes));
+      for (int i = 0; i < kBatch; ++i) batch[i] = part(first + (i * kWarpThreads));
 #pragma unroll
       for (const Statistic& other : batch) mine = mine.merged_with(other);
     }
   }
-  return mine.over_lanes(kWarpLanes);
+  return mine.over_lanes(kWarpThreads);
 }
 
 }  // namespace ridgeline::gpu

@@ -13,7 +13,7 @@ namespace ridgeline::ops {
 constexpr int kStepWarps = 4;
 
 struct WarpLanes {
-  static constexpr int kCount = gpu::kWarpLanes;
+  static constexpr int kCount = gpu::kWarpThreads;
   int index;
 
   static __device__ __forceinline__ float sum(float x) { return gpu::Sums<1>{x}.over_lanes(kCount).values[0]; }
@@ -22,7 +22,7 @@ struct WarpLanes {
 
 // Without a minimum of blocks, ptxas aims for more of them on some cards, and spills.
 template <class Step>
-__global__ void __launch_bounds__(gpu::kWarpLanes* kStepWarps, 1) step_kernel(const __grid_constant__ Step step) {
+__global__ void __launch_bounds__(gpu::kWarpThreads* kStepWarps, 1) step_kernel(const __grid_constant__ Step step) {
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
   const std::int64_t warps = std::int64_t{gridDim.x} * kStepWarps;
@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(gpu::kWarpLanes* kStepWarps, 1) step_kernel(co
 template <class Step>
 void launch_step(const Step& step, const Context& context) {
   const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(ceil_div(step.items(), kStepWarps), 1 << 24));
-  if (blocks > 0) gpu::launch(step_kernel<Step>, {blocks, {gpu::kWarpLanes, kStepWarps}}, context, step);
+  if (blocks > 0) gpu::launch(step_kernel<Step>, {blocks, {gpu::kWarpThreads, kStepWarps}}, context, step);
 }
 
 // On the context's device, whichever kind that is.

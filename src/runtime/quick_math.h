@@ -28,6 +28,14 @@ RIDGELINE_HOST_DEVICE float quick_reciprocal(float x) {
 #endif
 }
 
+RIDGELINE_HOST_DEVICE float inverse_sqrt(float x) {
+#ifdef __CUDA_ARCH__
+  return rsqrtf(x);
+#else
+  return 1 / std::sqrt(x);
+#endif
+}
+
 // Unlike fminf, this gives NaN if x is.
 RIDGELINE_HOST_DEVICE float at_most(float x, float limit) {
 #ifdef __CUDA_ARCH__

@@ -100,7 +100,7 @@ TEST(GpuRotation, CopiesGiveTheSameResults) {
 }
 
 // A peer whose knob makes it wrong, absent or right.
-class TunablePeer : public Lineup {
+class TunablePeer : public VariantSource {
  public:
   explicit TunablePeer(std::vector<std::string> settings) : settings_(std::move(settings)) {}
 
@@ -127,7 +127,7 @@ TEST(Tuning, TakesOnlyASettingThatIsRight) {
   const cli::ToyCatalog catalog({{"right", workloads::double_elements}});
   const auto tuned = [&](std::vector<std::string> settings) {
     TunablePeer peer(std::move(settings));
-    return Bench(catalog.get(), {.device = cpu_device(), .rules = kBrief, .lineup = &peer})
+    return Bench(catalog.get(), {.device = cpu_device(), .rules = kBrief, .variant_source = &peer})
         .measure({"toy", "double", {64, 64}, "fp32"})[0];
   };
   for (const Result& result :

@@ -41,8 +41,8 @@ TEST(Rig, PoisonsScratchAndNoticesAWriteOutsideIt) {
   workload.allocate(cpu_device());
   const auto fault_after_writing = [&](int size, int offset) {
     const auto implementation = [&](const Context& context) {
-      const gpu::Scratch scratch(context, size);
-      auto* bytes = static_cast<std::byte*>(scratch.data());
+      std::byte* bytes = nullptr;
+      const gpu::Scratch scratch(context, {{bytes, size}});
       EXPECT_EQ(std::count(bytes, bytes + size, workloads::kPoison), size);
       bytes[offset] = {};
       workload.run(context);

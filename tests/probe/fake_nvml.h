@@ -16,7 +16,7 @@ struct Card {
   std::uint64_t throttle = 0x4;
   std::deque<unsigned> busy_percents = {0};  // one for each look; the last stays
   unsigned processes = 0;
-  Status status = kSuccess;  // of every query
+  nvmlReturn_t status = NVML_SUCCESS;  // of every query
 };
 
 class Fake {
@@ -33,7 +33,7 @@ class Fake {
 
   std::map<std::string, Card> cards;  // by PCI address
   std::set<std::string> missing;      // functions
-  Status init_status = kSuccess;
+  nvmlReturn_t init_status = NVML_SUCCESS;
 
  private:
   static inline Fake* current = nullptr;
@@ -44,32 +44,31 @@ class Fake {
   }
 
   template <class Value>
-  static Status answer(Handle card, Value* out, Value value) {
-    if (card->status == kSuccess) *out = value;
+  static nvmlReturn_t answer(Card* card, Value* out, Value value) {
+    if (card->status == NVML_SUCCESS) *out = value;
     return card->status;
   }
 
-  static Status find_card(const char* address, Handle* card) {
-    constexpr Status kNotFound = 6;
-    if (!current->cards.contains(address)) return kNotFound;
+  static nvmlReturn_t find_card(const char* address, Card** card) {
+    if (!current->cards.contains(address)) return NVML_ERROR_NOT_FOUND;
     *card = &current->cards.at(address);
-    return kSuccess;
+    return NVML_SUCCESS;
   }
 
-  static Status utilization(Handle card, Utilization* out) {
+  static nvmlReturn_t utilization(Card* card, nvmlUtilization_t* out) {
     const unsigned percent = card->busy_percents.front();
     if (card->busy_percents.size() > 1) card->busy_percents.pop_front();
     return answer(card, out, {percent, 0});
   }
 
-  static Status processes(Handle card, unsigned* count, void* /*room*/) {
-    const Status status = answer(card, count, card->processes);
-    return status == kSuccess && card->processes > 0 ? kInsufficientSize : status;
+  static nvmlReturn_t processes(Card* card, unsigned* count, void* /*room*/) {
+    const nvmlReturn_t status = answer(card, count, card->processes);
+    return status == NVML_SUCCESS && card->processes > 0 ? NVML_ERROR_INSUFFICIENT_SIZE : status;
   }
 
-  static Status fields(Handle card, int /*count*/, FieldValue* value) {
-    value->status = answer(card, &value->value, 330'000U);
-    return kSuccess;
+  static nvmlReturn_t fields(Card* card, int /*count*/, nvmlFieldValue_t* value) {
+    value->nvmlReturn = answer(card, &value->value.uiVal, 330'000U);
+    return NVML_SUCCESS;
   }
 
   const std::map<std::string, void*> table_{
@@ -78,16 +77,16 @@ class Fake {
       {"nvmlDeviceGetUtilizationRates", address_of(utilization)},
       {"nvmlDeviceGetComputeRunningProcesses_v3", address_of(processes)},
       {"nvmlDeviceGetFieldValues", address_of(fields)},
-      {"nvmlDeviceGetPowerUsage", address_of([](Handle card, unsigned* out) { return answer(card, out, 299'000U); })},
+      {"nvmlDeviceGetPowerUsage", address_of([](Card* card, unsigned* out) { return answer(card, out, 299'000U); })},
       {"nvmlDeviceGetClockInfo",
-       address_of([](Handle card, int, unsigned* out) { return answer(card, out, card->sm_mhz); })},
-      {"nvmlDeviceGetTemperature", address_of([](Handle card, int, unsigned* out) { return answer(card, out, 60U); })},
+       address_of([](Card* card, int, unsigned* out) { return answer(card, out, card->sm_mhz); })},
+      {"nvmlDeviceGetTemperature", address_of([](Card* card, int, unsigned* out) { return answer(card, out, 60U); })},
       {"nvmlDeviceGetCurrentClocksThrottleReasons",
-       address_of([](Handle card, std::uint64_t* out) { return answer(card, out, card->throttle); })},
+       address_of([](Card* card, std::uint64_t* out) { return answer(card, out, card->throttle); })},
       {"nvmlDeviceGetEnforcedPowerLimit",
-       address_of([](Handle card, unsigned* out) { return answer(card, out, card->power_limit_mw); })},
+       address_of([](Card* card, unsigned* out) { return answer(card, out, card->power_limit_mw); })},
       {"nvmlDeviceGetPowerManagementDefaultLimit",
-       address_of([](Handle card, unsigned* out) { return answer(card, out, 300'000U); })},
+       address_of([](Card* card, unsigned* out) { return answer(card, out, 300'000U); })},
   };
 };
 

@@ -54,18 +54,18 @@ TEST_F(TelemetryTest, WorksWithoutTheLibraryOrADriver) {
   absent.describe(card);
   EXPECT_THAT(card.unknown, ElementsAre(Pair("telemetry", "it was not found")));
 
-  fake.init_status = 18;
+  fake.init_status = NVML_ERROR_LIB_RM_VERSION_MISMATCH;
   open().describe(card);
   EXPECT_THAT(card.unknown, ElementsAre(Pair("telemetry", "NVML error 18")));
 }
 
 TEST_F(TelemetryTest, TellsALostCardFromAFailingLibrary) {
   Telemetry telemetry = open();
-  state.status = 999;
+  state.status = NVML_ERROR_UNKNOWN;
   EXPECT_EQ(telemetry.read().power_w, std::nullopt);
   telemetry.describe(card);
   EXPECT_EQ(card.lost, "");
-  state.status = nvml::kCardLost;
+  state.status = NVML_ERROR_GPU_IS_LOST;
   telemetry.describe(card);
   EXPECT_EQ(card.lost, "NVML error 15");
 }

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _native
 from .._arrays import HAVE_TORCH
 from .._backend import chosen
-from ._defining import GENERAL, Array, Ways, define, is_dynamo_compiling, tracked, way_for, write_into
+from ._defining import GENERAL, Array, Ways, define, is_dynamo_compiling, way_for, write_into
 
 if TYPE_CHECKING or HAVE_TORCH:
     import torch
@@ -26,17 +26,29 @@ def add(x: Array, y: Array) -> Array:
 
 def swiglu(gate: Array, up: Array) -> Array:
     """silu(gate) * up, whose shapes and dtypes are the same."""
-    result: Array = SWIGLU[GENERAL if is_dynamo_compiling() else way_for(gate, up)](gate, up, chosen.name)
+    result: Array = SWIGLU[GENERAL if is_dynamo_compiling() else way_for(gate, up)](gate, up, None, chosen.name)
     return result
 
 
-def rope(x: Array, cos: Array, sin: Array) -> Array:
-    """The rotary position embedding: the halves (a, b) of x [..., dim] become (a * cos - b * sin, b * cos + a * sin).
+def geglu(gate: Array, up: Array, *, approximate: Literal["tanh", "none"] = "tanh") -> Array:
+    """gelu(gate) * up, whose shapes and dtypes are the same. `approximate` is as in torch's gelu."""
+    if approximate not in ("tanh", "none"):
+        raise ValueError(f"geglu: approximate is {approximate!r}; use 'none' or 'tanh'")
+    result: Array = GEGLU[GENERAL if is_dynamo_compiling() else way_for(gate, up)](gate, up, approximate, chosen.name)
+    return result
 
-    cos and sin are [..., dim / 2], or [..., dim] if each half of the result has its own. They have x's dtype, and
-    broadcast to its other dimensions. Only x has a gradient.
+
+def rope(x: Array, cos: Array, sin: Array, *, interleaved: bool = False, rotary_dim: int | None = None) -> Array:
+    """The rotary position embedding: each pair (a, b) of x [..., dim] becomes (a * cos - b * sin, b * cos + a * sin).
+
+    It turns the first `rotary_dim` columns and copies the rest. A pair has one element from each half of those, or
+    with `interleaved` two neighbours. cos and sin have a column for each pair, or else one for each element.
+    By default rotary_dim is twice their width, or their width if that would pass dim.
+
+    The tables have x's dtype, and broadcast to its other dimensions. Only x has a gradient.
     """
-    result: Array = ROPE[GENERAL if is_dynamo_compiling() else way_for(x, cos, sin)](x, cos, sin, False, chosen.name)
+    run = ROPE[GENERAL if is_dynamo_compiling() else way_for(x, cos, sin)]
+    result: Array = run(x, cos, sin, interleaved, rotary_dim, False, chosen.name)
     return result
 
 
@@ -52,56 +64,44 @@ def softmax(x: Array) -> Array:
     return result
 
 
-@overload
 def rms_norm(
-    x: Array,
-    weight: Array,
+    x: Any,
+    weight: Any,
     *,
-    eps: float = ...,
-    residual: Array | None = ...,
-    return_sum: Literal[False] = ...,
-    out: Array | None = ...,
-) -> Array: ...
-@overload
-def rms_norm(
-    x: Array,
-    weight: Array,
-    *,
-    eps: float = ...,
-    residual: Array | None = ...,
-    return_sum: Literal[True],
-    out: Array | None = ...,
-) -> tuple[Array, Array]: ...
-@overload
-def rms_norm(
-    x: Array,
-    weight: Array,
-    *,
-    eps: float = ...,
-    residual: Array | None = ...,
-    return_sum: bool,
-    out: Array | None = ...,
-) -> Array | tuple[Array, Array]: ...
-def rms_norm(
-    x: Any, weight: Any, *, eps: float = 1e-5, residual: Any = None, return_sum: bool = False, out: Any = None
+    eps: float = 1e-5,
+    residual: Any = None,
+    return_sum: bool = False,
+    weight_offset: float = 0.0,
+    out: Any = None,
 ) -> Any:
-    """z / sqrt(mean(z^2) + eps) * weight over the last dimension, where z = x + residual.
+    """z / sqrt(mean(z^2) + eps) * (weight + weight_offset) over the last dimension, where z = x + residual.
 
     weight has x's dtype or fp32. With return_sum, the result is (that, z). `out` may be x, and has no gradient.
     """
+    if weight_offset is None:
+        raise TypeError("rms_norm: weight_offset is None; it must be a number")
     if out is not None:
-        z = _rms_norm_into(out, x, weight, residual, eps, return_sum, chosen.name)
+        z = _rms_norm_into(out, x, weight, residual, (eps, weight_offset), return_sum, chosen.name)
         return (out, z) if return_sum else out
-    ways = RMS_NORM_AND_SUM if return_sum else RMS_NORM
-    return ways[GENERAL if is_dynamo_compiling() else way_for(x, weight, residual)](
-        x, weight, residual, eps, chosen.name
-    )
+    run = RMS_NORM[bool(return_sum)][GENERAL if is_dynamo_compiling() else way_for(x, weight, residual)]
+    return run(x, weight, None, residual, eps, weight_offset, chosen.name)
+
+
+def layer_norm(
+    x: Any, weight: Any, bias: Any = None, *, eps: float = 1e-5, residual: Any = None, return_sum: bool = False
+) -> Any:
+    """(z - mean(z)) / sqrt(variance(z) + eps) * weight + bias over the last dimension, where z = x + residual.
+
+    weight and bias both have x's dtype, or both fp32. With return_sum, the result is (that, z).
+    """
+    way = GENERAL if is_dynamo_compiling() else way_for(x, weight, bias, residual)
+    return LAYER_NORM[bool(return_sum)][way](x, weight, bias, residual, eps, None, chosen.name)
 
 
 # What PyTorch needs: shape rules, gradients, autocast and sharding.
 
 
-def _elementwise(x: Tensor, y: Tensor, backend: str) -> Dims:
+def _elementwise(x: Tensor, y: Tensor, *options: Any) -> Dims:
     return Dims((leading(x, ""), leading(y, "")), [leading(x if x.dim() > y.dim() else y, "")])
 
 
@@ -135,10 +135,10 @@ def _save_add(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _widening(ways: Ways) -> Ways:
-    def with_autocast(x: Any, y: Any, backend: str) -> Any:
+    def with_autocast(x: Any, y: Any, *options: Any) -> Any:
         if _differ(x, y):
             x, y = cast(x, torch.float32), cast(y, torch.float32)
-        return ways.general(x, y, backend)
+        return ways.general(x, y, *options)
 
     return ways._replace(general=with_autocast)
 
@@ -155,42 +155,44 @@ ADD = _widening(
 )
 
 
-def _save_swiglu(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    gate, up, ctx.backend = inputs
+def _save_gate(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    gate, up, *ctx.options = inputs
     ctx.save_for_backward(gate, up)
 
 
-_swiglu_backward = define(
-    _native.swiglu_backward,
-    "(Tensor dy, Tensor gate, Tensor up, str backend) -> (Tensor, Tensor)",
-    lambda dy, *rest: (_fake_like(dy), _fake_like(dy)),
-)
-SWIGLU = _widening(
-    define(
-        _native.swiglu,
-        "(Tensor gate, Tensor up, str backend) -> Tensor",
-        _fake_like,
-        _save_swiglu,
-        lambda ctx, dy: (*_swiglu_backward.general(dy, *ctx.saved_tensors, ctx.backend), None),
-        dims=_elementwise,
+def _define_gate(name: str) -> Ways:
+    arguments = "Tensor gate, Tensor up, str? approximate, str backend"
+    backward = define(
+        _native.gate_backward,
+        f"(Tensor dy, {arguments}) -> (Tensor, Tensor)",
+        lambda dy, *rest: (_fake_like(dy), _fake_like(dy)),
+        name=f"{name}_backward",
     )
-)
+
+    def gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return *backward.general(dy, *ctx.saved_tensors, *ctx.options), None, None
+
+    schema = f"({arguments}) -> Tensor"
+    return _widening(define(_native.gate, schema, _fake_like, _save_gate, gradients, dims=_elementwise, name=name))
+
+
+SWIGLU, GEGLU = _define_gate("swiglu"), _define_gate("geglu")
 
 
 def _save_rope(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, cos, sin, ctx.is_backward, ctx.backend = inputs
+    _, cos, sin, *ctx.options, ctx.is_backward, ctx.backend = inputs
     ctx.save_for_backward(cos, sin)
 
 
 def _rope_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     if any(ctx.needs_input_grad[1:3]):
         raise NotImplementedError("rope: cos and sin have no gradient; detach them")
-    return _rope.general(dy, *ctx.saved_tensors, not ctx.is_backward, ctx.backend), None, None, None, None
+    return _rope.general(dy, *ctx.saved_tensors, *ctx.options, not ctx.is_backward, ctx.backend), *[None] * 6
 
 
 _rope = define(
     _native.rope,
-    "(Tensor x, Tensor cos, Tensor sin, bool backward, str backend) -> Tensor",
+    "(Tensor x, Tensor cos, Tensor sin, bool interleaved, SymInt? rotary_dim, bool backward, str backend) -> Tensor",
     _fake_like,
     _save_rope,
     _rope_backward,
@@ -245,69 +247,70 @@ def _autocast_softmax(x: Any, backend: str) -> Any:
     return _softmax.general(x, backend)
 
 
-def _tracked_softmax(ctx: Any, x: Tensor, backend: str) -> Any:
-    """The usual forward pass in one frame, since torch's own softmax leaves so little to spare."""
-    y = _native.softmax(x, backend)
-    ctx.to_save, ctx.backend = (y,), backend
-    return y
+SOFTMAX = _softmax._replace(general=_autocast_softmax)
 
 
-SOFTMAX = Ways(_softmax.direct, tracked("softmax", _tracked_softmax, _softmax_gradient), _autocast_softmax)
+def _fake_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    return _fake_like(x), *(weight.new_empty(weight.shape if wanted else (0,)) for wanted in rest[-3:-1])
 
 
-def _fake_rms_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    frozen_weight = rest[-2]
-    return _fake_like(x), weight.new_empty((0,) if frozen_weight else weight.shape)
-
-
-_rms_norm_backward = define(
-    _native.rms_norm_backward,
-    "(Tensor dy, Tensor x, Tensor weight, Tensor? residual, Tensor? dsum, float eps, bool frozen_weight, str backend)"
-    " -> (Tensor, Tensor)",
-    _fake_rms_norm_backward,
-)
-
-
-def _save_rms_norm(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    x, weight, residual, ctx.eps, ctx.backend = inputs
+def _save_norm(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    x, weight, _, residual, *ctx.options, ctx.backend = inputs
     ctx.save_for_backward(x, weight, residual)
 
 
-def _rms_norm_gradients(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> tuple[Tensor | None, ...]:
-    need_x, need_weight, need_residual, _, _ = ctx.needs_input_grad
-    x, weight, residual = ctx.saved_tensors
-    run = _rms_norm_backward[GENERAL if is_dynamo_compiling() else way_after_autocast(dy, x, weight, residual, dsum)]
-    dx, dweight = run(dy, x, weight, residual, dsum, ctx.eps, not need_weight, ctx.backend)
-    return dx if need_x else None, dweight if need_weight else None, dx if need_residual else None, None, None
-
-
-def _define_rms_norm(kernel: Callable[..., Any], returns: str, fake: Callable[..., Any]) -> Ways:
-    schema = f"(Tensor x, Tensor weight, Tensor? residual, float eps, str backend) -> {returns}"
-    ways = define(kernel, schema, fake, _save_rms_norm, _rms_norm_gradients, dims=_rowwise)
-
-    def with_autocast(x: Any, weight: Any, residual: Any, eps: float, backend: str) -> Any:
-        if _differ(x, residual):
+def _widening_norm(ways: Ways) -> Ways:
+    def with_autocast(x: Any, weight: Any, bias: Any, residual: Any, eps: float, offset: Any, backend: str) -> Any:
+        as_torch_does = offset is None and autocast_dtype(x) is not None and x.is_cuda
+        if as_torch_does or _differ(x, residual):
             x, residual = cast(x, torch.float32), cast(residual, torch.float32)
-        return ways.general(x, cast(weight, torch.float32) if _differ(x, weight) else weight, residual, eps, backend)
+        if _differ(x, weight) or _differ(x, bias):
+            weight, bias = cast(weight, torch.float32), cast(bias, torch.float32)
+        return ways.general(x, weight, bias, residual, eps, offset, backend)
 
     return ways._replace(general=with_autocast)
 
 
-RMS_NORM = _define_rms_norm(_native.rms_norm, "Tensor", _fake_like)
-RMS_NORM_AND_SUM = _define_rms_norm(
-    _native.rms_norm_and_sum, "(Tensor, Tensor)", lambda x, *rest: (_fake_like(x), _fake_like(x))
-)
+def _define_norm(name: str) -> tuple[Ways, Ways]:
+    """Without the sum, and with it. The kernels take a norm that has no weight_offset for layer_norm."""
+    options = "float eps, float? weight_offset"
+    backward = define(
+        _native.norm_backward,
+        f"(Tensor dy, Tensor x, Tensor weight, Tensor? residual, Tensor? dsum, {options}, bool wants_dweight,"
+        " bool wants_dbias, str backend) -> (Tensor, Tensor, Tensor)",
+        _fake_norm_backward,
+        name=f"{name}_backward",
+    )
+
+    def gradients(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> tuple[Tensor | None, ...]:
+        needed, (x, weight, residual) = ctx.needs_input_grad, ctx.saved_tensors
+        run = backward[GENERAL if is_dynamo_compiling() else way_after_autocast(dy, x, weight, residual, dsum)]
+        dx, dweight, dbias = run(dy, x, weight, residual, dsum, *ctx.options, needed[1], needed[2], ctx.backend)
+        found = dx, dweight, dbias, dx, None, None, None
+        return tuple(one if need else None for one, need in zip(found, needed, strict=True))
+
+    def ways(kernel: Callable[..., Any], suffix: str, returns: str, fake: Callable[..., Any]) -> Ways:
+        schema = f"(Tensor x, Tensor weight, Tensor? bias, Tensor? residual, {options}, str backend) -> {returns}"
+        return _widening_norm(define(kernel, schema, fake, _save_norm, gradients, dims=_rowwise, name=name + suffix))
+
+    with_sum = ways(
+        _native.norm_and_sum, "_and_sum", "(Tensor, Tensor)", lambda x, *rest: (_fake_like(x), _fake_like(x))
+    )
+    return ways(_native.norm, "", "Tensor", _fake_like), with_sum
 
 
-def _rms_norm_into(out: Any, x: Any, weight: Any, residual: Any, eps: float, returns_sum: bool, backend: str) -> Any:
+RMS_NORM, LAYER_NORM = _define_norm("rms_norm"), _define_norm("layer_norm")
+
+
+def _rms_norm_into(out: Any, x: Any, weight: Any, residual: Any, options: Any, returns_sum: bool, backend: str) -> Any:
     """Gives the sum, if that is asked for."""
 
     def anew() -> Any:
         with torch.autocast(x.device.type if x.is_cuda else "cpu", enabled=False):
-            results = (RMS_NORM_AND_SUM if returns_sum else RMS_NORM).general(x, weight, residual, eps, backend)
+            results = RMS_NORM[bool(returns_sum)].general(x, weight, None, residual, *options, backend)
         return results if returns_sum else (results, None)
 
     def in_place() -> Any:
-        return _native.rms_norm_into(out, x, weight, residual, eps, returns_sum, backend)
+        return _native.norm_into(out, x, weight, None, residual, *options, returns_sum, backend)
 
     return write_into("rms_norm", out, (x, weight, residual), in_place, anew)

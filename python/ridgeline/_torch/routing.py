@@ -16,20 +16,9 @@ from .._ways import DIRECT, GENERAL, TRACKED, Ways, refuse_gradient
 from .sharding import Dims, is_distributed, run_sharded
 
 
-def _keys_can_be_read() -> bool:
-    """Every watcher sets a dispatch key, and those are much quicker to read. Another torch may lay them out anew."""
-    before, enabled = _native.dispatch_keys(), torch.is_autocast_enabled("cpu")
-    torch.set_autocast_enabled("cpu", not enabled)
-    after = _native.dispatch_keys()
-    torch.set_autocast_enabled("cpu", enabled)
-    return before[0] == after[0] and (before[1] ^ after[1]).bit_count() == 1
-
-
 def _router(*watchers: Callable[[], object]) -> Callable[..., int]:
     tracers = _len_torch_dispatch_stack, _are_functorch_transforms_active, _is_tracing
-    return _native.Router(
-        Tensor, Parameter, (*tracers, *watchers), is_grad_enabled, forward_ad, _keys_can_be_read()
-    ).way_for
+    return _native.Router(Tensor, Parameter, (*tracers, *watchers), is_grad_enabled, forward_ad).way_for
 
 
 way_for = _router(_is_any_autocast_enabled)
@@ -97,12 +86,9 @@ def _refuse_what_the_dispatcher_mishandles(op: str, tensors: Sequence[Any]) -> N
 
 
 def tracked(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
-    """The `apply` of an autograd.Function, without the Python that torch wraps round each pass."""
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(f"Ridgeline{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
-    function._backward_cls.apply = backward  # the usual one only looks it up
-    # Function.apply adds only support for functorch, which goes through the registered op.
-    return super(torch.autograd.Function, function).apply
+    return function.apply
 
 
 def define(
@@ -113,13 +99,14 @@ def define(
     backward: Callable[..., Any] | None = None,
     *,
     dims: Callable[..., Dims] | None = None,
+    name: str | None = None,
 ) -> Ways:
-    """Registers ridgeline::<the kernel's name>. The general way that it returns knows nothing of autocast.
+    """Registers ridgeline::<name>, by default the kernel's. The general way that it returns knows nothing of autocast.
 
     `save` and `backward` are as torch.library.register_autograd takes them. A backward kernel has neither, nor
     `dims`, the rule for DTensors, since it sees only their local parts.
     """
-    name = kernel.__name__
+    name = name or kernel.__name__
     tensor_count = schema.partition("->")[0].count("Tensor")
     refuse = refuse_gradient(f"{name.removesuffix('_backward')}: second derivatives are not supported")
 

@@ -14,9 +14,9 @@ def main(arguments: Sequence[str]) -> int:
     if not HAVE_TORCH:
         print("ridgeline: this needs PyTorch, which is not installed; `ridgeline bench` does not", file=sys.stderr)
         return _COULD_NOT_MEASURE
-    from ._lineup import TorchLineup
+    from ._source import TorchVariants
 
-    lineup = TorchLineup()
+    variant_source = TorchVariants()
     sys.stdout.flush()
-    with lineup.scope:
-        return _measure.run_bench(list(arguments), lineup)
+    with variant_source.scope:
+        return _measure.run_bench(list(arguments), variant_source)

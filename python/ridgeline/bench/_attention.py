@@ -9,8 +9,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
-from .._contestants import Case, Knob
 from .._ops.attention import attention, attention_decode
+from .._timed import Case, Knob
 from ._variants import Call, Function, Inputs, Variant, Variants, bind, optional, variant_of
 
 OPS = ("attention", "attention_train", "attention_decode")

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._contestants import Case, Knob
 from .._ops import rows
 from .._ops.matmul import matmul
+from .._timed import Case, Knob
 from ._variants import Function, Variant, Variants, optional, variant_of
 
 _EPS = 1e-5
@@ -83,8 +83,13 @@ _FORMS = {
 }
 
 
+_ONLY_IN_CPP = "interleaved", "partial", "weight_offset"
+
+
 def _forms_of(case: Case) -> Forms | None:
-    """None for a backward pass alone."""
+    """None for a case that only the C++ form times, such as a backward pass alone."""
+    if case["op"].startswith(("rope", "rms_norm")) and any(map(case["options"].get, _ONLY_IN_CPP)):
+        return None
     if "scale_a" in case["inputs"]:
         return _fp8_matmul(bool(case["options"].get("fast_accumulation")))
     if case["op"] == "matmul" and case["options"].get("tf32"):

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from .._arrays import FAMILIES
-from .._contestants import Case, Contestant, refused
 from .._patch import patch
+from .._timed import Case, TimedVariant, refused
 from . import _model_steps
 from ._model_steps import Steps, twin_of
 from ._variants import optional
@@ -33,7 +33,7 @@ def version() -> str:
     return "not installed"
 
 
-class _Model(Contestant):
+class _Model(TimedVariant):
     """What is checked is more than the one step that is timed. Both run within `scope`."""
 
     def __init__(
@@ -138,7 +138,7 @@ def _liger(steps: Steps, out: Tensor) -> _Model:
     return liger
 
 
-def contestants(case: Case, right: Tensor, out: Tensor) -> list[Contestant]:
+def timed_variants(case: Case, right: Tensor, out: Tensor) -> list[TimedVariant]:
     """Also fills `right`."""
     if importlib.util.find_spec(_STOCK) is None:
         return [refused("ridgeline", ImportError("this needs Transformers, which is not installed"), FAMILIES[Tensor])]
@@ -155,7 +155,7 @@ def contestants(case: Case, right: Tensor, out: Tensor) -> list[Contestant]:
 
     patched = steps.model_to_patch()
     kernels = "; ".join(dict.fromkeys(patch(patched).replaced.values()))
-    found: list[Contestant] = [_Model("ridgeline", steps, patched, kernels, out), theirs]
+    found: list[TimedVariant] = [_Model("ridgeline", steps, patched, kernels, out), theirs]
     for name, make in zip(PEERS[1:], (_compiled, _liger), strict=True) if stock.training else ():
         try:
             found.append(make(steps, out))

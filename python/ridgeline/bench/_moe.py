@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch._dynamo import maybe_mark_dynamic
 
-from .._contestants import Case
 from .._moe.layer import MoE
 from .._mxfp4 import MXFP4
 from .._ops.mxfp4 import dequantize_mxfp4
+from .._timed import Case
 from ._variants import Call, Function, Inputs, Variant, Variants, optional
 
 OPS = {"moe", "moe_layer"}

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from .._contestants import Case
+from .._timed import Case
 from . import _attention, _forms, _moe
 from ._variants import Variants
 

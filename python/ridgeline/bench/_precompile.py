@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 
 from .._arrays import DTYPE_NAMES
-from .._contestants import Case
+from .._timed import Case
 from . import _moe, _ops
 from ._variants import OPTIONAL, version_of
 

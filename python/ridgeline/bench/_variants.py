@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._contestants import Knob
+from .._timed import Knob
 
 Inputs = dict[str, Tensor]
 Call = Callable[[], Any]

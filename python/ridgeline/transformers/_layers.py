@@ -1,4 +1,4 @@
-"""Stand-ins for linear layers, RMS norms and gated MLPs."""
+"""Stand-ins for linear layers, norms and gated MLPs."""
 
 import functools
 import inspect
@@ -12,7 +12,7 @@ from torch.nn import Module, Parameter
 
 from .. import _native
 from .._ops.matmul import matmul
-from .._ops.rows import rms_norm, swiglu
+from .._ops.rows import geglu, layer_norm, rms_norm, swiglu
 from .._torch.routing import autocast_dtype, directly
 from .._torch.sharding import is_distributed
 from ._probing import FLOATS, HALVES, PLAIN, Left, Snapshot, agree, member, noise, outcome, probe, rows, snapshot_of
@@ -25,6 +25,10 @@ def _takes(x: Any, other: Any) -> bool:
             (other.is_cuda if x.is_cuda else x.is_cpu and other.is_cpu) and not (x.is_nested or other.is_sparse)
         )
     return is_distributed(x) and is_distributed(other)
+
+
+def _are_alike(x: Any, other: Any) -> bool:
+    return _takes(x, other) and other.shape == x.shape and other.dtype == x.dtype
 
 
 def guarded(base: Any, snapshot: Snapshot, inputs: int, run: Callable[..., Any]) -> Callable[..., Any]:
@@ -95,31 +99,40 @@ def linear(module: Module) -> Linear | None:
 class Norm(NamedTuple):
     snapshot: Snapshot
     weight: str | None
-    offset: float  # that is added to the weight
+    bias: str | None
+    offset: float | None  # that is added to the weight; None for a layer norm
     eps: float
     gated: bool  # by the silu of a second input
     widens: bool = False  # whether an fp32 weight makes the result fp32
 
     @property
     def note(self) -> str:
-        return "rms_norm, swiglu" if self.gated else "rms_norm"
+        return ("layer_norm" if self.offset is None else "rms_norm") + (", swiglu" if self.gated else "")
 
     def run(self, module: Any, x: Any, gate: Any = None) -> Any:
         if not isinstance(x, Tensor) or x.dtype not in FLOATS or x.dim() == 0:
             return None
         weight = x.new_ones(x.shape[-1]) if self.weight is None else member(module, self.weight)
-        is_plain = not (self.offset or self.gated) and weight.dtype == x.dtype
-        if is_plain and (out := directly(_native.rms_norm, (x, weight, None), self.eps)) is not None:
+        bias = None if self.bias is None else member(module, self.bias)
+        if weight is None:
+            return None
+        is_plain = not self.gated and weight.dtype == x.dtype
+        if is_plain and (out := directly(_native.norm, (x, weight, bias, None), self.eps, self.offset)) is not None:
             return out
         if not _takes(x, weight) or (weight.dtype != x.dtype and weight.dtype != torch.float32):
             return None
-        if weight.shape != x.shape[-1:]:
+        if weight.shape != x.shape[-1:] or not (bias is None or _are_alike(weight, bias)):
             return None
-        if self.gated and not (_takes(x, gate) and gate.shape == x.shape and gate.dtype == x.dtype):
+        if self.gated and not _are_alike(x, gate):
             return None
+        if self.offset is None and x.dtype != torch.float32 and autocast_dtype(x) is not None:
+            return None  # torch's own layer_norm would widen, and one that is written out would not
         if self.widens and weight.dtype != x.dtype:
             x = x.float()
-        out = rms_norm(x, weight.float() + self.offset if self.offset else weight, eps=self.eps)
+        if self.offset is None:
+            out = layer_norm(x, weight, bias, eps=self.eps)
+        else:
+            out = rms_norm(x, weight, eps=self.eps, weight_offset=self.offset)
         return swiglu(gate.to(out.dtype), out) if self.gated else out
 
     def forward_for(self, base: Any) -> Callable[..., Any]:
@@ -128,8 +141,11 @@ class Norm(NamedTuple):
 
 @probe
 def _norm_like(snapshot: Snapshot, gated: bool) -> Norm | None:
-    name, (width,) = snapshot.weights[0] if snapshot.weights else (None, (48,))
-    weights = {} if name is None else {name: Parameter(noise(width))}
+    shapes = [shape for _, shape in snapshot.weights] + [
+        value for _, value in snapshot.settings if type(value) is tuple
+    ]
+    width = next((shape[0] for shape in shapes if len(shape) == 1 and type(shape[0]) is int and shape[0] > 0), 48)
+    weights = {name: Parameter(noise(width)) for name, _ in snapshot.weights}
 
     def agrees(norm: Norm, shape: tuple[int, ...], training: bool) -> bool:
         module = snapshot.dummy(training, **weights)
@@ -140,8 +156,10 @@ def _norm_like(snapshot: Snapshot, gated: bool) -> Norm | None:
         module = snapshot.dummy(False, **{key: Parameter(weight.to(weight_dtype)) for key, weight in weights.items()})
         return outcome(lambda: module.forward(*[noise(3, width).bfloat16()] * (1 + gated)).dtype)
 
-    for eps, offset in itertools.product(snapshot.numbers(), (0.0, 1.0)):
-        norm = Norm(snapshot, name, offset, eps, gated)
+    offsets = (None,) if len(weights) == 2 else (0.0, 1.0, None)
+    for names, eps, offset in itertools.product(itertools.permutations(weights), snapshot.numbers(), offsets):
+        weight, bias = (*names, None, None)[:2]
+        norm = Norm(snapshot, weight, bias, offset, eps, gated)
         if all(agrees(norm, *case) for case in (((12,), False), ((3, 4), True), ((2, 3, 2), False))):
             mixed = dtype_of(torch.float32)
             known = dtype_of(torch.bfloat16) == torch.bfloat16 and mixed is not None
@@ -151,18 +169,18 @@ def _norm_like(snapshot: Snapshot, gated: bool) -> Norm | None:
 
 def norm(module: Module) -> Norm | None:
     shapes = [parameter.shape for parameter in module.parameters(recurse=False)]
-    if module._modules or [len(shape) for shape in shapes] not in ([], [1]) or inputs_of(module) not in (1, 2):
+    if module._modules or [len(shape) for shape in shapes] not in ([], [1], [1, 1]) or inputs_of(module) not in (1, 2):
         return None
     found = None
     try:
         snapshot = snapshot_of(module)
-        if [len(shape) for _, shape in snapshot.weights] in ([], [1]):
+        if [len(shape) for _, shape in snapshot.weights] in ([], [1], [1, 1]):
             found = _norm_like(snapshot, inputs_of(module) == 2)
     except Left:
         if shapes:
             raise
     if found is None and shapes:
-        raise Left("its maths is not that of rms_norm")
+        raise Left("its maths is not that of rms_norm or layer_norm")
     return found
 
 
@@ -171,15 +189,25 @@ class GatedMlp(NamedTuple):
     first: tuple[str, ...]  # the layers that read the input, in the order of their calls; one gives both halves
     gate: int  # which of the two it is
     last: str
-    note: str = "swiglu"
+    approximate: Any  # geglu's, or None for swiglu
+
+    @property
+    def note(self) -> str:
+        return "swiglu" if self.approximate is None else "geglu"
 
     def run(self, module: Any, x: Any) -> Any:
         parts = [getattr(module, name)(x) for name in self.first]
         if len(parts) == 1:
             parts = parts[0].chunk(2, -1)
         gate, up = parts[self.gate], parts[1 - self.gate]
-        fits = _takes(gate, up) and gate.dtype in FLOATS and up.dtype == gate.dtype and up.shape == gate.shape
-        return getattr(module, self.last)(swiglu(gate, up) if fits else torch.nn.functional.silu(gate) * up)
+        fits = _are_alike(gate, up) and gate.dtype in FLOATS
+        if self.approximate is None:
+            hidden = swiglu(gate, up) if fits else torch.nn.functional.silu(gate) * up
+        elif fits:
+            hidden = geglu(gate, up, approximate=self.approximate)
+        else:
+            hidden = torch.nn.functional.gelu(gate, approximate=self.approximate) * up
+        return getattr(module, self.last)(hidden)
 
     def forward_for(self, base: Any) -> Callable[..., Any]:
         return guarded(base, self.snapshot, 1, self.run)
@@ -196,11 +224,14 @@ def _mlp_like(snapshot: Snapshot) -> GatedMlp | None:
 
         layers = {name: layer(name, 8, 32 // len(mlp.first)) for name in mlp.first}
         module, x = snapshot.dummy(training, **layers, **{mlp.last: layer(mlp.last, 16, 8)}), rows(*shape, 8)
-        return agree(lambda: module.forward(x), lambda: mlp.run(module, x), [x]) and calls == [*mlp.first, mlp.last] * 2
+        tolerance = 1e-3 if mlp.approximate is None else 5e-5  # the two forms of gelu are very close
+        same = agree(lambda: module.forward(x), lambda: mlp.run(module, x), [x], tolerance)
+        return same and calls == [*mlp.first, mlp.last] * 2
 
-    for (*first, last), gate in itertools.product(itertools.permutations(snapshot.layers), (0, 1)):
-        mlp = GatedMlp(snapshot, tuple(first), gate, last)
-        if agrees(mlp, (12,), False) and agrees(mlp, (3, 4), True):
+    orders = itertools.permutations(snapshot.layers)
+    for approximate, (*first, last), gate in itertools.product((None, "tanh", "none"), orders, (0, 1)):
+        mlp = GatedMlp(snapshot, tuple(first), gate, last, approximate)
+        if agrees(mlp, (45,), False) and agrees(mlp, (3, 4), True):
             return mlp
     return None
 
@@ -217,5 +248,5 @@ def gated_mlp(module: Module) -> GatedMlp | None:
     snapshot = snapshot_of(module)
     found: GatedMlp | None = _mlp_like(snapshot) if len(snapshot.layers) in (2, 3) and not snapshot.weights else None
     if found is None:
-        raise Left("its maths is not that of swiglu")
+        raise Left("its maths is not that of swiglu or geglu")
     return found

@@ -44,6 +44,20 @@ def is_hooked(module: Module) -> bool:
     )
 
 
+class Partial(NamedTuple):
+    """A functools.partial by its value, since each module has one of its own."""
+
+    func: Any
+    args: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...]
+
+
+def _by_value(value: Any) -> Any:
+    return (
+        Partial(value.func, value.args, (*value.keywords.items(),)) if isinstance(value, functools.partial) else value
+    )
+
+
 class Snapshot(NamedTuple):
     kind: Any
     methods: tuple[tuple[str, Any], ...]  # from the one that is called
@@ -61,7 +75,8 @@ class Snapshot(NamedTuple):
             if getattr(self.kind, name) is not function or (i >= skip and name in module.__dict__):
                 return False
         for name, value in self.settings:
-            if getattr(module, name) != value:
+            own = getattr(module, name)
+            if (_by_value(own) if type(value) is Partial else own) != value:
                 return False
         for name, snapshot in self.bypassed:
             child = getattr(module, name)
@@ -74,7 +89,12 @@ class Snapshot(NamedTuple):
         Module.__init__(module)
         children = {name: snapshot.dummy(training) for name, snapshot in self.bypassed}
         for name, value in (dict(self.settings) | children | members).items():
-            setattr(module, name, value)
+            is_partial = type(value) is Partial
+            setattr(
+                module,
+                name,
+                functools.partial(value.func, *value.args, **dict(value.keywords)) if is_partial else value,
+            )
         module.training = training
         return module
 
@@ -126,8 +146,8 @@ def snapshot_of(module: Module, method: str = "forward") -> Snapshot:
                 layers[name] = None
             elif isinstance(value, Module):
                 bypassed[name] = snapshot_of(value)
-            elif _is_setting(value):
-                settings[name] = value
+            elif _is_setting(_by_value(value)):
+                settings[name] = _by_value(value)
             else:
                 raise Left(f"it reads its {name}, which could change what it computes")
     return Snapshot(
@@ -180,7 +200,9 @@ def outcome(call: Callable[[], Any]) -> Any:
         return None
 
 
-def agree(theirs: Callable[[], Any], ours: Callable[[], Any], leaves: Sequence[Tensor]) -> bool:
+def agree(
+    theirs: Callable[[], Any], ours: Callable[[], Any], leaves: Sequence[Tensor], tolerance: float = 1e-3
+) -> bool:
     """In their results, and in the gradients of `leaves`."""
 
     def results(call: Callable[[], Any]) -> list[Tensor]:
@@ -192,6 +214,6 @@ def agree(theirs: Callable[[], Any], ours: Callable[[], Any], leaves: Sequence[T
     def close(right: Tensor, got: Tensor) -> bool:
         if right.shape != got.shape or right.dtype != got.dtype:
             return False
-        return bool(((got - right).double().norm(dim=-1) <= 1e-3 * right.double().norm(dim=-1)).all())
+        return bool(((got - right).double().norm(dim=-1) <= tolerance * right.double().norm(dim=-1)).all())
 
     return bool(outcome(lambda: all(close(*pair) for pair in zip(results(theirs), results(ours), strict=True))))

@@ -5,12 +5,13 @@ one global name changed.
 """
 
 import dis
+import functools
 import inspect
+import itertools
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn import Module
 
@@ -27,26 +28,24 @@ class Rotation(NamedTuple):
     tensors: int
     axis: int  # at which the tables get a dimension for the heads
     ranks: tuple[int, ...]
-    half: bool  # whether the tables have each angle once, rather than twice
+    tables: Literal["elements", "pairs", "pairs twice"]  # what they have a column for
+    interleaved: bool
     partial: bool  # whether narrower tables turn only the start of a head
     keeps_dtype: bool  # with tables of another
 
-    def _turn(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        width = cos.shape[-1] * (2 if self.half else 1)
-        if width != x.shape[-1]:
-            return torch.cat([rope(x[..., :width], cos, sin), x[..., width:]], -1)
+    def _turn(self, x: Tensor, cos: Tensor, sin: Tensor, width: int) -> Tensor:
+        turn = functools.partial(rope, interleaved=self.interleaved, rotary_dim=width)
         if cos.dim() == 4 and x.shape[2] > 1 and x.stride(1) < x.stride(2):  # the result keeps that order in memory
-            return rope(x.transpose(1, 2), cos.transpose(1, 2), sin.transpose(1, 2)).transpose(1, 2)
-        return rope(x, cos, sin)
+            return turn(x.transpose(1, 2), cos.transpose(1, 2), sin.transpose(1, 2)).transpose(1, 2)
+        return turn(x, cos, sin)
+
+    def _covers(self, x: Any, width: int) -> bool:
+        return type(x) in PLAIN and x.dim() > 0 and (width == x.shape[-1] or (self.partial and width < x.shape[-1]))
 
     def _takes(self, x: Any, like: Tensor, shape: Any) -> bool:
-        if type(x) not in PLAIN or x.dtype != like.dtype or x.dim() != len(shape):
+        if x.dtype != like.dtype or x.dim() != len(shape) or x.shape[-1] % 2 != 0:
             return False
-        own, width = x.shape, shape[-1] * (2 if self.half else 1)
-        for i in range(len(shape) - 1):
-            if shape[i] != own[i] and shape[i] != 1:
-                return False
-        return bool(width % 2 == 0 and (width == own[-1] or (self.partial and width < own[-1])))
+        return all(shape[i] == x.shape[i] or shape[i] == 1 for i in range(len(shape) - 1))
 
     def run(self, arguments: tuple[Any, ...], axis: int) -> Any:
         """None for a call that it cannot take."""
@@ -54,11 +53,18 @@ class Rotation(NamedTuple):
         x = tensors[0]
         if not (type(x) in PLAIN and type(cos) in PLAIN and type(sin) in PLAIN and (x.is_cuda or x.is_cpu)):
             return None
+        if cos.dim() == 0 or cos.shape != sin.shape:
+            return None
+        width = cos.shape[-1] * (2 if self.tables == "pairs" else 1)
+        if width % 2 != 0 or not (self._covers(x, width) and self._covers(tensors[-1], width)):
+            return None
         cos, sin = cos.contiguous(), sin.contiguous()  # gpt-oss's are transposed, which would halve the kernel's rate
+        if self.tables == "pairs twice":
+            cos, sin = cos[..., : width // 2], sin[..., : width // 2]
         is_usual = axis == 1 and self.tensors == 2 and 4 in self.ranks
-        if is_usual and (both := directly(_native.rope_of_heads, (*tensors, cos, sin), self.half)) is not None:
+        if is_usual and (both := directly(_native.rope_of_heads, (*tensors, cos, sin), self.interleaved, width)):
             return both
-        if x.dtype not in FLOATS or x.dim() not in self.ranks or cos.shape != sin.shape or cos.dtype != sin.dtype:
+        if x.dtype not in FLOATS or x.dim() not in self.ranks or cos.dtype != sin.dtype:
             return None
         if cos.requires_grad or sin.requires_grad or cos.device != x.device:
             return None
@@ -70,7 +76,7 @@ class Rotation(NamedTuple):
         for tensor in tensors:
             if not self._takes(tensor, x, cos.shape):
                 return None
-        turned = [self._turn(tensor, cos, sin) for tensor in tensors]
+        turned = [self._turn(tensor, cos, sin, width) for tensor in tensors]
         return turned[0] if self.tensors == 1 else tuple(turned)
 
 
@@ -83,9 +89,10 @@ def _rotation_like(function: Any, tensors: int, has_axis: bool) -> Rotation | No
         ours = rotation._replace(ranks=(rank,), partial=True)
         return agree(lambda: function(*arguments, **options), lambda: ours.run(arguments, axis or ours.axis), inputs)
 
-    for axis, half in (1, False), (-2, False), (1, True), (-2, True):
-        rotation = Rotation(function, tensors, axis, (), half, False, False)
-        width = 8 if half else 16
+    forms: Any = itertools.product((False, True), ("elements", "pairs", "pairs twice"), (1, -2))
+    for interleaved, tables, axis in forms:
+        rotation = Rotation(function, tensors, axis, (), tables, interleaved, False, False)
+        width = 8 if tables == "pairs" else 16
         ranks = tuple(rank for rank in (4, 3) if agrees(rotation, rank, width))
         # With three dimensions the two axes are one, so four decide.
         if 4 not in ranks and (axis == 1 or not ranks):

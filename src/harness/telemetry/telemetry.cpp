@@ -10,6 +10,10 @@
 #include "runtime/cuda/device.h"
 #include "runtime/text.h"
 
+// Older drivers have only the functions that the header deprecates.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#define NVML(function) (nvml::Named<decltype(function)>{#function})
+
 namespace ridgeline::harness {
 namespace {
 
@@ -52,27 +56,27 @@ probe::Card identify_card(int index) {
   return card;
 }
 
-template <class... Arguments>
-nvml::Status Telemetry::call(const char* function, Arguments... arguments) {
-  const auto pointer = reinterpret_cast<nvml::Status (*)(Arguments...)>(library_(function));
-  return pointer == nullptr ? nvml::kFunctionNotFound : pointer(arguments...);
+template <class Function, class... Arguments>
+nvmlReturn_t Telemetry::call(nvml::Named<Function> function, Arguments... arguments) {
+  const auto pointer = reinterpret_cast<Function*>(library_(function.name));
+  return pointer == nullptr ? NVML_ERROR_FUNCTION_NOT_FOUND : pointer(arguments...);
 }
 
-template <class Value, class... Arguments>
-std::optional<Value> Telemetry::query(const char* reading, const char* function, Arguments... arguments) {
+template <class Value, class Function, class... Arguments>
+std::optional<Value> Telemetry::query(const char* reading, nvml::Named<Function> function, Arguments... arguments) {
   Value value{};
   const bool known = handle_ != nullptr && succeeded(reading, call(function, handle_, arguments..., &value));
   return known ? std::optional(value) : std::nullopt;
 }
 
-bool Telemetry::succeeded(const char* reading, nvml::Status status) {
-  if (status == nvml::kSuccess) {
+bool Telemetry::succeeded(const char* reading, nvmlReturn_t status) {
+  if (status == NVML_SUCCESS) {
     unknown_.erase(reading);
     return true;
   }
-  const auto words_for = reinterpret_cast<const char* (*)(nvml::Status)>(library_("nvmlErrorString"));
+  const auto words_for = reinterpret_cast<decltype(&nvmlErrorString)>(library_(NVML(nvmlErrorString).name));
   unknown_[reading] = words_for == nullptr ? concat("NVML error ", status) : concat("NVML: ", words_for(status));
-  if (status == nvml::kCardLost || status == nvml::kResetRequired) lost_ = unknown_[reading];
+  if (status == NVML_ERROR_GPU_IS_LOST || status == NVML_ERROR_RESET_REQUIRED) lost_ = unknown_[reading];
   return false;
 }
 
@@ -80,9 +84,9 @@ Telemetry::Telemetry(const probe::Card& card, nvml::Library library, std::chrono
     : library_(std::move(library)), pause_(pause) {
   try {
     // By address, since NVML numbers cards in its own way and ignores CUDA_VISIBLE_DEVICES.
-    nvml::Handle handle = nullptr;
-    if (succeeded(kEverything, call("nvmlInit_v2")) &&
-        succeeded(kEverything, call("nvmlDeviceGetHandleByPciBusId_v2", card.pci_bus_id.c_str(), &handle))) {
+    nvmlDevice_t handle = nullptr;
+    if (succeeded(kEverything, call(NVML(nvmlInit_v2))) &&
+        succeeded(kEverything, call(NVML(nvmlDeviceGetHandleByPciBusId_v2), card.pci_bus_id.c_str(), &handle))) {
       handle_ = handle;
     }
   } catch (const Unsupported& absence) {
@@ -91,47 +95,50 @@ Telemetry::Telemetry(const probe::Card& card, nvml::Library library, std::chrono
 }
 
 std::optional<double> Telemetry::power_w(Power power) {
-  nvml::FieldValue instant{.field = nvml::kInstantPowerField};
+  nvmlFieldValue_t instant{};
+  instant.fieldId = NVML_FI_DEV_POWER_INSTANT;
   const bool has_instant = power == Power::instant && handle_ != nullptr &&
-                           call("nvmlDeviceGetFieldValues", handle_, 1, &instant) == nvml::kSuccess &&
-                           instant.status == nvml::kSuccess;
-  return in_watts(has_instant ? instant.value : query("power", "nvmlDeviceGetPowerUsage"));
+                           call(NVML(nvmlDeviceGetFieldValues), handle_, 1, &instant) == NVML_SUCCESS &&
+                           instant.nvmlReturn == NVML_SUCCESS;
+  return in_watts(has_instant ? instant.value.uiVal : query("power", NVML(nvmlDeviceGetPowerUsage)));
 }
 
 Reading Telemetry::read(Power power) {
-  auto throttle = query<std::uint64_t>("throttling", "nvmlDeviceGetCurrentClocksEventReasons");
-  if (!throttle) throttle = query<std::uint64_t>("throttling", "nvmlDeviceGetCurrentClocksThrottleReasons");
-  return {query("clock", "nvmlDeviceGetClockInfo", nvml::kSmClock), power_w(power),
-          query("temperature", "nvmlDeviceGetTemperature", nvml::kDieTemperature), throttle};
+  auto throttle = query<unsigned long long>("throttling", NVML(nvmlDeviceGetCurrentClocksEventReasons));
+  if (!throttle) throttle = query<unsigned long long>("throttling", NVML(nvmlDeviceGetCurrentClocksThrottleReasons));
+  return {query("clock", NVML(nvmlDeviceGetClockInfo), NVML_CLOCK_SM), power_w(power),
+          query("temperature", NVML(nvmlDeviceGetTemperature), NVML_TEMPERATURE_GPU), throttle};
 }
 
 void Telemetry::describe(probe::Card& card) {
   if (handle_ != nullptr) {
-    std::array<char, nvml::kDriverVersionBytes> driver{};
-    if (succeeded("driver", call("nvmlSystemGetDriverVersion", driver.data(), nvml::kDriverVersionBytes))) {
+    std::array<char, NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE> driver{};
+    if (succeeded("driver",
+                  call(NVML(nvmlSystemGetDriverVersion), driver.data(), NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE))) {
       card.driver = driver.data();
     }
-    card.top_sm_mhz = query("top clock", "nvmlDeviceGetMaxClockInfo", nvml::kSmClock);
-    card.power_limit_w = in_watts(query("power limit", "nvmlDeviceGetEnforcedPowerLimit"));
-    card.default_power_limit_w = in_watts(query("default power limit", "nvmlDeviceGetPowerManagementDefaultLimit"));
-    card.pcie_generation = query("PCIe generation", "nvmlDeviceGetCurrPcieLinkGeneration");
-    card.top_pcie_generation = query("top PCIe generation", "nvmlDeviceGetMaxPcieLinkGeneration");
-    card.pcie_lanes = query("PCIe lanes", "nvmlDeviceGetCurrPcieLinkWidth");
-    card.top_pcie_lanes = query("top PCIe lanes", "nvmlDeviceGetMaxPcieLinkWidth");
+    card.top_sm_mhz = query("top clock", NVML(nvmlDeviceGetMaxClockInfo), NVML_CLOCK_SM);
+    card.power_limit_w = in_watts(query("power limit", NVML(nvmlDeviceGetEnforcedPowerLimit)));
+    card.default_power_limit_w = in_watts(query("default power limit", NVML(nvmlDeviceGetPowerManagementDefaultLimit)));
+    card.pcie_generation = query("PCIe generation", NVML(nvmlDeviceGetCurrPcieLinkGeneration));
+    card.top_pcie_generation = query("top PCIe generation", NVML(nvmlDeviceGetMaxPcieLinkGeneration));
+    card.pcie_lanes = query("PCIe lanes", NVML(nvmlDeviceGetCurrPcieLinkWidth));
+    card.top_pcie_lanes = query("top PCIe lanes", NVML(nvmlDeviceGetMaxPcieLinkWidth));
 
-    int ecc = 0;
-    int ecc_after_reboot = 0;
-    if (succeeded("ECC", call("nvmlDeviceGetEccMode", handle_, &ecc, &ecc_after_reboot))) card.ecc_enabled = ecc != 0;
+    nvmlEnableState_t ecc{};
+    nvmlEnableState_t ecc_after_reboot{};
+    if (succeeded("ECC", call(NVML(nvmlDeviceGetEccMode), handle_, &ecc, &ecc_after_reboot)))
+      card.ecc_enabled = ecc != 0;
     if (ecc != 0) {
-      card.uncorrected_errors =
-          query<std::uint64_t>("ECC errors", "nvmlDeviceGetTotalEccErrors", nvml::kUncorrected, nvml::kSinceDriverLoad);
+      card.uncorrected_errors = query<unsigned long long>("ECC errors", NVML(nvmlDeviceGetTotalEccErrors),
+                                                          NVML_MEMORY_ERROR_TYPE_UNCORRECTED, NVML_VOLATILE_ECC);
     }
     unsigned correctable = 0;
     unsigned uncorrectable = 0;
     unsigned pending = 0;
     unsigned failed = 0;
     if (succeeded("remapped rows",
-                  call("nvmlDeviceGetRemappedRows", handle_, &correctable, &uncorrectable, &pending, &failed))) {
+                  call(NVML(nvmlDeviceGetRemappedRows), handle_, &correctable, &uncorrectable, &pending, &failed))) {
       card.remapped_rows = correctable + uncorrectable;
       card.remapping_pending = pending != 0;
       card.remapping_failed = failed != 0;
@@ -145,7 +152,7 @@ std::optional<double> Telemetry::settled_busy_percent() {
   constexpr int kLooks = 20;  // the counter covers up to a second
   report::OtherLoad load;
   for (int look = 0; look < kLooks; ++look) {
-    const auto utilization = query<nvml::Utilization>("other load", "nvmlDeviceGetUtilizationRates");
+    const auto utilization = query<nvmlUtilization_t>("other load", NVML(nvmlDeviceGetUtilizationRates));
     if (!utilization) return std::nullopt;
     load.busy_percent = utilization->gpu;
     if (!load.is_busy()) break;
@@ -158,16 +165,18 @@ std::optional<int> Telemetry::process_count() {
   if (handle_ == nullptr) return std::nullopt;
   // Given no room, it answers with the count alone.
   unsigned count = 0;
-  const auto status = call("nvmlDeviceGetComputeRunningProcesses_v3", handle_, &count, static_cast<void*>(nullptr));
-  if (!succeeded("other processes", status == nvml::kInsufficientSize ? nvml::kSuccess : status)) return std::nullopt;
+  const auto status = call(NVML(nvmlDeviceGetComputeRunningProcesses_v3), handle_, &count, nullptr);
+  if (!succeeded("other processes", status == NVML_ERROR_INSUFFICIENT_SIZE ? NVML_SUCCESS : status))
+    return std::nullopt;
   return count;
 }
 
 report::OtherLoad Telemetry::load_before() {
   report::OtherLoad load{.busy_percent = settled_busy_percent(), .processes = process_count()};
-  if (const auto memory = query<nvml::MemoryV2>("memory in use", "nvmlDeviceGetMemoryInfo_v2")) {
-    load.memory_bytes = memory->used;
-  }
+  nvmlMemory_v2_t memory{};
+  memory.version = nvmlMemory_v2;
+  if (handle_ != nullptr && succeeded("memory in use", call(NVML(nvmlDeviceGetMemoryInfo_v2), handle_, &memory)))
+    load.memory_bytes = memory.used;
   return load;
 }
 

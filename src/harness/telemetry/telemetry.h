@@ -43,11 +43,11 @@ class Telemetry {
   report::OtherLoad load_after();
 
  private:
-  template <class... Arguments>
-  nvml::Status call(const char* function, Arguments... arguments);
-  template <class Value = unsigned, class... Arguments>
-  std::optional<Value> query(const char* reading, const char* function, Arguments... arguments);
-  bool succeeded(const char* reading, nvml::Status status);
+  template <class Function, class... Arguments>
+  nvmlReturn_t call(nvml::Named<Function> function, Arguments... arguments);
+  template <class Value = unsigned, class Function, class... Arguments>
+  std::optional<Value> query(const char* reading, nvml::Named<Function> function, Arguments... arguments);
+  bool succeeded(const char* reading, nvmlReturn_t status);
 
   std::optional<double> power_w(Power power);
   std::optional<double> settled_busy_percent();
@@ -55,7 +55,7 @@ class Telemetry {
 
   nvml::Library library_;
   std::chrono::milliseconds pause_;
-  nvml::Handle handle_ = nullptr;
+  nvmlDevice_t handle_ = nullptr;
   std::string lost_;
   std::map<std::string, std::string> unknown_;
 };

@@ -100,7 +100,15 @@ RowsSpec draw_rows(const Random& random, RowOp op, int most_bits) {
                 .sum = random.one_in(2),
                 .fp32_weight = random.one_in(3),
                 .values = {.mean = 1, .deviation = 3}};
-  if (is_rope(op)) spec.shape[-1] *= 2;
+  spec.bias = op_name(op).starts_with("layer_norm") && !random.one_in(4);
+  if (op_name(op).starts_with("rms_norm") && random.one_in(3)) spec.weight_offset = 1;
+  spec.approximate = !op_name(op).starts_with("geglu") || random.one_in(2);
+  if (is_rope(op)) {
+    spec.interleaved = random.one_in(2);
+    spec.own_angles = random.one_in(2);
+    if (random.one_in(2)) spec.spare_pairs = spec.shape[-1] * random.pick(1, 2, 3) / 4;
+    spec.shape[-1] *= 2;
+  }
   spec.x_layout = spec.input_layout = spec.output_layout = draw_rows_layout(random);
   if (random.one_in(4)) spec.x_layout = draw_rows_layout(random);
   if (random.one_in(8)) spec.output_layout = draw_rows_layout(random);
@@ -186,7 +194,7 @@ void add_drawn_cases(Catalog& catalog) {
           [](const Random& random, bool large) { return draw_matmul(random, large ? limit_from(random, 700) : 96); }),
       drawn_by<RowsWorkload>("rows",
                              [](const Random& random, bool large) {
-                               const RowOp op = ops::rows::kOps.at(random(0, ops::rows::kOps.size() - 1));
+                               const RowOp op = ops::rows::kOps.at(random(0, ops::rows::kOps.size() - 1)).op;
                                return draw_rows(random, op, large ? 20 : 14);
                              }),
       drawn_by<AttentionWorkload>("attention",

@@ -25,6 +25,7 @@ class PipelineCursor {
   __device__ __forceinline__ PipelineCursor(SlotBarriers* barriers, int slots) : barriers_(barriers), slots_(slots) {}
 
   __device__ __forceinline__ int slot() const { return slot_; }
+  __device__ __forceinline__ int slots() const { return slots_; }
 
   __device__ __forceinline__ void advance() {
     if (++slot_ == slots_) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernel/arch/sm80/shared_access.cuh"
-#include "kernel/gemm/warp_gemm.cuh"
+#include "kernel/gemm/sm80/warp_gemm.cuh"
 #include "kernel/warp.cuh"
 
 namespace ridgeline::gpu {

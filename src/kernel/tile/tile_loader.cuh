@@ -4,39 +4,30 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernel/arch/ptx_text.h"
 #include "kernel/tile/tile_layout.h"
 
 namespace ridgeline::gpu {
 
+// Copies of 4 bytes must pass through L1.
+template <int kBytes>
+inline constexpr char kCopyCache[] = {'c', kBytes == kChunkBytes ? 'g' : 'a', '\0'};
+
 // Copies 4 or 16 bytes if they are wanted, and otherwise leaves the target as it was.
 template <int kBytes>
 __device__ __forceinline__ void copy_async_if(bool wanted, std::uint32_t target, const void* source) {
-#define RIDGELINE_COPY(cache)                                            \
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async." cache \
-               ".shared.global.L2::128B [%0], [%1], %3;}" ::"r"(target), \
-               "l"(source), "r"(unsigned{wanted}), "n"(kBytes)           \
-               : "memory")
-  if constexpr (kBytes == kChunkBytes) {  // NOLINT(bugprone-branch-clone): it does not read the instructions
-    RIDGELINE_COPY("cg");
-  } else {
-    RIDGELINE_COPY("ca");
-  }
-#undef RIDGELINE_COPY
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.%4.shared.global.L2::128B [%0], [%1], %3;}" ::"r"(target),
+      "l"(source), "r"(unsigned{wanted}), "n"(kBytes), RIDGELINE_TEXT(kCopyCache<kBytes>)
+      : "memory");
 }
 
 // Reads only the first `bytes`, and writes zeros for the rest.
 template <int kBytes>
 __device__ __forceinline__ void copy_async_padded(std::uint32_t target, const void* source, int bytes) {
-#define RIDGELINE_COPY(cache)                                                                                  \
-  asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source), "n"(kBytes), \
-               "r"(bytes)                                                                                      \
-               : "memory")
-  if constexpr (kBytes == kChunkBytes) {  // NOLINT(bugprone-branch-clone): it does not read the instructions
-    RIDGELINE_COPY("cg");
-  } else {
-    RIDGELINE_COPY("ca");
-  }
-#undef RIDGELINE_COPY
+  asm volatile("cp.async.%4.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(source), "n"(kBytes), "r"(bytes),
+               RIDGELINE_TEXT(kCopyCache<kBytes>)
+               : "memory");
 }
 
 // The part of a tile that exists in global memory. Its lines start on multiples of 16 bytes.

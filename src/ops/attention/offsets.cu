@@ -82,14 +82,12 @@ CheckedOffsets::CheckedOffsets(const Operands& operands, const SpareOutputs& out
                         outputs,
                         entries,
                         nullptr};
+  scratch_ = {context, {{parameters.copy, std::int64_t{kSides} * entries}}};
   if (context.device.kind == Device::Kind::cpu) {
     check_on_host(operands.op, "q_offsets", parameters.given[kQueries], entries);
     check_on_host(operands.op, "k_offsets", parameters.given[kKeys], entries);
-    on_host_.resize(std::size_t{kSides} * static_cast<std::size_t>(entries));
-    parameters.copy = on_host_.data();
     copy_and_fill(parameters, /*valid=*/true, 0, 1);
   } else {
-    parameters.copy = static_cast<int*>(on_card_.emplace(context, std::int64_t{sizeof(int)} * kSides * entries).data());
     gpu::launch(attention_check_offsets, {static_cast<unsigned>(gpu::facts_of(context.device).sm_count), kThreads},
                 context, parameters);
   }

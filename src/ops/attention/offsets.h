@@ -3,8 +3,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
-#include <vector>
 
 #include "ops/attention/problem.h"
 #include "runtime/cuda/scratch.h"
@@ -30,8 +28,7 @@ class CheckedOffsets {
   CheckedOffsets(const Operands& operands, const SpareOutputs& outputs, Sequences& sequences, const Context& context);
 
  private:
-  std::vector<int> on_host_;
-  std::optional<gpu::Scratch> on_card_;
+  gpu::Scratch scratch_;
 };
 
 }  // namespace ridgeline::ops::attention

@@ -29,7 +29,7 @@ class Lowering {
             .heads = static_cast<int>(q.shape()[1]),
             .kv_heads = static_cast<int>(k.shape()[1]),
             .dim = dim,
-            .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(dim))),
+            .score = {options.scale.value_or(1 / std::sqrt(static_cast<float>(dim)))},
             .q = matrices(q),
             .k = matrices(k),
             .v = matrices(v),

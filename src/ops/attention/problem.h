@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ops/attention/heads.h"
+#include "ops/attention/score.h"
 #include "ops/attention/sequences.h"
 #include "ridgeline/attention.h"
 
@@ -15,7 +16,7 @@ struct Problem {
   int heads = 0;
   int kv_heads = 0;
   int dim = 0;
-  float scale = 1;
+  Score score = {};
   Heads q = {};
   Heads k = {};
   Heads v = {};
@@ -27,8 +28,11 @@ struct Problem {
   Heads scale_v = {};
 
   RIDGELINE_HOST_DEVICE int group() const { return heads / kv_heads; }
-  RIDGELINE_HOST_DEVICE float score_scale(int head, int kv_head) const {
-    return scale * scale_q.of_head(head, 1) * scale_k.of_head(kv_head, 1);
+  RIDGELINE_HOST_DEVICE std::int64_t query_rows() const {
+    return std::int64_t{heads} * sequences.query_blocks(1).count();
+  }
+  RIDGELINE_HOST_DEVICE Score score_of(int head, int kv_head) const {
+    return score.scaled_by(scale_q.of_head(head, 1)).scaled_by(scale_k.of_head(kv_head, 1));
   }
 
   Extents q_extents() const { return {sequences.packed() ? 1 : sequences.count, heads, sequences.queries.length, dim}; }

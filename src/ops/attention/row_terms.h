@@ -32,13 +32,8 @@ struct RowTerms {
   float* means = nullptr;
   std::int64_t rows_per_head = 0;
 
-  static std::int64_t bytes(int heads, const Blocks& blocks) {
-    return 2 * std::int64_t{sizeof(float)} * heads * blocks.count() * blocks.size;
-  }
-
-  static RowTerms in(void* memory, int heads, const Blocks& blocks) {
-    const std::int64_t rows = std::int64_t{blocks.count()} * blocks.size;
-    return {static_cast<float*>(memory), static_cast<float*>(memory) + (heads * rows), rows};
+  static RowTerms for_rows(const Blocks& blocks) {
+    return {.rows_per_head = std::int64_t{blocks.count()} * blocks.size};
   }
 
   RIDGELINE_HOST_DEVICE RowTerm at(std::int64_t index) const { return {log2_totals[index], means[index]}; }

@@ -95,9 +95,7 @@ struct HeadRow : Blocks::Place {
 struct ForwardRows {
   Problem problem;
 
-  RIDGELINE_HOST_DEVICE std::int64_t items() const {
-    return std::int64_t{problem.heads} * problem.sequences.query_blocks(1).count();
-  }
+  RIDGELINE_HOST_DEVICE std::int64_t items() const { return problem.query_rows(); }
 
   template <class Lanes>
   RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
@@ -109,12 +107,12 @@ struct ForwardRows {
       return RowOf(tensor, sequence.index, query.head, sequence.query_row + query.row);
     };
     const OwnColumns q(lanes, problem.dim, own(problem.q));
-    const float scale = problem.score_scale(query.head, kv_head);
+    const Score score = problem.score_of(query.head, kv_head);
 
     WeightedSum sum(lanes, problem.dim, problem.sinks.of_head(query.head, -INFINITY));
     const KeyRange seen = sequence.mask.seen_by(query.row);
     for (int key = sequence.key_row + seen.begin; key < sequence.key_row + seen.end; ++key) {
-      sum.add(scale * q.dot({problem.k, sequence.index, kv_head, key}), {problem.v, sequence.index, kv_head, key});
+      sum.add(score.logit(q.dot({problem.k, sequence.index, kv_head, key})), {problem.v, sequence.index, kv_head, key});
     }
     sum.store(own(problem.out), problem.scale_v.of_head(kv_head, 1));
     if (problem.lse.data != nullptr && lanes.index == 0) problem.lse.store(own(problem.lse).start, sum.lse());
@@ -146,9 +144,9 @@ struct QueryGradients {
     for (int key = sequence.key_row + seen.begin; key < sequence.key_row + seen.end; ++key) {
       const RowOf k(problem.k, sequence.index, kv_head, key);
       const float dweight = dout.dot({problem.v, sequence.index, kv_head, key});
-      dq.add(term.weight(problem.scale * q.dot(k)) * (dweight - term.mean), k);
+      dq.add(Score::gradient(term.weight(problem.score.logit(q.dot(k))), dweight, term.mean), k);
     }
-    dq.store(own(problem.dq), problem.scale);
+    dq.store(own(problem.dq), problem.score.gradient_scale());
   }
 };
 
@@ -181,12 +179,12 @@ struct KeyGradients {
         const RowOf q(problem.q, sequence.index, head, sequence.query_row + query);
         const RowOf dout(problem.dout, sequence.index, head, sequence.query_row + query);
         const RowTerm term = terms.at((head * terms.rows_per_head) + first_term + query);
-        const float weight = term.weight(problem.scale * k.dot(q));
+        const float weight = term.weight(problem.score.logit(k.dot(q)));
         dv.add(weight, dout);
-        dk.add(weight * (v.dot(dout) - term.mean), q);
+        dk.add(Score::gradient(weight, v.dot(dout), term.mean), q);
       }
     }
-    dk.store(own(problem.dk), problem.scale);
+    dk.store(own(problem.dk), problem.score.gradient_scale());
     dv.store(own(problem.dv), 1);
   }
 };

@@ -3,24 +3,11 @@
 
 #include <cmath>
 
+#include "kernel/epilogue/activations.h"
 #include "ops/matmul/problem.h"
 #include "runtime/elements.h"
-#include "runtime/quick_math.h"
 
 namespace ridgeline::ops::matmul {
-
-// NaN stays NaN in each of these, as in PyTorch.
-RIDGELINE_HOST_DEVICE float relu(float x) { return x < 0 ? 0 : x; }
-RIDGELINE_HOST_DEVICE float leaky_relu(float x, float slope) { return x < 0 ? x * slope : x; }
-RIDGELINE_HOST_DEVICE float silu(float x) { return x * quick_reciprocal(1 + quick_exp2(-kLog2E * x)); }
-
-// The normal tail is Abramowitz and Stegun's 26.2.17: within 7.5e-8, in half of erff's instructions.
-RIDGELINE_HOST_DEVICE float gelu(float x) {
-  const float t = quick_reciprocal(1 + (0.2316419F * fabsf(x)));
-  const float series = fmaf(fmaf(fmaf(fmaf(0.5307027F, t, -0.7265760F), t, 0.7107069F), t, -0.1422484F), t, 0.1274148F);
-  const float tail = series * t * quick_exp2(-0.5F * kLog2E * x * x);
-  return x * (x < 0 ? tail : 1 - tail);
-}
 
 // Calls use(f) with the activation as a function of one float, so that the choice is made outside use's loops.
 template <class Use>
@@ -31,9 +18,9 @@ RIDGELINE_HOST_DEVICE void with_activation(const Epilogue& epilogue, Use use) {
     case Activation::leaky_relu:
       return use([slope = epilogue.negative_slope](float x) { return leaky_relu(x, slope); });
     case Activation::gelu:
-      return use([](float x) { return gelu(x); });
+      return use([](float x) { return cheap_gelu(x); });
     case Activation::silu:
-      return use([](float x) { return silu(x); });
+      return use([](float x) { return silu(x).value; });
     case Activation::none:
       return;
   }

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "ops/matmul/operands.h"
-#include "ops/matmul/repack.h"
 #include "ops/matmul/skinny/kernel.h"
 #include "ops/matmul/sm80/launch.h"
 #include "ops/matmul/sm90/fp64/launch.h"
@@ -15,21 +14,7 @@
 namespace ridgeline::ops::matmul {
 namespace {
 
-Objection why_not_tensor_cores(const Problem& problem, const DeviceFacts& /*device*/) {
-  return is_half(problem.a.dtype) || is_fp8(problem.a.dtype) ? Objection{} : cannot("it takes fp16, bf16 and fp8");
-}
-
-Objection why_not_scalar(const Problem& problem, const DeviceFacts& /*device*/) {
-  return is_half(problem.a.dtype) || is_fp8(problem.a.dtype) ? cannot("it takes fp32, fp64 and int8") : Objection{};
-}
-
-// Whether reading the operands element by element takes less than the launch that would repack them.
-bool is_too_small_to_repack(const Problem& problem) {
-  constexpr std::int64_t kMaxDepth = 1024;
-  constexpr std::int64_t kMaxProducts = 16 << 20;
-  const std::int64_t outputs = problem.batch.count() * round_up(problem.m, 16) * round_up(problem.n, 16);
-  return problem.k <= kMaxDepth && outputs <= kMaxProducts / round_up(problem.k, 128);
-}
+Objection no_objection(const Problem& /*problem*/, const DeviceFacts& /*device*/) { return {}; }
 
 std::optional<skinny::Plan> skinny_plan(const Problem& problem, const DeviceFacts& device) {
   const auto shape = skinny::shape_of(skinny::oriented(problem));
@@ -63,13 +48,8 @@ Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device, std::
   if (std::max({problem.m, problem.n, problem.k}) > kMaxExtent) return cannot("it takes extents up to 2^30");
   const auto choice = choose_wgmma(problem, device, tile);
   if (!choice) return cannot("its tile does not serve this precision, or there are over 2^30 tiles");
-  if (const auto rival = skinny_plan(problem, device)) {
-    return rival->clocks < choice->plan.clocks ? slower("sm80_skinny should be quicker") : Objection{};
-  }
-  if (is_too_small_to_repack(problem) && !why_not_tensor_cores(problem, device)) {
-    return slower("the problem is too small to pay for repacking an operand");
-  }
-  return {};
+  const auto rival = skinny_plan(problem, device);
+  return rival && rival->clocks < choice->plan.clocks ? slower("sm80_skinny should be quicker") : Objection{};
 }
 
 void run_wgmma(const Problem& problem, const Call& call, std::optional<std::size_t> tile) {
@@ -114,11 +94,7 @@ Objection why_not_tiled(const Problem& problem, const DeviceFacts& device, std::
   if (!sm80::best_plan(sm80::shape_of(with_row_major_output(problem)), device, size)) {
     return cannot("it needs k > 0, at most 2^30 tiles and extents up to 2^30, and on Ada a smaller tile for exact fp8");
   }
-  if (size) return slower("sm80_tiled chooses the tile");
-  if (is_too_small_to_repack(problem) && sm80::copied_bytes(problem) > 0) {
-    return slower("the problem is too small to pay for repacking an operand");
-  }
-  return {};
+  return size ? slower("sm80_tiled chooses the tile") : Objection{};
 }
 
 template <sm80::Size... kSize>  // none, or the one that the planner is held to
@@ -142,9 +118,8 @@ KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
       {{"sm90_fp64", Backend::sm90}, fp64::why_not, fp64::run},
       {{"sm80_skinny", Backend::sm80}, why_not_skinny, run_skinny},
       tiled_row("sm80_tiled"),
-      {{"sm80_direct", Backend::sm80}, why_not_tensor_cores, run_sm80_direct},
-      {{"sm80_scalar", Backend::sm80}, why_not_scalar, run_sm80_scalar},
-      {{"cpu", Backend::cpu}, [](const Problem&, const DeviceFacts&) { return Objection{}; }, run_cpu},
+      {{"sm80_scalar", Backend::sm80}, no_objection, run_sm80_scalar},
+      {{"cpu", Backend::cpu}, no_objection, run_cpu},
       pinned_row<kTile>()...,
       tiled_row<sm80::Size::large>("sm80_large"),
       tiled_row<sm80::Size::medium>("sm80_medium"),

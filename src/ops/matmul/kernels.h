@@ -7,7 +7,6 @@ namespace ridgeline::ops::matmul {
 
 const KernelTable<Problem>& kernels();
 
-void run_sm80_direct(const Problem& problem, const Call& call);
 void run_sm80_scalar(const Problem& problem, const Call& call);
 void run_cpu(const Problem& problem, const Call& call);
 

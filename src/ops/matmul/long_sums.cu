@@ -2,7 +2,7 @@
 #include "ops/matmul/epilogue.h"
 #include "ops/matmul/long_sums.h"
 #include "ops/steps.cuh"
-#include "runtime/scratch_arrays.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::matmul {
 namespace {
@@ -38,10 +38,8 @@ void run_in_pieces(const Problem& problem, const Context& context, const std::fu
   const std::int64_t terms = round_up(ceil_div(problem.k, ceil_div(problem.k, kMostTerms)), kAlignedTerms);
   const std::int64_t pieces = ceil_div(problem.k, terms);
   const std::int64_t stride = split_stride(problem);
-  ScratchArrays scratch;
-  const std::int64_t at = scratch.reserve(pieces * stride * size_of(DType::int32));
-  scratch.allocate(context);
-  auto* const sums = scratch.at<std::int32_t>(at);
+  std::int32_t* sums = nullptr;
+  const gpu::Scratch scratch(context, {{sums, pieces * stride}});
 
   for (std::int64_t i = 0; i < pieces; ++i) {
     Problem piece = problem;

@@ -3,10 +3,13 @@
 
 #include <cstdint>
 
+#include "kernel/scheduler/static_schedule.h"
 #include "ridgeline/matmul.h"
 #include "runtime/portable.h"
 
 namespace ridgeline::ops::matmul {
+
+using namespace gemm;
 
 // Two batch dimensions serve [batch, heads] in any storage order. The front end loops over any that remain.
 struct Batch {

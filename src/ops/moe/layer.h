@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/moe/problem.h"
-#include "runtime/scratch_arrays.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::moe {
 
@@ -13,8 +13,8 @@ Problem checked_experts(const char* op, Device device, const TensorView& out, co
                         const TensorView& ids, const TensorView& weights, const Experts& experts,
                         const MoeExpertsOptions& options);
 
-// Queues the router, and gives its choices to the problem. They lie in the scratch, which must be empty.
-void run_router(const Context& context, Problem& problem, ScratchArrays& scratch, const TensorView& x,
-                const TensorView& router_weight, const MoeOptions& options);
+// Queues the router, and gives its choices to the problem. They lie in the scratch that it returns.
+gpu::Scratch run_router(const Context& context, Problem& problem, const TensorView& x, const TensorView& router_weight,
+                        const MoeOptions& options);
 
 }  // namespace ridgeline::ops::moe

@@ -69,17 +69,19 @@ Problem checked_layer(const char* op, Device device, const TensorView& out, cons
   return problem;
 }
 
-void run_router(const Context& context, Problem& problem, ScratchArrays& scratch, const TensorView& x,
-                const TensorView& router_weight, const MoeOptions& options) {
+gpu::Scratch run_router(const Context& context, Problem& problem, const TensorView& x, const TensorView& router_weight,
+                        const MoeOptions& options) {
   const std::int64_t tokens = problem.tokens;
   const std::int64_t known_experts = router_weight.shape()[0];
-  const std::int64_t logits_at = scratch.reserve(tokens * known_experts * size_of(DType::bf16));
-  const std::int64_t ids_at = scratch.reserve(tokens * options.top_k * size_of(DType::int32));
-  const std::int64_t weights_at = scratch.reserve(tokens * options.top_k * size_of(DType::fp32));
-  scratch.allocate(context);
-  const TensorView logits(scratch.at<void>(logits_at), DType::bf16, {tokens, known_experts});
-  const TensorView ids(scratch.at<void>(ids_at), DType::int32, {tokens, options.top_k});
-  const TensorView weights(scratch.at<void>(weights_at), DType::fp32, {tokens, options.top_k});
+  std::uint16_t* logit_data = nullptr;
+  int* id_data = nullptr;
+  float* weight_data = nullptr;
+  gpu::Scratch scratch(
+      context,
+      {{logit_data, tokens * known_experts}, {id_data, tokens * options.top_k}, {weight_data, tokens * options.top_k}});
+  const TensorView logits(logit_data, DType::bf16, {tokens, known_experts});
+  const TensorView ids(id_data, DType::int32, {tokens, options.top_k});
+  const TensorView weights(weight_data, DType::fp32, {tokens, options.top_k});
 
   Context routing = context;
   routing.kernel = {};  // a forced kernel is the experts'
@@ -87,6 +89,7 @@ void run_router(const Context& context, Problem& problem, ScratchArrays& scratch
   ridgeline::matmul(routing, logits, x, router_weight.transposed(), {.bias = options.router_bias});
   moe_route(routing, ids, weights, logits);
   give_routing("moe", problem, ids, weights);
+  return scratch;
 }
 
 }  // namespace ops::moe
@@ -110,8 +113,7 @@ void moe(const Context& context, const TensorView& out, const TensorView& x, con
   const Call call{context, gpu::supported_facts_of(context)};
   const auto& kernel = choose_kernel(kOp, ops::moe::kernels(), problem, call);
   const gpu::DeviceGuard guard(context.device);
-  ops::ScratchArrays routing;
-  run_router(context, problem, routing, x, router_weight, options);
+  const gpu::Scratch routing = run_router(context, problem, x, router_weight, options);
   run_kernel(kernel, problem, call);
 }
 

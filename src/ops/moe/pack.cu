@@ -183,9 +183,10 @@ int widest_spread(const Packing& packing, const Context& context) {
   if (context.device.kind == Device::Kind::cpu) {
     run_step(MeasureSpreads{packing, spreads.data()}, 1);
   } else {
-    const gpu::Scratch on_card(context, std::ssize(spreads));
-    launch_step(MeasureSpreads{packing, static_cast<std::uint8_t*>(on_card.data())}, context);
-    gpu::check(cudaMemcpyAsync(spreads.data(), on_card.data(), spreads.size(), cudaMemcpyDeviceToHost, context.stream),
+    std::uint8_t* on_card = nullptr;
+    const gpu::Scratch scratch(context, {{on_card, std::ssize(spreads)}});
+    launch_step(MeasureSpreads{packing, on_card}, context);
+    gpu::check(cudaMemcpyAsync(spreads.data(), on_card, spreads.size(), cudaMemcpyDeviceToHost, context.stream),
                "reading the spread of the scales");
     gpu::check(cudaStreamSynchronize(context.stream), "measuring the spread of the scales");
   }

@@ -1,8 +1,8 @@
 // A validated call of the experts, as its kernels see it.
 #pragma once
 
+#include "kernel/epilogue/activations.h"
 #include "ops/moe/matrices.h"
-#include "runtime/quick_math.h"
 
 namespace ridgeline::ops::moe {
 
@@ -37,10 +37,10 @@ struct Problem {
 };
 
 // NaN passes through.
-RIDGELINE_HOST_DEVICE float activate(const Swiglu& swiglu, float gate, float linear) {
+RIDGELINE_HOST_DEVICE float apply_gate(const Swiglu& swiglu, float gate, float linear) {
   gate = at_most(gate, swiglu.limit);
   linear = -at_most(-at_most(linear, swiglu.limit), swiglu.limit);
-  return gate * quick_reciprocal(1 + quick_exp2(gate * (-kLog2E * swiglu.alpha))) * (linear + swiglu.linear_offset);
+  return gate * sigmoid(gate, swiglu.alpha) * (linear + swiglu.linear_offset);
 }
 
 // The power of two under which a row's largest magnitude lies in [128, 256), as a row of e4m3.

@@ -1,7 +1,7 @@
 // The experts sum by sum, without tensor cores. Hidden values stay in fp32.
 #include "ops/moe/kernels.h"
 #include "ops/steps.cuh"
-#include "runtime/scratch_arrays.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::moe {
 namespace {
@@ -56,7 +56,7 @@ struct FindHidden : Buffers {
     const float* input = tokens + (std::int64_t{token} * problem.width());
     const float gate = output_of(problem.w1, expert, pair, 0, input, lanes);
     const float linear = output_of(problem.w1, expert, pair, 1, input, lanes);
-    if (lanes.index == 0) hidden[item] = activate(problem.swiglu, gate, linear);
+    if (lanes.index == 0) hidden[item] = apply_gate(problem.swiglu, gate, linear);
   }
 };
 
@@ -81,12 +81,11 @@ struct FindOutputs : Buffers {
 }  // namespace
 
 void run_scalar(const Problem& problem, const Call& call) {
-  constexpr std::int64_t kFloat = sizeof(float);
-  ScratchArrays scratch;
-  const std::int64_t tokens = scratch.reserve(kFloat * problem.tokens * problem.width());
-  const std::int64_t hidden = scratch.reserve(kFloat * problem.slots() * problem.hidden());
-  scratch.allocate(call.context);
-  const Buffers buffers{problem, scratch.at<float>(tokens), scratch.at<float>(hidden)};
+  float* tokens = nullptr;
+  float* hidden = nullptr;
+  const gpu::Scratch scratch(call.context, {{tokens, std::int64_t{problem.tokens} * problem.width()},
+                                            {hidden, std::int64_t{problem.slots()} * problem.hidden()}});
+  const Buffers buffers{problem, tokens, hidden};
   run_or_launch(RoundTokens{buffers}, 1, call.context);
   run_or_launch(FindHidden{buffers}, 2, call.context);
   run_or_launch(FindOutputs{buffers}, problem.top_k, call.context);

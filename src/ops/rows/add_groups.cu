@@ -14,7 +14,7 @@ constexpr int kMostSlices = 32;
 
 struct Addition {
   GroupSums sums;
-  ColumnVector dweight;
+  ColumnVector gradient;
   std::int64_t columns;
   int groups;
 };
@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(Shape<kSlices>::kThreads, 1)
   // More than 8 groups are all on the card at once, so their sums are few enough for cheaper offsets.
   auto pitch = static_cast<std::conditional_t<kSlices == 1, std::int64_t, int>>(addition.sums.pitch);
   const float* first = addition.sums.data + (slice * pitch) + column;
-  Weight* target = static_cast<Weight*>(addition.dweight.data) + (column * addition.dweight.stride);
+  Weight* target = static_cast<Weight*>(addition.gradient.data) + (column * addition.gradient.stride);
   int groups_left = column < addition.columns ? addition.groups - slice : 0;
   asm volatile("" : "+l"(first), "+l"(target), "+r"(groups_left));
   if constexpr (kSlices > 1) asm volatile("" : "+r"(pitch));  // an address then takes one instruction
@@ -95,9 +95,10 @@ void launch_addition(const Addition& addition, const Context& context) {
 
 }  // namespace
 
-void add_groups(const Parameters& parameters, const Context& context) {
+void add_groups(const Parameters& parameters, int which, const Context& context) {
   const Problem& problem = parameters.problem;
-  const Addition addition{parameters.group_sums, problem.dweight, problem.columns, parameters.tiling.groups};
+  const Addition addition{parameters.group_sums.of(which, parameters.tiling.groups), problem.gradient(which),
+                          problem.columns, parameters.tiling.groups};
   if (problem.weight_dtype == DType::fp16) return launch_addition<__half>(addition, context);
   if (problem.weight_dtype == DType::bf16) return launch_addition<__nv_bfloat16>(addition, context);
   launch_addition<float>(addition, context);

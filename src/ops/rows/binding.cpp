@@ -15,6 +15,11 @@ TensorView stretched(const TensorView& view, const Dims& shape) {
   return {static_cast<const void*>(view.data()), view.dtype(), shape, strides};
 }
 
+std::optional<GegluOptions> gelu_of(nb::handle approximate) {
+  if (approximate.is_none()) return std::nullopt;
+  return GegluOptions{choice_of<bool>("geglu", "approximate", approximate, "none", "tanh")};
+}
+
 nb::object call_add(Array x, Array y, Name backend) {
   Invocation call("add", x, backend);
   const TensorView x_view = call.view("x", x);
@@ -28,57 +33,73 @@ nb::object call_add(Array x, Array y, Name backend) {
   return out.array;
 }
 
-nb::object call_swiglu(Array gate, Array up, Name backend) {
-  Invocation call("swiglu", gate, backend);
+// swiglu's if `approximate` is None, and else geglu's.
+nb::object call_gate(Array gate, Array up, nb::handle approximate, Name backend) {
+  Invocation call(approximate.is_none() ? "swiglu" : "geglu", gate, backend);
   const TensorView gate_view = call.view("gate", gate);
   const TensorView up_view = call.view("up", up);
+  const std::optional<GegluOptions> gelu = gelu_of(approximate);
   const auto out = call.output_like("out", gate_view);
-  call.run([&](const Context& context) { swiglu(context, out.view, gate_view, up_view); });
+  call.run([&](const Context& context) {
+    gelu ? geglu(context, out.view, gate_view, up_view, *gelu) : swiglu(context, out.view, gate_view, up_view);
+  });
   return out.array;
 }
 
-nb::object call_swiglu_backward(Array dy, Array gate, Array up, Name backend) {
-  Invocation call("swiglu_backward", dy, backend);
+nb::object call_gate_backward(Array dy, Array gate, Array up, nb::handle approximate, Name backend) {
+  Invocation call(approximate.is_none() ? "swiglu_backward" : "geglu_backward", dy, backend);
   const TensorView dy_view = call.view("dy", dy);
   const TensorView gate_view = call.view("gate", gate);
   const TensorView up_view = call.view("up", up);
+  const std::optional<GegluOptions> gelu = gelu_of(approximate);
   const auto dgate = call.output_like("dgate", gate_view);
   const auto dup = call.output_like("dup", gate_view);
-  call.run(
-      [&](const Context& context) { swiglu_backward(context, dgate.view, dup.view, dy_view, gate_view, up_view); });
+  call.run([&](const Context& context) {
+    if (gelu) return geglu_backward(context, dgate.view, dup.view, dy_view, gate_view, up_view, *gelu);
+    swiglu_backward(context, dgate.view, dup.view, dy_view, gate_view, up_view);
+  });
   return nb::make_tuple(dgate.array, dup.array);
 }
 
 TensorView angles_for(const TensorView& x, const char* name, const TensorView& angles) {
   if (angles.rank() > 0 && x.rank() > 0) {
     Dims shape = x.shape();
-    if (angles.shape()[-1] != shape[-1]) shape[-1] /= 2;
-    if (broadcast(angles.shape(), shape) == shape && angles.shape()[-1] == shape[-1]) return stretched(angles, shape);
+    shape[-1] = angles.shape()[-1];
+    if (broadcast(angles.shape(), shape) == shape) return stretched(angles, shape);
   }
   fail<InvalidArgument>("rope: x is ", x.shape(), " but ", name, " is ", angles.shape(),
-                        "; it must have all or half of x's columns, and broadcast to its other dimensions");
+                        "; it must broadcast to all but the last of x's dimensions");
 }
 
-nb::object call_rope(Array x, Array cos, Array sin, bool backward, Name backend) {
+RopeOptions rope_options(nb::handle interleaved, nb::handle rotary_dim) {
+  return {option_of<bool>("rope", "interleaved", interleaved),
+          option_unless_none<std::int64_t>("rope", "rotary_dim", rotary_dim)};
+}
+
+nb::object call_rope(Array x, Array cos, Array sin, nb::handle interleaved, nb::handle rotary_dim, bool backward,
+                     Name backend) {
   Invocation call("rope", x, backend);
   const TensorView x_view = call.view("x", x);
   const TensorView cos_view = angles_for(x_view, "cos", call.view("cos", cos));
   const TensorView sin_view = angles_for(x_view, "sin", call.view("sin", sin));
+  const RopeOptions options = rope_options(interleaved, rotary_dim);
   const auto out = call.output_like("out", x_view);
   call.run([&](const Context& context) {
-    (backward ? rope_backward : rope)(context, out.view, x_view, cos_view, sin_view);
+    (backward ? rope_backward : rope)(context, out.view, x_view, cos_view, sin_view, options);
   });
   return out.array;
 }
 
-// A model's q and k [batch, heads, length, dim], by tables [batch, length, dim or its `half`].
-nb::object call_rope_of_heads(Array q, Array k, Array cos, Array sin, bool half, Name backend) {
+// A model's q and k [batch, heads, length, dim], by tables [batch, length, angles].
+nb::object call_rope_of_heads(Array q, Array k, Array cos, Array sin, nb::handle interleaved, nb::handle rotary_dim,
+                              Name backend) {
   Invocation call("rope", q, backend);
   const std::array inputs{call.view("q", q), call.view("k", k)};
   const std::array tables{call.view("cos", cos), call.view("sin", sin)};
+  const RopeOptions options = rope_options(interleaved, rotary_dim);
   const Dims& shape = tables[0].shape();
-  const auto fits = [&](const TensorView& x) { return x.rank() == 4 && x.shape()[3] == shape[2] * (half ? 2 : 1); };
-  if (shape.size() != 3 || tables[1].shape() != shape || !std::ranges::all_of(inputs, fits)) return nb::none();
+  if (shape.size() != 3 || tables[1].shape() != shape || inputs[0].rank() != 4 || inputs[1].rank() != 4)
+    return nb::none();
   const auto turned = [&](const TensorView& x) {
     const auto angles = [&](const TensorView& table) {
       const Dims& strides = table.strides();
@@ -87,7 +108,8 @@ nb::object call_rope_of_heads(Array q, Array k, Array cos, Array sin, bool half,
           {table.data(), table.dtype(), {shape[0], 1, shape[1], shape[2]}, {strides[0], 0, strides[1], strides[2]}});
     };
     const auto out = call.output_ordered_like("out", x, call.dtype(x.dtype()));
-    call.run([&](const Context& context) { rope(context, out.view, x, angles(tables[0]), angles(tables[1])); });
+    call.run(
+        [&](const Context& context) { rope(context, out.view, x, angles(tables[0]), angles(tables[1]), options); });
     return out.array;
   };
   return nb::make_tuple(turned(inputs[0]), turned(inputs[1]));
@@ -118,71 +140,80 @@ nb::object call_softmax_backward(Array dy, Array y, Name backend) {
   return dx.array;
 }
 
-template <bool kReturnsSum>
-nb::object call_rms_norm(Array x, Array weight, Array residual, nb::handle eps, Name backend) {
-  Invocation call("rms_norm", x, backend);
+// These serve layer_norm if `weight_offset` is None, and else rms_norm, which has no bias. Gives the sum, or None.
+nb::object run_norm(nb::object& out, Array x, Array weight, Array bias, Array residual, nb::handle eps,
+                    nb::handle weight_offset, bool returns_sum, Name backend) {
+  const char* const op = weight_offset.is_none() ? "layer_norm" : "rms_norm";
+  Invocation call(op, x, backend);
   const TensorView x_view = call.view("x", x);
   const TensorView weight_view = call.view("weight", weight);
-  RmsNormOptions options{.eps = option_of<float>("rms_norm", "eps", eps),
-                         .residual = call.view_unless_none("residual", residual)};
-  const auto out = call.output_like("out", x_view);
-  nb::object result = out.array;
-  if (kReturnsSum) {
-    const auto sum = call.output_like("sum", x_view);
-    options.sum = sum.view;
-    result = nb::make_tuple(out.array, sum.array);
-  }
-  call.run([&](const Context& context) { rms_norm(context, out.view, x_view, weight_view, options); });
-  return result;
-}
-
-nb::object call_rms_norm_into(Array out, Array x, Array weight, Array residual, nb::handle eps, bool returns_sum,
-                              Name backend) {
-  Invocation call("rms_norm", x, backend);
-  const TensorView x_view = call.view("x", x);
-  const TensorView weight_view = call.view("weight", weight);
-  const TensorView out_view = call.view("out", out);
-  RmsNormOptions options{.eps = option_of<float>("rms_norm", "eps", eps),
-                         .residual = call.view_unless_none("residual", residual)};
+  LayerNormOptions options{option_of<float>(op, "eps", eps), call.view_unless_none("bias", bias),
+                           call.view_unless_none("residual", residual)};
+  const std::optional<float> offset = option_unless_none<float>(op, "weight_offset", weight_offset);
+  const auto result = out.is_valid() ? Invocation::Output{out, call.view("out", out)} : call.output_like("out", x_view);
   const auto sum = returns_sum ? std::optional(call.output_like("sum", x_view)) : std::nullopt;
   if (sum) options.sum = sum->view;
-  call.run([&](const Context& context) { rms_norm(context, out_view, x_view, weight_view, options); });
+  call.run([&](const Context& context) {
+    if (!offset) return layer_norm(context, result.view, x_view, weight_view, options);
+    rms_norm(context, result.view, x_view, weight_view, {options.eps, options.residual, options.sum, *offset});
+  });
+  out = result.array;
   return sum ? sum->array : nb::none();
 }
 
-// A frozen weight's gradient is empty, since a torch op always returns the same number of tensors.
-nb::object call_rms_norm_backward(Array dy, Array x, Array weight, Array residual, Array dsum, float eps,
-                                  bool frozen_weight, Name backend) {
-  Invocation call("rms_norm_backward", dy, backend);
+template <bool kReturnsSum>
+nb::object call_norm(Array x, Array weight, Array bias, Array residual, nb::handle eps, nb::handle weight_offset,
+                     Name backend) {
+  nb::object out;
+  const nb::object sum = run_norm(out, x, weight, bias, residual, eps, weight_offset, kReturnsSum, backend);
+  return kReturnsSum ? nb::make_tuple(out, sum) : out;
+}
+
+nb::object call_norm_into(nb::object out, Array x, Array weight, Array bias, Array residual, nb::handle eps,
+                          nb::handle weight_offset, bool returns_sum, Name backend) {
+  return run_norm(out, x, weight, bias, residual, eps, weight_offset, returns_sum, backend);
+}
+
+// An unwanted gradient is empty, since a torch op always returns the same number of tensors.
+nb::object call_norm_backward(Array dy, Array x, Array weight, Array residual, Array dsum, float eps,
+                              nb::handle weight_offset, bool wants_dweight, bool wants_dbias, Name backend) {
+  const char* const op = weight_offset.is_none() ? "layer_norm_backward" : "rms_norm_backward";
+  Invocation call(op, dy, backend);
   const TensorView dy_view = call.view("dy", dy);
   const TensorView x_view = call.view("x", x);
   const TensorView weight_view = call.view("weight", weight);
-  const RmsNormBackwardOptions options{
-      .eps = eps, .residual = call.view_unless_none("residual", residual), .dsum = call.view_unless_none("dsum", dsum)};
+  const LayerNormBackwardOptions options{eps, call.view_unless_none("residual", residual),
+                                         call.view_unless_none("dsum", dsum)};
+  const std::optional<float> offset = option_unless_none<float>(op, "weight_offset", weight_offset);
   const auto dx = call.output_like("dx", x_view);
-  const auto dweight = call.output("dweight", frozen_weight ? Dims{0} : weight_view.shape(), weight_view.dtype());
-  const auto dweight_view = frozen_weight ? std::nullopt : std::optional(dweight.view);
+  const auto dweight = call.output("dweight", wants_dweight ? weight_view.shape() : Dims{0}, weight_view.dtype());
+  const auto dbias = call.output("dbias", wants_dbias ? weight_view.shape() : Dims{0}, weight_view.dtype());
+  const auto dweight_view = wants_dweight ? std::optional(dweight.view) : std::nullopt;
+  const auto dbias_view = wants_dbias ? std::optional(dbias.view) : std::nullopt;
   call.run([&](const Context& context) {
-    rms_norm_backward(context, dx.view, dweight_view, dy_view, x_view, weight_view, options);
+    if (!offset)
+      return layer_norm_backward(context, dx.view, dweight_view, dbias_view, dy_view, x_view, weight_view, options);
+    rms_norm_backward(context, dx.view, dweight_view, dy_view, x_view, weight_view,
+                      {eps, options.residual, options.dsum, *offset});
   });
-  return nb::make_tuple(dx.array, dweight.array);
+  return nb::make_tuple(dx.array, dweight.array, dbias.array);
 }
 
 }  // namespace
 
 void bind_rows(nb::module_& module) {
   bind<call_add>(module, "add");
-  bind<call_swiglu>(module, "swiglu");
-  bind<call_swiglu_backward>(module, "swiglu_backward");
+  bind<call_gate>(module, "gate");
+  bind<call_gate_backward>(module, "gate_backward");
   bind<call_rope>(module, "rope");
   bind<call_rope_of_heads>(module, "rope_of_heads");
   bind<call_row_sum>(module, "row_sum");
   bind<call_softmax>(module, "softmax");
   bind<call_softmax_backward>(module, "softmax_backward");
-  bind<call_rms_norm<false>>(module, "rms_norm");
-  bind<call_rms_norm<true>>(module, "rms_norm_and_sum");
-  bind<call_rms_norm_into>(module, "rms_norm_into");
-  bind<call_rms_norm_backward>(module, "rms_norm_backward");
+  bind<call_norm<false>>(module, "norm");
+  bind<call_norm<true>>(module, "norm_and_sum");
+  bind<call_norm_into>(module, "norm_into");
+  bind<call_norm_backward>(module, "norm_backward");
 }
 
 }  // namespace ridgeline::python

@@ -1,10 +1,10 @@
-#include <algorithm>
-#include <cmath>
-#include <limits>
+// Runs the formulas on the host, as a stream's two passes would.
+
+#include <bit>
 #include <vector>
 
+#include "ops/rows/formulas.h"
 #include "ops/rows/kernels.h"
-#include "ops/rows/silu.h"
 #include "runtime/elements.h"
 #include "runtime/parallel.h"
 
@@ -12,163 +12,155 @@ namespace ridgeline::ops::rows {
 namespace {
 
 constexpr std::int64_t kElementsPerThread = 1 << 16;  // less is not worth a thread
+constexpr int kRun = 16;
 
-// One row of each tensor. An absent input reads as zero.
-class Row {
+struct Run : std::array<float, kRun> {
+  void forget_floats() const {}
+};
+
+// A run of a row's columns, with the methods of rowwise::Share.
+class HostShare {
  public:
-  Row(const Problem& problem, std::int64_t row) : problem_(problem), offsets_(problem.offsets_of(row)) {}
+  static constexpr int kWidth = 1;
+  using Floats = Run;
 
-  float at(Role role, std::int64_t column) const {
-    return problem_.data[role] == nullptr ? 0 : load_float(problem_.data[role], problem_.dtype, index(role, column));
-  }
-  float z(std::int64_t column) const { return at(kX, column) + at(kAddend, column); }
-  float weight(std::int64_t column) const {
-    return load_float(problem_.weight.data, problem_.weight_dtype, column * problem_.weight.stride);
+  HostShare(const Problem& problem, const ByRole<std::int64_t>& offsets, std::int64_t first)
+      : problem_(problem),
+        offsets_(offsets),
+        first_(first),
+        count_(static_cast<int>(std::min<std::int64_t>(problem.columns - first, kRun))) {}
+
+  const Problem& problem() const { return problem_; }
+  bool has(Role role) const { return problem_.data[role] != nullptr; }
+  static bool has_row() { return true; }
+  bool fills(int i) const { return i < count_; }
+  int count() const { return count_; }
+  std::int64_t column(int i) const { return first_ + i; }
+
+  template <class Visit>
+  static void for_each(Visit visit) {
+    for (int i = 0; i < kRun; ++i) visit(i);
   }
 
-  // In fp64, since one long chain of fp32 additions would be less accurate than the GPU's tree.
-  template <class Term>
-  float sum(Term term) const {
-    double total = 0;
-    for (std::int64_t column = 0; column < problem_.columns; ++column) total += term(column);
-    return static_cast<float>(total);
-  }
-
-  template <class Value>
-  void write(Role role, Value value, std::int64_t shift = 0) const {
-    if (problem_.data[role] == nullptr) return;
-    for (std::int64_t column = 0; column < problem_.columns; ++column) {
-      store_float(problem_.data[role], problem_.dtype, index(role, shift + column), value(column));
+  template <class Place>
+  void gather(Run& values, Role role, Place place, float filler = 0) const {
+    values.fill(filler);
+    for (int i = 0; i < count_ && has(role); ++i) {
+      if (const std::int64_t at = place(column(i)); at >= 0)
+        values[i] = load_float(problem_.data[role], problem_.dtype, index(role, at));
     }
   }
 
-  void write_total(float total) const { store_float(problem_.data[kOut], DType::fp32, offsets_[kOut], total); }
-
-  float peak() const {
-    float result = -std::numeric_limits<float>::infinity();
-    for (std::int64_t column = 0; column < problem_.columns; ++column) result = std::max(result, at(kX, column));
-    return result;
+  template <class Place, class Value>
+  void scatter(Role role, Place place, Value value) const {
+    for (int i = 0; i < count_; ++i)
+      store_float(problem_.data[role], problem_.dtype, index(role, place(column(i))), value(i));
   }
 
-  float inverse_rms() const {
-    const float squares = sum([&](std::int64_t c) { return z(c) * z(c); });
-    return 1 / std::sqrt((squares / length()) + problem_.eps);
-  }
-
-  float length() const { return static_cast<float>(problem_.columns); }
+  void load(Run& values, Role role) const { gather(values, role, std::identity{}); }
+  void load_optional(Run& values, Role role) const { load(values, role); }
+  void load_masked(Run& values, Role role) const { gather(values, role, std::identity{}, -INFINITY); }
+  void load_weight(Run& values) const { load_columns(values, problem_.weight); }
+  void load_bias(Run& values) const { load_columns(values, problem_.bias); }
+  void store(Role role, auto value) const { scatter(role, std::identity{}, value); }
+  void store_total(float total) const { store_float(problem_.data[kOut], DType::fp32, offsets_[kOut], total); }
 
  private:
   std::int64_t index(Role role, std::int64_t column) const {
     return offsets_[role] + (column * problem_.column_stride[role]);
   }
 
+  void load_columns(Run& values, const ColumnVector& vector) const {
+    values = {};
+    for (int i = 0; i < count_ && vector.data != nullptr; ++i)
+      values[i] = load_float(vector.data, problem_.weight_dtype, column(i) * vector.stride);
+  }
+
   const Problem& problem_;
-  ByRole<std::int64_t> offsets_;
+  const ByRole<std::int64_t>& offsets_;
+  std::int64_t first_;
+  int count_;
 };
 
-void swiglu_backward(const Row& row) {
-  row.write(kOut, [&](std::int64_t c) { return row.at(kDy, c) * row.at(kUp, c) * Silu(row.at(kX, c)).slope(); });
-  row.write(kDup, [&](std::int64_t c) { return row.at(kDy, c) * Silu(row.at(kX, c)).value(); });
+template <Op kFormulaOp>
+struct HostTraits {
+  static constexpr Op kOp = is_rope(kFormulaOp) ? Op::rope : kFormulaOp;
+  using Share = HostShare;
+  using Values = Run;
+  using Weights = Run;
+};
+
+// A gradient's sums over some rows, from a share's first column on.
+struct HostSums {
+  double* sums;
+
+  void add(auto term) const {
+    HostShare::for_each([&](int i) { sums[i] += term(i); });
+  }
+};
+
+// In a tree, as on a card, since one long chain would be less accurate.
+template <class Formula>
+typename Formula::Statistic summarize(const Problem& problem, const ByRole<std::int64_t>& offsets, std::int64_t first,
+                                      std::int64_t runs) {
+  if (runs > 1) {
+    return summarize<Formula>(problem, offsets, first, runs / 2)
+        .merged_with(summarize<Formula>(problem, offsets, first + (runs / 2 * kRun), runs - (runs / 2)));
+  }
+  const HostShare share(problem, offsets, first);
+  Formula formula;
+  formula.load(share);
+  return formula.summarize(share);
 }
 
-void rope(const Row& row, const Problem& problem) {
-  const bool forward = problem.op == Op::rope;
-  const auto turn = [&](std::int64_t own, std::int64_t other, float sign) {
-    const std::int64_t cos = problem.angles_per_half ? own : 0;
-    const std::int64_t sin = problem.angles_per_half && !forward ? other : cos;
-    const auto value = [&](std::int64_t c) {
-      return (row.at(kX, own + c) * row.at(kCos, cos + c)) + (sign * row.at(kX, other + c) * row.at(kSin, sin + c));
-    };
-    row.write(kOut, value, own);
-  };
-  turn(0, problem.columns, forward ? -1 : 1);
-  turn(problem.columns, 0, forward ? 1 : -1);
-}
-
-void softmax(const Row& row) {
-  const auto power = [&, peak = row.peak()](std::int64_t c) { return std::exp(row.at(kX, c) - peak); };
-  const float total = row.sum(power);
-  row.write(kOut, [&](std::int64_t c) { return power(c) / total; });
-}
-
-void softmax_backward(const Row& row) {
-  const float dot = row.sum([&](std::int64_t c) { return row.at(kX, c) * row.at(kDy, c); });
-  row.write(kOut, [&](std::int64_t c) { return row.at(kX, c) * (row.at(kDy, c) - dot); });
-}
-
-void rms_norm(const Row& row) {
-  const float scale = row.inverse_rms();
-  row.write(kSum, [&](std::int64_t c) { return row.z(c); });  // first, since out may be x
-  row.write(kOut, [&](std::int64_t c) { return row.z(c) * scale * row.weight(c); });
-}
-
-// Returns the row's inverse RMS, which dweight needs too.
-float rms_norm_backward(const Row& row) {
-  const float scale = row.inverse_rms();
-  const auto g = [&](std::int64_t c) { return row.at(kDy, c) * row.weight(c); };
-  const float slope = row.sum([&](std::int64_t c) { return g(c) * row.z(c); }) / row.length() * scale * scale;
-  row.write(kOut, [&](std::int64_t c) { return (scale * (g(c) - (row.z(c) * slope))) + row.at(kSum, c); });
-  return scale;
-}
-
-// Threads take columns, not rows, so the order of each sum does not depend on their number.
-void write_dweight(const Problem& problem, const std::vector<float>& inverse_rms) {
-  parallel_for(problem.columns, kElementsPerThread / (problem.rows + 1), [&](std::int64_t begin, std::int64_t end) {
-    std::vector<double> sums(static_cast<std::size_t>(end - begin));
-    for (std::size_t r = 0; r < inverse_rms.size(); ++r) {
-      const Row row(problem, static_cast<std::int64_t>(r));
-      for (std::int64_t c = begin; double& sum : sums) {
-        sum += row.at(kDy, c) * row.z(c) * inverse_rms[r];
-        ++c;
-      }
+template <Op kOp>
+void run_row(const Problem& problem, std::int64_t row, std::int64_t runs, double* sums) {
+  using RowFormula = Formula<HostTraits<kOp>>;
+  const ByRole<std::int64_t> offsets = problem.offsets_of(row);
+  typename RowFormula::Statistic total{};
+  if constexpr (reduces(kOp)) total = summarize<RowFormula>(problem, offsets, 0, runs);
+  for (std::int64_t run = 0; run < (kOp == Op::row_sum ? 1 : runs); ++run) {
+    const HostShare share(problem, offsets, run * kRun);
+    RowFormula formula;
+    formula.load(share);
+    formula.summarize(share);
+    if constexpr (facts_of(kOp).gradients > 0) {
+      std::array<HostSums, 2> gradients{{{sums + (run * kRun)}, {sums + ((runs + run) * kRun)}}};
+      formula.write(share, total, gradients, [] {});
+    } else {
+      formula.write(share, total);
     }
-    for (std::int64_t c = begin; const double sum : sums) {
-      store_float(problem.dweight.data, problem.weight_dtype, c++ * problem.dweight.stride, static_cast<float>(sum));
-    }
-  });
+  }
 }
 
 }  // namespace
 
 void run_cpu(const Problem& problem, const Call& /*call*/) {
-  const bool wants_dweight = problem.dweight.data != nullptr;
-  std::vector<float> inverse_rms(wants_dweight ? static_cast<std::size_t>(problem.rows) : 0);
-  parallel_for(problem.rows, kElementsPerThread / (problem.columns + 1), [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t r = begin; r < end; ++r) {
-      const Row row(problem, r);
-      switch (problem.op) {
-        case Op::add:
-          row.write(kOut, [&](std::int64_t c) { return row.z(c); });
-          break;
-        case Op::swiglu:
-          row.write(kOut, [&](std::int64_t c) { return Silu(row.at(kX, c)).value() * row.at(kUp, c); });
-          break;
-        case Op::swiglu_backward:
-          swiglu_backward(row);
-          break;
-        case Op::rope:
-        case Op::rope_backward:
-          rope(row, problem);
-          break;
-        case Op::row_sum:
-          row.write_total(row.sum([&](std::int64_t c) { return row.at(kX, c); }));
-          break;
-        case Op::softmax:
-          softmax(row);
-          break;
-        case Op::softmax_backward:
-          softmax_backward(row);
-          break;
-        case Op::rms_norm:
-          rms_norm(row);
-          break;
-        case Op::rms_norm_backward:
-          const float scale = rms_norm_backward(row);
-          if (wants_dweight) inverse_rms[static_cast<std::size_t>(r)] = scale;
-      }
+  constexpr auto kRunners = []<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::array{run_row<kOps[kIndex].op>...};
+  }(std::make_index_sequence<kOps.size()>{});
+  const std::int64_t runs = std::max<std::int64_t>(ceil_div(problem.columns, kRun), 1);
+  const std::int64_t pitch = facts_of(problem.op).gradients > 0 ? 2 * runs * kRun : 0;
+
+  // Rows go in groups that depend only on the shape, so that no sum depends on the number of threads.
+  const std::int64_t groups =
+      std::clamp<std::int64_t>(std::min(problem.rows, problem.rows * problem.columns / kElementsPerThread), 1, 64);
+  std::vector<double> sums(static_cast<std::size_t>(groups * pitch));
+  parallel_for(groups, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t group = begin; group < end; ++group) {
+      for (std::int64_t row = group * problem.rows / groups; row < (group + 1) * problem.rows / groups; ++row)
+        kRunners[static_cast<std::size_t>(problem.op)](problem, row, runs, sums.data() + (group * pitch));
     }
   });
-  if (wants_dweight) write_dweight(problem, inverse_rms);
+  for (int which = 0; which < 2; ++which) {
+    const ColumnVector& gradient = problem.gradient(which);
+    for (std::int64_t column = 0; column < problem.columns && gradient.data != nullptr; ++column) {
+      double sum = 0;
+      for (std::int64_t group = 0; group < groups; ++group)
+        sum += sums[static_cast<std::size_t>((group * pitch) + (which * pitch / 2) + column)];
+      store_float(gradient.data, problem.weight_dtype, column * gradient.stride, static_cast<float>(sum));
+    }
+  }
 }
 
 }  // namespace ridgeline::ops::rows

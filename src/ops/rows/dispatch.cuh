@@ -1,32 +1,56 @@
 // Turns a problem's op, dtypes and layout into template arguments. Each use compiles every kernel of the budget.
 #pragma once
 
-#include <type_traits>
+#include <utility>
 
-#include "ops/rows/formulas.cuh"
+#include "kernel/rowwise/skeleton.cuh"
+#include "ops/rows/entry_points.h"
+#include "ops/rows/formulas.h"
 
 namespace ridgeline::ops::rows {
 
-// Kernels::of<Traits>() is the kernel for those FormulaTraits. A problem gets the first layout that it is a case of.
-template <class Kernels, Strategy kStrategy, Layout... kLayouts>
+template <Op kFormulaOp, class T, class WeightType, Layout kLayout, int kSlots, RoleSet kRoles = kAnyRoles>
+struct FormulaTraits {
+  static constexpr Op kOp = kFormulaOp;
+  static constexpr int kGradients = facts_of(kOp).gradients;
+  using Weight = WeightType;
+  using Share = rowwise::Share<T, kLayout, kSlots, kRoles>;
+  using Values = typename Share::template Packed<T>;
+  using Weights = typename Share::template Packed<Weight>;
+
+  // What a norm's backward pass has registers to spare for: the next row, and its sums over the rows.
+  static constexpr bool kLoadsAhead = kLayout != Layout::strided && kSlots <= kMostSlotsAhead;
+  static constexpr bool kSumsInRegisters = kLoadsAhead && (sizeof(T) == 4 || kSlots == 1);
+
+  // Whether it runs in 64 registers, so that an SM holds two of the largest blocks. Left alone, ptxas takes a few more.
+  static constexpr bool kLight = [] {
+    const bool unshifted = kLayout == Layout::aligned || (kLayout == Layout::peeled && sizeof(T) == 4);
+    if (kGradients > 0) return false;
+    if (has_weight(kOp)) return std::is_same_v<T, Weight> && (kSlots <= 2 || (unshifted && kOp == Op::rms_norm));
+    if (kOp == Op::swiglu_backward) return kLayout == Layout::aligned;
+    return kLayout != Layout::strided || kOp == Op::row_sum || kOp == Op::softmax;
+  }();
+};
+
+// Kernels::of<Traits>() is the kernel for those FormulaTraits.
+template <class Kernels, Strategy kStrategy, bool kReduces = true>
 class Dispatch {
  public:
-  // For the ops that reduce.
-  static EntryPoint by_op(const Problem& problem, int slots) {
-    switch (problem.op) {
-      case Op::row_sum:
-        return by_dtype<Op::row_sum>(problem, slots);
-      case Op::softmax:
-        return by_dtype<Op::softmax>(problem, slots);
-      case Op::softmax_backward:
-        return by_dtype<Op::softmax_backward>(problem, slots);
-      case Op::rms_norm:
-        return by_dtype<Op::rms_norm>(problem, slots);
-      default:
-        return by_dtype<Op::rms_norm_backward>(problem, slots);
+  template <std::size_t kIndex = 0>
+  static EntryPoint of(const Problem& problem, int slots) {
+    constexpr OpFacts kFacts = kOps[kIndex];
+    if constexpr (reduces(kFacts.op) == kReduces && (kFacts.any_shape || kStrategy != Strategy::cluster)) {
+      constexpr Op kOp = is_rope(kFacts.op) ? Op::rope : kFacts.op;
+      if (problem.op == kFacts.op) return by_dtype<kOp>(problem, slots);
+    }
+    if constexpr (kIndex + 1 < kOps.size()) {
+      return of<kIndex + 1>(problem, slots);
+    } else {
+      return nullptr;
     }
   }
 
+ private:
   template <Op kOp>
   static EntryPoint by_dtype(const Problem& problem, int slots) {
     if (problem.dtype == DType::fp16) return by_weight<kOp, __half>(problem, slots);
@@ -34,20 +58,21 @@ class Dispatch {
     return by_weight<kOp, float>(problem, slots);
   }
 
- private:
   template <Op kOp, class T>
   static EntryPoint by_weight(const Problem& problem, int slots) {
-    if constexpr (kOp == Op::rms_norm || kOp == Op::rms_norm_backward) {
-      if (problem.weight_dtype == DType::fp32) return by_layout<kOp, T, float, kLayouts...>(problem, slots);
+    if constexpr (has_weight(kOp)) {
+      if (problem.weight_dtype == DType::fp32) return by_layout<kOp, T, float>(problem, slots);
     }
-    return by_layout<kOp, T, T, kLayouts...>(problem, slots);
+    return by_layout<kOp, T, T>(problem, slots);
   }
 
-  template <Op kOp, class T, class Weight, Layout kLayout, Layout... kOthers>
+  template <Op kOp, class T, class Weight, Layout kGiven = Layout::aligned>
   static EntryPoint by_layout(const Problem& problem, int slots) {
-    if constexpr (sizeof...(kOthers) > 0) {
-      if (problem.layout > kLayout) return by_layout<kOp, T, Weight, kOthers...>(problem, slots);
+    if constexpr (kGiven != Layout::strided) {
+      constexpr Layout kNext = kGiven == Layout::aligned ? Layout::peeled : Layout::strided;
+      if (problem.layout != kGiven) return by_layout<kOp, T, Weight, kNext>(problem, slots);
     }
+    constexpr Layout kLayout = compiled_layout(kOp, kStrategy, kGiven);
     constexpr Budget kBudget = budget_of(kOp, kStrategy, kLayout, sizeof(T), std::is_same_v<T, Weight>);
     return by_slots<kOp, T, Weight, kLayout, kBudget.fewest_slots, kBudget.most_slots>(slots);
   }

@@ -1,27 +1,12 @@
 // The compiled kernels, as host code sees them.
 #pragma once
 
-#include "ops/rows/problem.h"
-#include "ops/rows/tiling.h"
+#include "kernel/rowwise/tiling.h"
+#include "ops/rows/ops.h"
 
 namespace ridgeline::ops::rows {
 
-constexpr int kMaxStatisticBytes = 8;
-
-// Each group's part of dweight, in scratch memory.
-struct GroupSums {
-  float* data = nullptr;  // null if there is one group, which writes dweight itself
-  std::int64_t pitch = 0;
-};
-
-struct Parameters {
-  Tiling tiling = {};
-  bool starts_next_early = true;
-  int part_count = 0;
-  void* parts = nullptr;  // [rows, part_count] statistics, from a stream's first pass
-  GroupSums group_sums = {};
-  Problem problem = {};
-};
+constexpr int kMaxStatisticBytes = 20;
 
 using EntryPoint = void (*)(Parameters);
 

@@ -6,7 +6,7 @@
 #include "ops/rows/entry_points.h"
 #include "ops/rows/plan.h"
 #include "runtime/cuda/launch.h"
-#include "runtime/scratch_arrays.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::rows {
 namespace {
@@ -30,17 +30,19 @@ EntryPoint main_kernel(const Problem& problem, const Plan& plan) {
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {
   const GroupSumLayout sums(problem);
-  ScratchArrays scratch;
-  const std::int64_t groups = scratch.reserve(plan.adds_groups ? sums.bytes(plan.tiling.groups) : 0);
-  const std::int64_t parts = scratch.reserve(plan.has_first_pass ? plan.first_pass.blocks() * kMaxStatisticBytes : 0);
-  scratch.allocate(context);
-
+  float* groups = nullptr;
+  std::byte* parts = nullptr;
+  const int all_groups = plan.tiling.groups * facts_of(problem.op).gradients;
+  const gpu::Scratch scratch(context,
+                             {{groups, plan.adds_groups ? sums.bytes(all_groups) / 4 : 0},
+                              {parts, plan.has_first_pass ? plan.first_pass.blocks() * kMaxStatisticBytes : 0}});
   Parameters parameters{.problem = problem};
-  if (plan.adds_groups) parameters.group_sums = {scratch.at<float>(groups) + sums.origin, sums.pitch};
+  if (plan.adds_groups) parameters.group_sums = {groups + sums.origin, sums.pitch};
+
   if (plan.has_first_pass) {
     parameters.tiling = plan.first_pass;
     parameters.part_count = plan.first_pass.segments;
-    parameters.parts = scratch.at(parts);
+    parameters.parts = parts;
     gpu::launch(first_pass_kernel(problem, plan.first_pass.slots), shape_of(plan.first_pass), context, parameters);
   }
 
@@ -50,7 +52,9 @@ void run_plan(const Problem& problem, const Plan& plan, const Context& context) 
   shape.shared_bytes = plan.shared_bytes;
   if (plan.strategy == Strategy::cluster) shape.cluster = plan.tiling.segments;
   gpu::launch(main_kernel(problem, plan), shape, context, parameters);
-  if (plan.adds_groups) add_groups(parameters, context);
+  for (int which = 0; which < 2 && plan.adds_groups; ++which) {
+    if (problem.gradient(which).data != nullptr) add_groups(parameters, which, context);
+  }
 }
 
 template <Strategy kStrategy>
@@ -77,7 +81,9 @@ const KernelTable<Problem>& kernels(Op op) {
       row_of<Strategy::stream>("sm80_stream", Backend::sm80),
       cpu,
   };
-  return reduces(op) ? reducing : one_pass;
+  static const KernelTable<Problem> without_clusters{reducing[0], reducing[1], reducing[3], cpu};
+  if (!reduces(op)) return one_pass;
+  return facts_of(op).any_shape ? reducing : without_clusters;
 }
 
 }  // namespace ridgeline::ops::rows

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/rows/problem.h"
+#include "ops/rows/ops.h"
 #include "runtime/kernel_table.h"
 
 namespace ridgeline::ops::rows {

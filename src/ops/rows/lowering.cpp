@@ -98,13 +98,13 @@ Layout best_layout(const Problem& problem, int width) {
     const bool has_columns = problem.data[role] != nullptr && !(problem.op == Op::row_sum && role == kOut);
     if (has_columns && !follows_heads(problem, role, width)) return Layout::strided;
   }
-  const ColumnVector& weight = problem.weight;
-  if (weight.data != nullptr &&
-      (weight.stride != 1 || reinterpret_cast<std::uintptr_t>(weight.data) % kVectorBytes != 0)) {
-    return Layout::strided;
+  for (const auto& [data, stride] : {problem.weight, problem.bias}) {
+    if (data != nullptr && (stride != 1 || reinterpret_cast<std::uintptr_t>(data) % kVectorBytes != 0))
+      return Layout::strided;
   }
-  if (problem.first_head == 0 && problem.head_step == 0 && problem.columns % width == 0) return Layout::aligned;
-  if (is_rope(problem.op)) return Layout::strided;  // the halves of a row would have different heads
+  if (problem.first_head == 0 && problem.head_step == 0 && (problem.columns | problem.turned) % width == 0)
+    return Layout::aligned;
+  if (!facts_of(problem.op).any_shape) return Layout::strided;
   const bool peels = problem.columns / width >= kFewestPeeledVectors && problem.columns <= kMaxPeeledColumns;
   return peels ? Layout::peeled : Layout::strided;
 }
@@ -124,14 +124,14 @@ ColumnVector column_vector(const TensorView* view) {
 }  // namespace
 
 Problem lower(Op op, const Operands& operands) {
-  Problem problem;
+  Problem problem = operands.options;
   problem.op = op;
   problem.dtype = operands.by_role[kX]->dtype();
   problem.weight_dtype = operands.weight == nullptr ? problem.dtype : operands.weight->dtype();
   problem.weight = column_vector(operands.weight);
   problem.dweight = column_vector(operands.dweight);
-  problem.eps = operands.eps;
-  problem.angles_per_half = operands.angles_per_half;
+  problem.bias = column_vector(operands.bias);
+  problem.dbias = column_vector(operands.dbias);
   for (unsigned role = 0; role < kRoleCount; ++role) {
     if (operands.by_role[role] != nullptr) problem.data[role] = operands.by_role[role]->data();
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/rows/problem.h"
+#include "ops/rows/ops.h"
 #include "ridgeline/tensor.h"
 
 namespace ridgeline::ops::rows {
@@ -10,8 +10,9 @@ struct Operands {
   ByRole<const TensorView*> by_role = {};
   const TensorView* weight = nullptr;
   const TensorView* dweight = nullptr;
-  float eps = 0;
-  bool angles_per_half = false;
+  const TensorView* bias = nullptr;
+  const TensorView* dbias = nullptr;
+  Problem options = {};  // with only its constants set
 };
 
 // The operands must be valid. Rows come in the order of the output's memory.

@@ -30,9 +30,8 @@ class Planner {
       : problem_(problem),
         strategy_(strategy),
         has_first_pass_(strategy == Strategy::stream && reduces(problem.op)),
-        keeps_sums_(problem.op == Op::rms_norm_backward),
-        // Two passes are not compiled for aligned rows, which are peeled rows without loose columns.
-        layout_(has_first_pass_ ? std::max(problem.layout, Layout::peeled) : problem.layout),
+        keeps_sums_(facts_of(problem.op).gradients > 0),
+        layout_(compiled_layout(problem.op, strategy, problem.layout)),
         width_(width_of(layout_, size_of(problem.dtype))),
         budget_(budget_of(problem, strategy, layout_)),
         sms_(device.sm_count),
@@ -44,7 +43,9 @@ class Planner {
   bool wants_more_than_a_warp() const { return team_for(spreading_slots()) > kWarp; }
 
   // One SM takes longer over such a row than a cluster takes to exchange its statistic, and most SMs would be idle.
-  bool has_few_long_rows() const { return problem_.columns > 8192 && 2 * rows_ <= sms_; }
+  bool has_few_long_rows() const {
+    return facts_of(problem_.op).any_shape && problem_.columns > 8192 && 2 * rows_ <= sms_;
+  }
 
   // Past 8, a cluster needs 16 SMs in one GPC. A card has at most 8 GPCs, and their SMs come in pairs.
   int largest_cluster() const {
@@ -66,8 +67,9 @@ class Planner {
     if (const std::optional<Tiling> batches = in_batches()) {
       plan = {.strategy = strategy_, .layout = Layout::peeled, .tiling = *batches, .batched = true};
     }
-    if (problem_.dweight.data != nullptr) {
-      const int floats = column_sums_per_thread(plan.layout, width_, plan.tiling.slots);
+    if (problem_.dweight.data != nullptr || problem_.dbias.data != nullptr) {
+      const int floats =
+          facts_of(problem_.op).gradients * column_sums_per_thread(plan.layout, width_, plan.tiling.slots);
       plan.shared_bytes = plan.tiling.threads() * floats * static_cast<int>(sizeof(float));
       plan.adds_groups = plan.tiling.groups > 1;
     }

@@ -3,8 +3,8 @@
 
 #include <ostream>
 
-#include "ops/rows/budget.h"
-#include "ops/rows/tiling.h"
+#include "kernel/rowwise/tiling.h"
+#include "ops/rows/ops.h"
 #include "runtime/device_facts.h"
 #include "runtime/kernel_table.h"
 

@@ -34,9 +34,9 @@ Nccl find_nccl() {
   return nccl;
 }
 
-int type_of(DType dtype) {
-  if (dtype == DType::fp32) return Nccl::kFloat32;
-  return dtype == DType::fp16 ? Nccl::kFloat16 : Nccl::kBfloat16;
+ncclDataType_t type_of(DType dtype) {
+  if (dtype == DType::fp32) return ncclFloat32;
+  return dtype == DType::fp16 ? ncclFloat16 : ncclBfloat16;
 }
 
 }  // namespace
@@ -57,36 +57,35 @@ Communicator::Communicator(const char* op, const Nccl& nccl, ncclComm* handle, c
   }
 }
 
-int Communicator::ask(Nccl::Query query) const {
+int Communicator::ask(decltype(Nccl::count) query) const {
   int answer = 0;
   finish(query(handle_, &answer), "reading the communicator");
   return answer;
 }
 
-void Communicator::finish(int result, const char* doing) const {
+void Communicator::finish(ncclResult_t result, const char* doing) const {
   // A non-blocking communicator queues its work from another thread, and our next kernel must come after that work.
-  while (result == Nccl::kInProgress) {
+  while (result == ncclInProgress) {
     std::this_thread::yield();
-    if (const int failure = nccl_.async_error(handle_, &result); failure != Nccl::kSuccess) result = failure;
+    if (const ncclResult_t failure = nccl_.async_error(handle_, &result); failure != ncclSuccess) result = failure;
   }
-  if (result != Nccl::kSuccess) fail<DeviceError>(op_, ": ", doing, " failed in NCCL: ", nccl_.error_string(result));
+  if (result != ncclSuccess) fail<DeviceError>(op_, ": ", doing, " failed in NCCL: ", nccl_.error_string(result));
 }
 
 void Communicator::gather(std::byte* parts, std::int64_t bytes_per_rank) const {
   const auto count = static_cast<std::size_t>(bytes_per_rank);
-  finish(nccl_.all_gather(parts + (rank_ * bytes_per_rank), parts, count, Nccl::kUint8, handle_, stream_),
+  finish(nccl_.all_gather(parts + (rank_ * bytes_per_rank), parts, count, ncclUint8, handle_, stream_),
          "an all-gather");
 }
 
 void Communicator::sum_for_owners(void* own, const void* parts, std::int64_t count_per_rank, DType dtype) const {
   const auto count = static_cast<std::size_t>(count_per_rank);
-  finish(nccl_.reduce_scatter(parts, own, count, type_of(dtype), Nccl::kSum, handle_, stream_), "a reduce-scatter");
+  finish(nccl_.reduce_scatter(parts, own, count, type_of(dtype), ncclSum, handle_, stream_), "a reduce-scatter");
 }
 
 void Communicator::sum_for_all(void* values, std::int64_t count, DType dtype) const {
-  finish(
-      nccl_.all_reduce(values, values, static_cast<std::size_t>(count), type_of(dtype), Nccl::kSum, handle_, stream_),
-      "an all-reduce");
+  finish(nccl_.all_reduce(values, values, static_cast<std::size_t>(count), type_of(dtype), ncclSum, handle_, stream_),
+         "an all-reduce");
 }
 
 }  // namespace ridgeline::gpu

@@ -1,5 +1,7 @@
-// Collectives on a caller's NCCL communicator. Nothing here needs NCCL's header or links against it.
+// Collectives on a caller's NCCL communicator. Nothing here links against NCCL.
 #pragma once
+
+#include <nccl.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -7,27 +9,18 @@
 #include "ridgeline/context.h"
 #include "ridgeline/dtype.h"
 
-struct ncclComm;
-
 namespace ridgeline::gpu {
 
-// NCCL's functions, whose enumerations are ints. Tests fill in their own.
+// NCCL's functions. Tests fill in their own.
 struct Nccl {
-  static constexpr int kSuccess = 0, kInProgress = 7;
-  static constexpr int kUint8 = 1, kFloat16 = 6, kFloat32 = 7, kBfloat16 = 9;
-  static constexpr int kSum = 0;
-
-  using Query = int (*)(ncclComm*, int* answer);
-  using Reduction = int (*)(const void* from, void* to, std::size_t count, int type, int op, ncclComm*, Stream);
-
-  Query count;
-  Query user_rank;
-  Query cuda_device;
-  Query async_error;
-  int (*all_gather)(const void* from, void* to, std::size_t count, int type, ncclComm*, Stream);
-  Reduction all_reduce;
-  Reduction reduce_scatter;
-  const char* (*error_string)(int result);
+  decltype(&ncclCommCount) count;
+  decltype(&ncclCommUserRank) user_rank;
+  decltype(&ncclCommCuDevice) cuda_device;
+  decltype(&ncclCommGetAsyncError) async_error;
+  decltype(&ncclAllGather) all_gather;
+  decltype(&ncclAllReduce) all_reduce;
+  decltype(&ncclReduceScatter) reduce_scatter;
+  decltype(&ncclGetErrorString) error_string;
 };
 
 // The NCCL that the process has already loaded, since a communicator means nothing to another copy. Throws Unsupported
@@ -50,8 +43,8 @@ class Communicator {
   void sum_for_all(void* values, std::int64_t count, DType dtype) const;
 
  private:
-  int ask(Nccl::Query query) const;
-  void finish(int result, const char* doing) const;
+  int ask(decltype(Nccl::count) query) const;
+  void finish(ncclResult_t result, const char* doing) const;
 
   const char* op_;
   const Nccl& nccl_;

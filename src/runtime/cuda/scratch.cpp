@@ -1,10 +1,12 @@
 #include "runtime/cuda/scratch.h"
 
+#include <cstring>
 #include <map>
 #include <mutex>
 
 #include "ridgeline/error.h"
 #include "runtime/cuda/check.h"
+#include "runtime/portable.h"
 #include "runtime/text.h"
 
 namespace ridgeline::gpu {
@@ -38,31 +40,48 @@ cudaMemPool_t pool_of(int device) {
   return pool;
 }
 
+void* allocate(const Context& context, std::size_t bytes) {
+  if (context.device.kind == Device::Kind::cpu) return ::operator new(bytes);
+  void* data = nullptr;
+  if (context.allocator == nullptr) {
+    const cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, pool_of(context.device.index), context.stream);
+    if (status != cudaSuccess) fail_with(status, concat("allocating ", bytes, " bytes of scratch"));
+    return data;
+  }
+  data = context.allocator->allocate(bytes, context.stream);
+  if (data == nullptr) fail<OutOfMemory>("the scratch allocator has no ", bytes, " bytes to give");
+  if (reinterpret_cast<std::uintptr_t>(data) % ScratchAllocator::kAlignment != 0) {
+    context.allocator->release(data, context.stream);
+    fail<InvalidArgument>("the scratch allocator gave ", data, ", which is not aligned to ",
+                          ScratchAllocator::kAlignment, " bytes");
+  }
+  return data;
+}
+
 }  // namespace
 
-Scratch::Scratch(const Context& context, std::int64_t bytes) : context_(context) {
-  if (bytes == 0) return;
-  const auto size = static_cast<std::size_t>(bytes);
-  if (context.allocator == nullptr) {
-    const cudaError_t status = cudaMallocFromPoolAsync(&data_, size, pool_of(context.device.index), context.stream);
-    if (status != cudaSuccess) fail_with(status, concat("allocating ", bytes, " bytes of scratch"));
-    return;
-  }
-  data_ = context.allocator->allocate(size, context.stream);
-  if (data_ == nullptr) fail<OutOfMemory>("the scratch allocator has no ", bytes, " bytes to give");
-  if (reinterpret_cast<std::uintptr_t>(data_) % ScratchAllocator::kAlignment != 0) {
-    context.allocator->release(data_, context.stream);
-    fail<InvalidArgument>("the scratch allocator gave ", data_, ", which is not aligned to ",
-                          ScratchAllocator::kAlignment, " bytes");
+Scratch::Scratch(const Context& context, std::initializer_list<Array> arrays) {
+  std::int64_t bytes = 0;
+  const auto place = [&](const Array& array) {
+    if (array.bytes > 0) bytes = round_up(bytes, ScratchAllocator::kAlignment) + array.bytes;
+    return bytes - array.bytes;
+  };
+  for (const Array& array : arrays) place(array);
+  if (bytes > 0) data_ = {static_cast<std::byte*>(allocate(context, static_cast<std::size_t>(bytes))), {&context}};
+  bytes = 0;
+  for (const Array& array : arrays) {
+    const std::byte* const start = array.bytes > 0 ? data_.get() + place(array) : nullptr;
+    std::memcpy(array.pointer, static_cast<const void*>(&start), sizeof(start));
   }
 }
 
-Scratch::~Scratch() {
-  if (data_ == nullptr) return;
-  if (context_.allocator != nullptr) {
-    context_.allocator->release(data_, context_.stream);
+void Scratch::Release::operator()(std::byte* data) const {
+  if (context->device.kind == Device::Kind::cpu) {
+    ::operator delete(data);
+  } else if (context->allocator != nullptr) {
+    context->allocator->release(data, context->stream);
   } else {
-    cudaFreeAsync(data_, context_.stream);
+    cudaFreeAsync(data, context->stream);
   }
 }
 

@@ -1,25 +1,37 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+#include <memory>
 
 #include "ridgeline/context.h"
 
 namespace ridgeline::gpu {
 
-// Dirty device memory from the context's allocator, for the kernels that are queued while this lives.
+// One block of dirty memory on the context's device, for the work that is queued while this lives.
 class Scratch {
  public:
-  Scratch(const Context& context, std::int64_t bytes);
-  ~Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
+  // A pointer to be set to room for that many elements, or to null for none.
+  struct Array {
+    template <class Element>
+    Array(Element*& target, std::int64_t count)
+        : pointer(static_cast<void*>(&target)), bytes(count * std::int64_t{sizeof(Element)}) {}
 
-  // Null if no bytes were asked for.
-  void* data() const { return data_; }
+    void* pointer;
+    std::int64_t bytes;
+  };
+
+  Scratch() = default;
+  Scratch(const Context& context, std::initializer_list<Array> arrays);
 
  private:
-  const Context& context_;
-  void* data_ = nullptr;
+  struct Release {
+    const Context* context;
+    void operator()(std::byte* data) const;
+  };
+
+  std::unique_ptr<std::byte, Release> data_;
 };
 
 }  // namespace ridgeline::gpu

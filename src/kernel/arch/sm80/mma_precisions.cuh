@@ -1,4 +1,4 @@
-// mma.sync in the precisions beyond mma.cuh's. Each adds a[16, k] * b[8, k]' to a warp's sums[16, 8], with registers in
+// mma.sync in the precisions beyond mma.cuh's. Each adds a[16, k] * b[8, k]' to a warp's acc[16, 8], with registers in
 // the same order as there; a register holds 4 bytes of consecutive k, or one double.
 #pragma once
 
@@ -13,14 +13,14 @@ namespace ridgeline::gpu {
 
 #define RIDGELINE_MMA(form, sum)                                                                  \
   asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3])                                    \
+      : sum(acc[0]), sum(acc[1]), sum(acc[2]), sum(acc[3])                                        \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
-// The sums are pairs of fp16.
-__device__ __forceinline__ void mma_fp16_sums(std::uint32_t (&sums)[2], const std::uint32_t (&a)[4],
+// The accumulators are pairs of fp16.
+__device__ __forceinline__ void mma_fp16_sums(std::uint32_t (&acc)[2], const std::uint32_t (&a)[4],
                                               const std::uint32_t (&b)[2]) {
   asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
-      : "+r"(sums[0]), "+r"(sums[1])
+      : "+r"(acc[0]), "+r"(acc[1])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
@@ -31,12 +31,12 @@ __device__ __forceinline__ std::uint32_t round_to_tf32(std::uint32_t bits) {
   return rounded;
 }
 
-__device__ __forceinline__ void mma_tf32(float (&sums)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2]) {
+__device__ __forceinline__ void mma_tf32(float (&acc)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2]) {
   RIDGELINE_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
 }
 
-// The sums wrap.
-__device__ __forceinline__ void mma_int8(std::uint32_t (&sums)[4], const std::uint32_t (&a)[4],
+// The accumulators wrap.
+__device__ __forceinline__ void mma_int8(std::uint32_t (&acc)[4], const std::uint32_t (&a)[4],
                                          const std::uint32_t (&b)[2]) {
   RIDGELINE_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
 }
@@ -58,7 +58,7 @@ __device__ __forceinline__ std::uint32_t widen_alternate_bytes(std::uint32_t wor
 }
 
 template <DType kA, DType kB>
-__device__ __forceinline__ void native_mma_fp8(float (&sums)[4], const std::uint32_t (&a)[4],
+__device__ __forceinline__ void native_mma_fp8(float (&acc)[4], const std::uint32_t (&a)[4],
                                                const std::uint32_t (&b)[2]) {
   // NOLINTBEGIN(bugprone-branch-clone): it does not read the instructions
   if constexpr (kA == DType::e4m3 && kB == DType::e4m3) {
@@ -81,15 +81,15 @@ constexpr bool kNarrowFp8Sums = false;
 #endif
 
 template <DType kA, DType kB>
-__device__ __forceinline__ void mma_fp8(float (&sums)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2]) {
+__device__ __forceinline__ void mma_fp8(float (&acc)[4], const std::uint32_t (&a)[4], const std::uint32_t (&b)[2]) {
 #if __CUDA_ARCH__ == 890 || __CUDA_ARCH__ >= 1200
-  native_mma_fp8<kA, kB>(sums, a, b);
+  native_mma_fp8<kA, kB>(acc, a, b);
 #else  // Hopper and B200 too, whose fp8 tensor cores mma.sync does not reach
 #pragma unroll
   for (int odd = 0; odd < 2; ++odd) {
     const auto of_a = [&](int i) { return widen_alternate_bytes<kA>(a[i], odd); };
     const auto of_b = [&](int i) { return widen_alternate_bytes<kB>(b[i], odd); };
-    mma_16x8x16<__half>(sums, {of_a(0), of_a(1), of_a(2), of_a(3)}, {of_b(0), of_b(1)});
+    mma_16x8x16<__half>(acc, {of_a(0), of_a(1), of_a(2), of_a(3)}, {of_b(0), of_b(1)});
   }
 #endif
 }
@@ -97,16 +97,16 @@ __device__ __forceinline__ void mma_fp8(float (&sums)[4], const std::uint32_t (&
 #undef RIDGELINE_MMA
 
 // Hopper needs the larger shape for its full rate, and older cards lack it.
-__device__ __forceinline__ void mma_fp64(double (&sums)[4], const double (&a)[4], const double (&b)[2]) {
+__device__ __forceinline__ void mma_fp64(double (&acc)[4], const double (&a)[4], const double (&b)[2]) {
 #if __CUDA_ARCH__ >= 900
   asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3])
       : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
 #else
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+d"(sums[2 * (i % 2)]), "+d"(sums[(2 * (i % 2)) + 1])
+        : "+d"(acc[2 * (i % 2)]), "+d"(acc[(2 * (i % 2)) + 1])
         : "d"(a[i]), "d"(b[i / 2]));
   }
 #endif

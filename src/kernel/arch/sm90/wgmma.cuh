@@ -1,8 +1,9 @@
-// The warpgroup matrix instruction: sums[64, N] += a[64, 32 bytes] * b[N, 32 bytes]'.
+// The warpgroup matrix instruction: acc[64, N] += a[64, 32 bytes] * b[N, 32 bytes]'.
 #pragma once
 
 #include <cstdint>
 
+#include "kernel/arch/ptx_text.h"
 #include "kernel/arch/sm90/wgmma_widths.cuh"
 #include "kernel/fragment.cuh"
 #include "ridgeline/dtype.h"
@@ -70,38 +71,32 @@ struct WgmmaText {
 template <int kWidth>
 struct Wgmma;
 
-#ifdef __NVCC__
-#define RIDGELINE_TEXT(text) "C"(text)
-#else
-#define RIDGELINE_TEXT(text) "n"(0)  // only nvcc splices strings; this lets other tools parse the file
-#endif
-
-#define RIDGELINE_DEFINE_WGMMA(width, a_at, b_at, accumulate_at, types_at, transposes_at, ...)                 \
-  template <>                                                                                                  \
-  struct Wgmma<width> {                                                                                        \
-    template <class Text>                                                                                      \
-    static __device__ __forceinline__ void issue(float (&sums)[(width) / 2], std::uint64_t a, std::uint64_t b, \
-                                                 int accumulate) {                                             \
-      asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #accumulate_at                                         \
-                   ", 0;\n"                                                                                    \
-                   "wgmma.mma_async.sync.aligned.m64n" #width "%" #types_at " {" RIDGELINE_NAMES_##width       \
-                   "}, %" #a_at ", %" #b_at ", p, 1, 1%" #transposes_at ";\n}"                                 \
-                   : RIDGELINE_SUMS_##width(sums)                                                              \
-                   : "l"(a), "l"(b), "r"(accumulate), RIDGELINE_TEXT(Text::kTypes),                            \
-                     RIDGELINE_TEXT(Text::kTransposes));                                                       \
-    }                                                                                                          \
+#define RIDGELINE_DEFINE_WGMMA(width, a_at, b_at, accumulate_at, types_at, transposes_at, ...)                \
+  template <>                                                                                                 \
+  struct Wgmma<width> {                                                                                       \
+    template <class Text>                                                                                     \
+    static __device__ __forceinline__ void issue(float (&acc)[(width) / 2], std::uint64_t a, std::uint64_t b, \
+                                                 int accumulate) {                                            \
+      asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #accumulate_at                                        \
+                   ", 0;\n"                                                                                   \
+                   "wgmma.mma_async.sync.aligned.m64n" #width "%" #types_at " {" RIDGELINE_NAMES_##width      \
+                   "}, %" #a_at ", %" #b_at ", p, 1, 1%" #transposes_at ";\n}"                                \
+                   : RIDGELINE_SUMS_##width(acc)                                                              \
+                   : "l"(a), "l"(b), "r"(accumulate), RIDGELINE_TEXT(Text::kTypes),                           \
+                     RIDGELINE_TEXT(Text::kTransposes));                                                      \
+    }                                                                                                         \
   };
 RIDGELINE_FOR_EACH_WGMMA_WIDTH(RIDGELINE_DEFINE_WGMMA)
 #undef RIDGELINE_DEFINE_WGMMA
 
 }  // namespace detail
 
-// A warpgroup's [64, kWidth] sums: a fragment for each warp, one below the other.
+// A warpgroup's [64, kWidth] accumulators: a fragment for each warp, one below the other.
 template <int kWidth>
 struct Accumulator : Fragment<kWidth> {
   using Fragment<kWidth>::values;
 
-  // Queues the product of one line's worth of k. Without `accumulate` it replaces the sums.
+  // Queues the GEMM of one line's worth of k. Without `accumulate` it replaces the accumulators.
   template <class A, class B>
   __device__ __forceinline__ void multiply_async(std::uint32_t a, std::uint32_t b, bool accumulate) {
 #pragma unroll

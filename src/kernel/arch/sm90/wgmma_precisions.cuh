@@ -1,4 +1,4 @@
-// The forms of wgmma that only matmul has: tf32 operands, and sums in int32 or fp16.
+// The forms of wgmma that only matmul has: tf32 operands, and accumulators in int32 or fp16.
 #pragma once
 
 #include "kernel/arch/sm90/wgmma_registers.cuh"
@@ -38,15 +38,15 @@ struct SumText<DType::fp16> {
 #define RIDGELINE_WORDS_128(d, i) RIDGELINE_WORDS_64(d, i), RIDGELINE_WORDS_64(d, (i) + 32)
 #define RIDGELINE_WORDS_256(d, i) RIDGELINE_WORDS_128(d, i), RIDGELINE_WORDS_128(d, (i) + 64)
 
-// `list` is the width whose fp32 sums take as many registers.
+// `list` is the width whose fp32 accumulators take as many registers.
 #define RIDGELINE_DEFINE_WGMMA(width, list, a_at, b_at, accumulate_at, types_at, signs_at, transposes_at)          \
   template <class Sum, class Formats>                                                                              \
-  __device__ __forceinline__ void issue_into_words(Wgmma<width>, std::uint32_t (&sums)[(list) / 2],                \
+  __device__ __forceinline__ void issue_into_words(Wgmma<width>, std::uint32_t (&acc)[(list) / 2],                \
                                                    std::uint64_t a, std::uint64_t b, int accumulate) {             \
     asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #accumulate_at ", 0;\n"                                      \
                  "wgmma.mma_async.sync.aligned.m64n" #width "%" #types_at " {" RIDGELINE_NAMES_##list "}, "        \
                  "%" #a_at ", %" #b_at ", p%" #signs_at "%" #transposes_at ";\n}"                                  \
-                 : RIDGELINE_WORDS_##list(sums, 0)                                                                 \
+                 : RIDGELINE_WORDS_##list(acc, 0)                                                                 \
                  : "l"(a), "l"(b), "r"(accumulate), RIDGELINE_TEXT(Sum::kTypes), RIDGELINE_TEXT(Sum::kSigns),      \
                    RIDGELINE_TEXT(Formats::kTransposes));                                                          \
   }
@@ -61,7 +61,7 @@ RIDGELINE_DEFINE_WGMMA(256, 256, 128, 129, 130, 131, 132, 133)
 
 }  // namespace detail
 
-// As Accumulator, for the int32 sums of int8, or for fp16 sums in pairs.
+// As Accumulator, for the int32 accumulators of int8, or for fp16 accumulators in pairs.
 template <DType kSum, int kWidth>
 struct WordAccumulator {
   std::uint32_t words[kWidth * size_of(kSum) / 8];

@@ -7,7 +7,7 @@
 namespace ridgeline::gpu {
 
 // A warpgroup's [64, kDepth] first operand, in a 16-bit or 8-bit dtype. Of the latter, only e4m3 can be packed from
-// sums.
+// accumulators.
 template <DType kDType, int kDepth>
 struct RegisterOperand {
   static constexpr DType kType = kDType;
@@ -20,9 +20,9 @@ struct RegisterOperand {
     for (int i = 0; i < kWords; ++i) set(i, 0);
   }
 
-  __device__ __forceinline__ void pack(const Accumulator<kDepth>& sums) {
+  __device__ __forceinline__ void pack(const Accumulator<kDepth>& acc) {
 #pragma unroll
-    for (int i = 0; i < kWords; ++i) set(i, operand_word<kDType>(i, [&](int at) { return sums.values[at]; }));
+    for (int i = 0; i < kWords; ++i) set(i, operand_word<kDType>(i, [&](int at) { return acc.values[at]; }));
   }
 
   __device__ __forceinline__ float sum_of_word(int i) const {
@@ -40,13 +40,13 @@ namespace detail {
 
 #define RIDGELINE_DEFINE_WGMMA(width, a0, a1, a2, a3, b_at, accumulate_at, types_at, transpose_at)                    \
   template <class Text>                                                                                               \
-  __device__ __forceinline__ void issue_from_registers(float (&sums)[(width) / 2], const std::uint32_t (&a)[4],       \
+  __device__ __forceinline__ void issue_from_registers(float (&acc)[(width) / 2], const std::uint32_t (&a)[4],        \
                                                        std::uint64_t b, int accumulate) {                             \
     asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #accumulate_at                                                  \
                  ", 0;\n"                                                                                             \
                  "wgmma.mma_async.sync.aligned.m64n" #width "%" #types_at " {" RIDGELINE_NAMES_##width                \
                  "}, {%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b_at ", p, 1, 1%" #transpose_at ";\n}"             \
-                 : RIDGELINE_SUMS_##width(sums)                                                                       \
+                 : RIDGELINE_SUMS_##width(acc)                                                                        \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(accumulate), RIDGELINE_TEXT(Text::kTypes), \
                    RIDGELINE_TEXT(Text::kTransposeOfB));                                                              \
   }
@@ -55,15 +55,15 @@ RIDGELINE_FOR_EACH_WGMMA_WIDTH(RIDGELINE_DEFINE_WGMMA)
 
 }  // namespace detail
 
-// Queues sums += a * b. `a` is read while the product runs, so it may not be written before the wait.
+// Queues acc += a * b. `a` is read while the GEMM runs, so it may not be written before the wait.
 template <class B, DType kDType, int kDepth, int kWidth>
-__device__ __forceinline__ void multiply_from_registers(Accumulator<kWidth>& sums,
+__device__ __forceinline__ void multiply_from_registers(Accumulator<kWidth>& acc,
                                                         const RegisterOperand<kDType, kDepth>& a, std::uint32_t b,
                                                         bool accumulate) {
 #pragma unroll
   for (int step = 0; step < a.kSteps; ++step) {
     detail::issue_from_registers<detail::WgmmaText<OperandFormat<kDType>, B>>(
-        sums.values, a.words[step], B::descriptor(b, step), accumulate || step > 0);
+        acc.values, a.words[step], B::descriptor(b, step), accumulate || step > 0);
   }
 }
 

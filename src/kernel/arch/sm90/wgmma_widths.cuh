@@ -69,7 +69,7 @@
 #define RIDGELINE_SUMS_248(d) RIDGELINE_SUMS_240(d), RIDGELINE_FOUR(d, 120)
 #define RIDGELINE_SUMS_256(d) RIDGELINE_SUMS_248(d), RIDGELINE_FOUR(d, 124)
 
-// X(width, the numbers of the eight operands that follow the sums)
+// X(width, the numbers of the eight operands that follow the accumulators)
 #define RIDGELINE_FOR_EACH_WGMMA_WIDTH(X) \
   X(8, 4, 5, 6, 7, 8, 9, 10, 11) \
   X(16, 8, 9, 10, 11, 12, 13, 14, 15) \

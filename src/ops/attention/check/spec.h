@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/workloads/layout.h"
+#include "runtime/text.h"
 
 namespace ridgeline::workloads {
 
@@ -50,5 +51,16 @@ std::string text_of(const AttentionSpec& spec);
 
 // What `verify` runs.
 std::vector<AttentionSpec> attention_edge_specs(AttentionPass pass, bool quick);
+
+// Those that attention and decoding share.
+std::string text_of_options(const auto& spec) {
+  std::string text;
+  if (spec.window) text += concat(", window ", *spec.window);
+  if (spec.scale) text += concat(", scale ", *spec.scale);
+  if (spec.sinks) text += concat(", sinks ", *spec.sinks);
+  if (spec.lse) text += ", lse";
+  if (spec.heads_inside) text += ", heads inside";
+  return spec.layout == Layout{} ? text : concat(text, ", ", spec.layout);
+}
 
 }  // namespace ridgeline::workloads

@@ -45,12 +45,7 @@ std::string text_of(const AttentionSpec& spec) {
   std::string text = concat(spec.dtype, " q ", like_q("", spec).shape, " k ", like_k("", spec).shape);
   if (spec.packed()) text += concat(", q_offsets", text_of(spec.q_offsets), ", k_offsets", text_of(spec.k_offsets));
   if (spec.causal) text += ", causal";
-  if (spec.window) text += concat(", window ", *spec.window);
-  if (spec.scale) text += concat(", scale ", *spec.scale);
-  if (spec.sinks) text += concat(", sinks ", *spec.sinks);
-  if (spec.lse) text += ", lse";
-  if (spec.heads_inside) text += ", heads inside";
-  if (spec.layout != Layout{}) text += concat(", ", spec.layout);
+  text += text_of_options(spec);
   if (is_fp8(spec.dtype)) text += concat(", out ", spec.fp8_out, spec.scale_each_head ? ", a scale for each head" : "");
   if (spec.deterministic) text += ", deterministic";
   if (spec.dominant) text += concat(", key ", spec.dominant->index, " ahead by ", spec.dominant->gap);
@@ -190,7 +185,7 @@ void AttentionWorkload::run(const Context& context) const {
   run_backward(context, *out_);
 }
 
-// The usual count: two products forward and five backward. A causal mask halves it, and nothing else is allowed for.
+// The usual count: two GEMMs forward and five backward. A causal mask halves it, and nothing else is allowed for.
 double AttentionWorkload::flops() const {
   const int products = (spec_.pass == AttentionPass::backward ? 0 : 2) + (spec_.pass == AttentionPass::forward ? 0 : 5);
   const auto keys = static_cast<double>(spec_.keys);

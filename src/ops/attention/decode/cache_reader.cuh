@@ -12,7 +12,7 @@ namespace ridgeline::ops::attention::decode {
 template <class Element, int kDim, int kKeys>
 class CacheReader {
  public:
-  static_assert(kKeys <= gpu::kWarpLanes, "a lane finds each key");
+  static_assert(kKeys <= gpu::kWarpThreads, "a lane finds each key");
 
   __device__ __forceinline__ CacheReader(const Problem& problem, int sequence, int kv_head, KeyRange keys)
       : problem_(problem), sequence_(sequence), kv_head_(kv_head), keys_(keys) {}
@@ -29,7 +29,7 @@ class CacheReader {
     constexpr int kStride = 64 / sizeof(Element);  // L2 fetches two sectors at a time
     const auto [k_row, v_row] = own_rows(tile);
     for (int column = own_lane() / kKeys * kStride; column < problem_.dim;
-         column += kStride * (gpu::kWarpLanes / kKeys)) {
+         column += kStride * (gpu::kWarpThreads / kKeys)) {
       gpu::prefetch_to_l2_if(true, k_row + column);
       gpu::prefetch_to_l2_if(true, v_row + column);
     }
@@ -50,7 +50,7 @@ class CacheReader {
 
   // The lanes hold 32 entries of the page table, so that most tiles need not wait for one.
   __device__ __forceinline__ int look_up(int index) {
-    if (__any_sync(gpu::kWholeWarp, index >= first_held_ + gpu::kWarpLanes)) {
+    if (__any_sync(gpu::kWholeWarp, index >= first_held_ + gpu::kWarpThreads)) {
       first_held_ = __shfl_sync(gpu::kWholeWarp, index, 0);
       const int last = problem_.page_index(keys_.end - 1);
       held_ = problem_.pages.at(sequence_, min(first_held_ + own_lane(), last));
@@ -66,7 +66,7 @@ class CacheReader {
   int sequence_;
   int kv_head_;
   KeyRange keys_;
-  int first_held_ = -gpu::kWarpLanes;
+  int first_held_ = -gpu::kWarpThreads;
   int held_ = 0;
   bool missing_ = false;
 };

@@ -12,7 +12,7 @@ __device__ __forceinline__ int own_lane() {
 #if __CUDA_ARCH__ >= 900
   return gpu::lane_index();
 #else  // the widest tile has no registers to spare there
-  return static_cast<int>(gpu::fresh_thread_index() % gpu::kWarpLanes);
+  return static_cast<int>(gpu::fresh_thread_index() % gpu::kWarpThreads);
 #endif
 }
 

@@ -32,13 +32,13 @@ int shared_bytes_to_admit(int blocks, const DeviceFacts& device) {
 // Of keys, and as many of values: what memory delivers while the previous kernel ends.
 constexpr int kEarlyElementsPerSm = 32 * 1024;
 
-// Gives up a few teams if the shares then end where sequences of one length do. A team that crosses from one sequence
+// Gives up a few splits if the shares then end where sequences of one length do. A split that crosses from one sequence
 // to the next drains its pipeline on the way, and leaves more to merge.
 void align_shares(Plan& plan, int batch) {
-  const auto granule = static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(plan.teams / batch, 1))));
-  const int teams = granule * ceil_div(batch, ceil_div(batch, plan.teams));
-  if (16 * teams < 15 * plan.teams) return;
-  plan.teams = teams;
+  const auto granule = static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(plan.splits / batch, 1))));
+  const int splits = granule * ceil_div(batch, ceil_div(batch, plan.splits));
+  if (16 * splits < 15 * plan.splits) return;
+  plan.splits = splits;
   plan.granule = granule;
 }
 
@@ -62,12 +62,12 @@ Objection why_not_split(const Problem& problem, const Tile& tile) {
 Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& device) {
   const int head_rows = problem.group() * problem.queries();
   Plan plan{.row_tiles = ceil_div(head_rows, kTileRows), .rows = std::min(head_rows, kTileRows)};
-  plan.team_warps = problem.kv_heads * plan.row_tiles;
+  plan.split_warps = problem.kv_heads * plan.row_tiles;
 
   const int warps_per_sm =
       std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), tile.warps_per_sm);
-  const int resident_teams = std::max(device.sm_count * warps_per_sm / plan.team_warps, 1);
-  plan.teams = std::min(resident_teams, ceil_div(static_cast<int>(highest_cost(problem, tile)), kSmallestShare));
+  const int resident_splits = std::max(device.sm_count * warps_per_sm / plan.split_warps, 1);
+  plan.splits = std::min(resident_splits, ceil_div(static_cast<int>(highest_cost(problem, tile)), kSmallestShare));
   plan.early_tiles = kEarlyElementsPerSm / (warps_per_sm * tile.keys * tile.dim);
   align_shares(plan, problem.batch());
   plan.shared_bytes = std::max(tile.shared_bytes(), shared_bytes_to_admit(warps_per_sm, device));

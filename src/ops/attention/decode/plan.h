@@ -28,13 +28,13 @@ constexpr auto kTiles = std::to_array<Tile>({{64, 32, 2, 4}, {128, 16, 2, 4}, {2
 struct Plan {
   int row_tiles = 0;  // of queries, to a KV head
   int rows = 0;       // in the fullest of those
-  int team_warps = 0;
-  int teams = 0;
+  int split_warps = 0;
+  int splits = 0;
   int granule = 1;       // a power of two, to which each sequence's cost is rounded up
   int early_tiles = 0;   // that a warp asks L2 for before the previous kernel has ended
   int shared_bytes = 0;  // for each warp
 
-  int warps() const { return teams * team_warps; }
+  int warps() const { return splits * split_warps; }
 };
 
 std::string name_of(const Tile& tile);

@@ -39,8 +39,8 @@ class QueryTile {
 #pragma unroll
       for (int dims = 0; dims < kDim / 16; ++dims) {
         const auto [v] = v_tile.right_transposed(keys, dims);
-        gpu::mma_16x8x16<Element>(sums_[2 * dims], weights[keys], {v[0], v[1]});
-        gpu::mma_16x8x16<Element>(sums_[(2 * dims) + 1], weights[keys], {v[2], v[3]});
+        gpu::mma_16x8x16<Element>(acc_[2 * dims], weights[keys], {v[0], v[1]});
+        gpu::mma_16x8x16<Element>(acc_[(2 * dims) + 1], weights[keys], {v[2], v[3]});
       }
     }
   }
@@ -64,8 +64,8 @@ class QueryTile {
     for_each_row([&](int half, gpu::ExpSum weights) {
       const int at = parameters.partial_row(slot, member, row_of(half));
       if (column_of(0) == 0) parameters.weights[at] = weights;
-      float* const sums = parameters.sums + (at * problem_.dim);
-      for_each_pair(half, [&](int column, float2 pair) { *reinterpret_cast<float2*>(sums + column) = pair; });
+      float* const acc = parameters.sums + (at * problem_.dim);
+      for_each_pair(half, [&](int column, float2 pair) { *reinterpret_cast<float2*>(acc + column) = pair; });
     });
   }
 
@@ -75,7 +75,7 @@ class QueryTile {
   __device__ __forceinline__ static int row_of(int half) { return (own_lane() / kRowLanes) + (8 * half); }
   __device__ __forceinline__ static int column_of(int pair) { return (8 * pair) + (2 * (own_lane() % kRowLanes)); }
 
-  // A step of the online softmax, which leaves the weights as the next product's left operand.
+  // A step of the online softmax, which leaves the weights as the next GEMM's left operand.
   __device__ __forceinline__ void online_softmax(float (&scores)[kKeys / 8][4], int first_key,
                                                  std::uint32_t (&weights)[kKeys / 16][4]) {
     float rescale[2];
@@ -86,7 +86,7 @@ class QueryTile {
       for (int i = 0; i < kKeys / 4; ++i) {
         const int key = first_key + column_of(i / 2) + (i % 2);
         float& score = scores[i / 2][(2 * half) + (i % 2)];
-        score = key >= seen_[half].begin && key < seen_[half].end ? score * problem_.scale : -INFINITY;
+        score = problem_.score.logit(score, key, seen_[half]);
         peak = fmaxf(peak, score);
       }
       gpu::butterfly(kRowLanes,
@@ -103,7 +103,7 @@ class QueryTile {
     }
     if (!__any_sync(gpu::kWholeWarp, rescale[0] != 1 || rescale[1] != 1)) return;
 #pragma unroll
-    for (int i = 0; i < kDim / 2; ++i) sums_[i / 4][i % 4] *= rescale[i / 2 % 2];
+    for (int i = 0; i < kDim / 2; ++i) acc_[i / 4][i % 4] *= rescale[i / 2 % 2];
   }
 
   // Calls use(half, the whole row's weights) for those of the lane's rows that exist.
@@ -120,7 +120,7 @@ class QueryTile {
   __device__ __forceinline__ void for_each_pair(int half, Use use) const {
 #pragma unroll
     for (int i = 0; i < kDim / 8; ++i) {
-      if (8 * i < problem_.dim) use(column_of(i), float2{sums_[i][2 * half], sums_[i][(2 * half) + 1]});
+      if (8 * i < problem_.dim) use(column_of(i), float2{acc_[i][2 * half], acc_[i][(2 * half) + 1]});
     }
   }
 
@@ -128,7 +128,7 @@ class QueryTile {
   const QueryRows& rows_;
   int sequence_;
   KeyRange seen_[2];
-  float sums_[kDim / 8][4] = {};
+  float acc_[kDim / 8][4] = {};
   gpu::ExpSum weights_[2] = {gpu::ExpSum::none(), gpu::ExpSum::none()};  // the row's peak, and this lane's sum
 };
 

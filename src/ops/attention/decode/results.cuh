@@ -12,16 +12,16 @@ namespace ridgeline::ops::attention::decode {
 struct Parameters {
   Problem problem;
   Plan plan;
-  // Scratch, which a lone team does without.
-  float* sums = nullptr;           // [slots, team_warps, rows, dim]: values, weighted but not normalised
-  gpu::ExpSum* weights = nullptr;  // [slots, team_warps, rows]
+  // Scratch, which a lone split does without.
+  float* sums = nullptr;           // [slots, split_warps, rows, dim]: values, weighted but not normalised
+  gpu::ExpSum* weights = nullptr;  // [slots, split_warps, rows]
 
   __device__ __forceinline__ int partial_row(int slot, int member, int row) const {
-    return (((slot * plan.team_warps) + member) * plan.rows) + row;
+    return (((slot * plan.split_warps) + member) * plan.rows) + row;
   }
 };
 
-// The queries of one member of a team. A KV head's rows run through its group's heads, and within each, its tokens.
+// The queries of one member of a split. A KV head's rows run through its group's heads, and within each, its tokens.
 class QueryRows {
  public:
   struct Query {

@@ -11,9 +11,7 @@ namespace ridgeline::ops::attention::decode {
 struct DecodeRows {
   Problem problem;
 
-  RIDGELINE_HOST_DEVICE std::int64_t items() const {
-    return std::int64_t{problem.heads} * problem.sequences.query_blocks(1).count();
-  }
+  RIDGELINE_HOST_DEVICE std::int64_t items() const { return problem.query_rows(); }
 
   template <class Lanes>
   RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
@@ -30,7 +28,7 @@ struct DecodeRows {
     for (int key = seen.begin; key < seen.end; ++key) {
       const auto [page, row] =
           problem.locate(key, query.sequence, [&](int index) { return problem.pages.at(query.sequence, index); });
-      sum.add(problem.scale * q.dot({problem.k, page, kv_head, row}), {problem.v, page, kv_head, row});
+      sum.add(problem.score.logit(q.dot({problem.k, page, kv_head, row})), {problem.v, page, kv_head, row});
     }
     sum.store(own(problem.out), 1);
     if (problem.lse.data != nullptr && lanes.index == 0) problem.lse.store(own(problem.lse).start, sum.lse());

@@ -1,8 +1,8 @@
 // How the split kernel shares keys among its warps, given lengths that only the device knows.
 //
-// The sequences' tiles of keys are laid end to end, and each team of warps takes an equal share of that line. A team
+// The sequences' tiles of keys are laid end to end, and each split takes an equal share of that line. A split
 // has a warp for each KV head and each 16 of its query rows, so its warps read the same pages at about the same time.
-// A sequence that lies in several shares is split: each of its teams leaves a partial result, and a second kernel
+// Where a sequence lies in several shares, each of their splits leaves a partial result, and a second kernel
 // merges them in a fixed order.
 #pragma once
 
@@ -27,61 +27,61 @@ struct TileRange {
     return {keys.begin / tile_keys, ceil_div(keys.end, tile_keys) - (keys.begin / tile_keys)};
   }
 
-  // A sequence without keys still needs a team to write its result.
+  // A sequence without keys still needs a split to write its result.
   RIDGELINE_HOST_DEVICE constexpr int places() const { return std::max(count, 1); }
   RIDGELINE_HOST_DEVICE constexpr int cost() const { return kSequenceCost + places(); }
   RIDGELINE_HOST_DEVICE constexpr int cost_in(int granule) const { return (cost() + granule - 1) & -granule; }
 };
 
-// The teams that share a sequence.
-struct Split {
+// The splits that share a sequence.
+struct SplitRange {
   int sequence;
-  int first_team;
-  int teams;
+  int first_split;
+  int splits;
 
-  RIDGELINE_HOST_DEVICE constexpr bool includes(int team) const {
-    return team >= first_team && team < first_team + teams;
+  RIDGELINE_HOST_DEVICE constexpr bool includes(int split) const {
+    return split >= first_split && split < first_split + splits;
   }
 
-  // A team has two slots for partial results: for the sequence that runs into its share, and the one that runs out.
-  RIDGELINE_HOST_DEVICE constexpr int slot_of(int team) const { return (2 * team) + (team == first_team ? 1 : 0); }
+  // A split has two slots for partial results: for the sequence that runs into its share, and the one that runs out.
+  RIDGELINE_HOST_DEVICE constexpr int slot_of(int split) const { return (2 * split) + (split == first_split ? 1 : 0); }
 };
 
 // `start` is a sequence's place on the line: the cost of those before it.
 class Shares {
  public:
-  RIDGELINE_HOST_DEVICE constexpr Shares(int total_cost, int teams)
-      : size_(std::max(ceil_div(total_cost, teams), int{kSmallestShare})) {}
+  RIDGELINE_HOST_DEVICE constexpr Shares(int total_cost, int splits)
+      : size_(std::max(ceil_div(total_cost, splits), int{kSmallestShare})) {}
 
-  RIDGELINE_HOST_DEVICE constexpr int begin(int team) const { return team * size_; }
-  RIDGELINE_HOST_DEVICE constexpr int end(int team) const { return begin(team + 1); }
+  RIDGELINE_HOST_DEVICE constexpr int begin(int split) const { return split * size_; }
+  RIDGELINE_HOST_DEVICE constexpr int end(int split) const { return begin(split + 1); }
 
-  RIDGELINE_HOST_DEVICE constexpr Split split(int sequence, int start, TileRange tiles) const {
-    const int first_team = (start + kSequenceCost) / size_;
-    return {sequence, first_team, ((start + tiles.cost() - 1) / size_) - first_team + 1};
+  RIDGELINE_HOST_DEVICE constexpr SplitRange range(int sequence, int start, TileRange tiles) const {
+    const int first_split = (start + kSequenceCost) / size_;
+    return {sequence, first_split, ((start + tiles.cost() - 1) / size_) - first_split + 1};
   }
 
-  // For a team that the sequence's split includes.
-  RIDGELINE_HOST_DEVICE constexpr TileRange tiles_of(int team, int start, TileRange tiles) const {
-    const int skipped = std::max(begin(team) - start - kSequenceCost, 0);
-    return {tiles.first + skipped, std::min(end(team) - start - kSequenceCost, tiles.count) - skipped};
+  // For a split that the sequence's range includes.
+  RIDGELINE_HOST_DEVICE constexpr TileRange tiles_of(int split, int start, TileRange tiles) const {
+    const int skipped = std::max(begin(split) - start - kSequenceCost, 0);
+    return {tiles.first + skipped, std::min(end(split) - start - kSequenceCost, tiles.count) - skipped};
   }
 
  private:
   int size_;
 };
 
-// A split sequence's teams also share the merging, so that however many they are, each reads about one partial result's
-// worth. Each takes some of the result's vectors, and gives each vector as many lanes as it can spare.
+// A sequence's splits also share the merging, so that however many they are, each reads about one partial
+// result's worth. Each takes some of the result's vectors, and gives each vector as many lanes as it can spare.
 struct MergeShare {
   int begin;
   int end;
   int lanes = 1;  // a power of two, within a warp
 
-  RIDGELINE_HOST_DEVICE constexpr MergeShare(const Split& split, int team, int vectors, int threads)
-      : begin((team - split.first_team) * ceil_div(vectors, split.teams)),
-        end(std::min(begin + ceil_div(vectors, split.teams), vectors)) {
-    while (lanes < 32 && lanes < split.teams && 2 * lanes * (end - begin) <= threads) lanes *= 2;
+  RIDGELINE_HOST_DEVICE constexpr MergeShare(const SplitRange& range, int split, int vectors, int threads)
+      : begin((split - range.first_split) * ceil_div(vectors, range.splits)),
+        end(std::min(begin + ceil_div(vectors, range.splits), vectors)) {
+    while (lanes < 32 && lanes < range.splits && 2 * lanes * (end - begin) <= threads) lanes *= 2;
   }
 };
 

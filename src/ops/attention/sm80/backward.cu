@@ -8,6 +8,7 @@
 #include "kernel/shared_memory.cuh"
 #include "ops/attention/sm80/head_rows.cuh"
 #include "ops/attention/sm80/parameters.h"
+#include "ops/attention/tiled/score.cuh"
 
 namespace ridgeline::ops::attention::sm80 {
 namespace {
@@ -51,7 +52,7 @@ class BackwardWarp {
 
   __device__ __forceinline__ void run() {
     if (const int steps = work_tile_.steps; steps > 0) run_steps(steps);
-    const float scale = problem_.scale;
+    const float scale = problem_.score.gradient_scale();
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       rows_of(problem_.dv, strip).template write<kDType>(dv_[strip], {1, 1}, problem_.dim, first_column());
@@ -66,7 +67,7 @@ class BackwardWarp {
   static constexpr int kColumns = kTile.tiling().slice_columns();
 
   using Scores = gpu::Fragment<gpu::kPatchRows>;  // of one patch of queries
-  using Sums = gpu::Fragment<kColumns>;
+  using Accumulators = gpu::Fragment<kColumns>;
   using KeyTile = gpu::SharedTile<kTile.keys(), 2 * kTile.dim>;
   using QueryTile = gpu::SharedTile<kTile.queries, 2 * kTile.dim>;
 
@@ -125,7 +126,7 @@ class BackwardWarp {
     end_turn(0);
   }
 
-  // Past the last step it reads no rows. A branch round it would keep its arithmetic from hiding behind dq's product.
+  // Past the last step it reads no rows. A branch round it would keep its arithmetic from hiding behind dq's GEMM.
   __device__ __forceinline__ void copy_queries(int index, const Stage& to) const {
     const auto [later_blocks, member] = parameters_.group.divide(max(index, 0));
     const auto copy = [&, row = later_blocks * kTile.queries, head = static_cast<unsigned>(member)](
@@ -166,7 +167,6 @@ class BackwardWarp {
   __device__ __forceinline__ void take_patch(int index, int first, bool masked) {
     const auto [q, dout, terms] = stage(index);
     const float* log2_totals = terms + (first * gpu::kPatchRows) + first_own_column();
-    const float scale = problem_.scale * kLog2E;
 
     Scores weights[kStrips] = {};
     gpu::multiply_patches<kDType, kDepth>(
@@ -176,8 +176,8 @@ class BackwardWarp {
                                          : keys(gpu::fresh_warp_index() * kRows).left(strip, depth);
         },
         [&](int query, int depth) { return q.right(first + query, depth); });
-    for_each_score(weights, log2_totals,
-                   [&](float& score, float log2_total, int, int) { score = fmaf(score, scale, -log2_total); });
+#pragma unroll
+    for (Scores& strip : weights) to_log2_weights(strip, problem_.score, log2_totals);
     if (masked) {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip)
@@ -192,7 +192,7 @@ class BackwardWarp {
     for_each_score(weights, log2_totals + kTile.queries, [&](float& weight, float mean, int strip, int i) {
       weight = quick_exp2(weight);
       float& gradient = gradients[strip].values[i];
-      gradient = weight * (gradient - mean);
+      gradient = Score::gradient(weight, gradient, mean);
     });
 
     multiply_along_queries(dv_, weights, dout, first);
@@ -214,11 +214,11 @@ class BackwardWarp {
     }
   }
 
-  __device__ __forceinline__ void multiply_along_queries(Sums (&sums)[kStrips], const Scores (&factors)[kStrips],
+  __device__ __forceinline__ void multiply_along_queries(Accumulators (&acc)[kStrips], const Scores (&factors)[kStrips],
                                                          QueryTile rows, int first) const {
     rows.start += 2 * first_column();
     gpu::multiply_patches<kDType, 1>(
-        sums, [&](int strip, int query) { return gpu::patch_of<kDType>(factors[strip], query); },
+        acc, [&](int strip, int query) { return gpu::patch_of<kDType>(factors[strip], query); },
         [&](int column, int query) { return rows.right_transposed(first + query, column); });
   }
 
@@ -238,14 +238,14 @@ class BackwardWarp {
         [&](int patch, int key) { return keys().right_transposed(key, (column / gpu::kPatchRows) + patch); });
 
     const int piece = (step_of(index).block * kTiling.block_pieces()) + (column / kPieceSide);
-    float* sums =
+    float* acc =
         parameters_.workspace.pieces + (std::int64_t{piece} * kTiling.piece_floats()) +
         ((column % kPieceSide / 2 * kTiling.piece_threads()) + (first_strip * gpu::kWarpThreads) + gpu::lane_index());
 #pragma unroll
     for (int i = 0; i < kOwnColumns / 2; ++i) {
 #pragma unroll
       for (int strip = 0; strip < kOwnStrips; ++strip)
-        atomicAdd(sums + (i * kTiling.piece_threads()) + (strip * gpu::kWarpThreads), dq[strip].values[i]);
+        atomicAdd(acc + (i * kTiling.piece_threads()) + (strip * gpu::kWarpThreads), dq[strip].values[i]);
     }
   }
 
@@ -276,8 +276,8 @@ class BackwardWarp {
   const SharedWorkTile& work_tile_;
   gpu::Patch keys_[kStrips][kDepth];
   gpu::Patch values_[kStrips][kDepth];
-  Sums dk_[kStrips] = {};
-  Sums dv_[kStrips] = {};
+  Accumulators dk_[kStrips] = {};
+  Accumulators dv_[kStrips] = {};
 };
 
 template <std::size_t kIndex, DType kDType, int kThreads = kBackwardTiles[kIndex].threads(),

@@ -48,7 +48,7 @@ class ForwardWarp {
 
       if (is_masked(step)) {
 #pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip) hide_keys(scores[strip], work_tile_, row_of(strip), step);
+        for (int strip = 0; strip < kStrips; ++strip) apply_score(scores[strip], work_tile_, row_of(strip), step);
       }
       online_softmax(scores);
       multiply_values(scores, step);
@@ -90,7 +90,7 @@ class ForwardWarp {
   __device__ __forceinline__ bool is_masked(int step) const {
     const int first = work_tile_.first_query + first_row();
     const int key = work_tile_.first_key + (step * kTile.keys);
-    return !(work_tile_.scale > 0 &&
+    return !(work_tile_.score.folds() &&
              work_tile_.sequence.mask.shows_all(first, first + kRows - 1, {key, key + kTile.keys}));
   }
 
@@ -126,14 +126,14 @@ class ForwardWarp {
         [&](int key, int depth) { return keys(step).right(key, depth); });
   }
 
-  // The exponentials follow the last branch, so that ptxas can spread them over the next product.
+  // The exponentials follow the last branch, so that ptxas can spread them over the next GEMM.
   __device__ __forceinline__ void online_softmax(Scores (&scores)[kStrips]) {
-    const float scale = work_tile_.scale > 0 ? work_tile_.scale : 1;  // or hide_keys has applied it
+    const float scale = work_tile_.score.folded_scale();
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       if (Factors rescale;
           softmax_[strip].update_max(scores[strip], scale, /*must_move=*/false, /*may_fall=*/kTile.fp8, rescale))
-        for_each_value(sums_[strip], [&](float& sum, int row, int) { sum *= rescale[row]; });
+        for_each_value(acc_[strip], [&](float& sum, int row, int) { sum *= rescale[row]; });
     }
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) softmax_[strip].exponentiate(scores[strip], scale);
@@ -142,7 +142,7 @@ class ForwardWarp {
   __device__ __forceinline__ void multiply_values(const Scores (&weights)[kStrips], int step) {
     constexpr DType kWeightType = kTile.fp8 ? DType::e4m3 : kDType;
     gpu::multiply_patches<kWeightType, kTile.keys * size_of(kDType) / gpu::kPatchBytes, kDType>(
-        sums_, [&](int strip, int key) { return gpu::patch_of<kWeightType>(weights[strip], key); },
+        acc_, [&](int strip, int key) { return gpu::patch_of<kWeightType>(weights[strip], key); },
         [&](int column, int key) {
           return kTile.fp8 ? values(step).right(column, key) : values(step).right_transposed(key, column);
         });
@@ -155,9 +155,9 @@ class ForwardWarp {
       const auto rows = HeadRows<>::of_queries(problem_.out, work_tile_.sequence, work_tile_.head,
                                                work_tile_.first_query + row_of(strip));
       if (kTile.fp8 ? problem_.out.dtype == DType::fp16 : kDType == DType::fp16) {
-        rows.template write<DType::fp16>(sums_[strip], factors, problem_.dim);
+        rows.template write<DType::fp16>(acc_[strip], factors, problem_.dim);
       } else {
-        rows.template write<DType::bf16>(sums_[strip], factors, problem_.dim);
+        rows.template write<DType::bf16>(acc_[strip], factors, problem_.dim);
       }
     }
   }
@@ -165,7 +165,7 @@ class ForwardWarp {
   const Problem& problem_;
   const SharedWorkTile<kDType>& work_tile_;
   gpu::Patch queries_[kStrips][kDepth];
-  gpu::Fragment<kTile.dim> sums_[kStrips] = {};
+  gpu::Fragment<kTile.dim> acc_[kStrips] = {};
   Softmax<kTile.fp8> softmax_[kStrips] = {};
 };
 

@@ -50,14 +50,14 @@ struct HeadRows {
     }
   }
 
-  // Writes a strip of sums to the columns from `first_column` on.
+  // Writes a strip of accumulators to the columns from `first_column` on.
   template <DType kDType, int kWidth>
-  __device__ __forceinline__ void write(const gpu::Fragment<kWidth>& sums, const Factors& factors, int dim,
+  __device__ __forceinline__ void write(const gpu::Fragment<kWidth>& acc, const Factors& factors, int dim,
                                         int first_column = 0) const {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const HeadRows own = from(own_row(row));
-      write_row<kDType>(sums, row, factors[row], own.start, first_column, own.count > 0 ? dim - first_column : 0);
+      write_row<kDType>(acc, row, factors[row], own.start, first_column, own.count > 0 ? dim - first_column : 0);
     }
   }
 };

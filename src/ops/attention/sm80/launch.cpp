@@ -16,8 +16,8 @@ bool has_fp8_mma(const DeviceFacts& device) {
 }
 
 template <class Tile>
-gpu::LaunchShape shape_of(const Tile& tile, std::int64_t jobs) {
-  return {static_cast<unsigned>(jobs), static_cast<unsigned>(tile.threads()), shared_bytes(tile)};
+gpu::LaunchShape shape_of(const Tile& tile, std::int64_t entries) {
+  return {static_cast<unsigned>(entries), static_cast<unsigned>(tile.threads()), shared_bytes(tile)};
 }
 
 }  // namespace
@@ -30,12 +30,12 @@ std::string name_of(const BackwardTile& tile) { return concat("sm80_", tile.quer
 Objection why_not_forward(const Problem& problem, std::size_t tile, const DeviceFacts& device) {
   const ForwardTile& shape = kForwardTiles[tile];
   if (problem.dim > shape.dim) return cannot("its tile's dim is smaller");
-  if (jobs_of(problem, shape.tiling()).count() > kMaxJobs) return cannot("it takes up to 2^30 tiles");
+  if (tile_order(problem, shape.tiling()).count() > kMaxWorkTiles) return cannot("it takes up to 2^30 tiles");
   if (shape.fp8) {
     if (!is_fp8(problem.q.dtype)) return cannot("it takes only fp8");
     if (problem.dim % 16 != 0) return cannot("it takes dims that are multiples of 16");
     if (problem.sequences.keys.length == 0) return cannot("it needs at least one key");
-    if (JobOrder{problem.sequences.key_blocks(shape.keys), problem.kv_heads}.count() > kMaxJobs)
+    if (TileOrder{problem.sequences.key_blocks(shape.keys), problem.kv_heads}.count() > kMaxWorkTiles)
       return cannot("it takes up to 2^30 tiles");
     if (!has_fp8_mma(device)) return slower("this card's mma.sync has no fp8");
   }
@@ -47,7 +47,7 @@ Objection why_not_forward(const Problem& problem, std::size_t tile, const Device
 
 void run_forward(Problem problem, std::size_t tile, const Call& call) {
   const ForwardTile& shape = kForwardTiles[tile];
-  JobOrder order = jobs_of(problem, shape.tiling());
+  TileOrder order = tile_order(problem, shape.tiling());
   if (order.count() == 0) return;
   order.section_tiles = kSectionTiles * shape.blocks;
 

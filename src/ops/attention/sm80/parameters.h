@@ -5,10 +5,10 @@
 
 namespace ridgeline::ops::attention::sm80 {
 
-// Both kernels have a block for each job.
+// Both kernels have a block for each entry.
 struct ForwardParameters {
   Problem problem;  // in fp8, with the transposed values as v
-  JobOrder order;
+  TileOrder order;
 };
 
 struct BackwardParameters {

@@ -118,11 +118,11 @@ struct WorkTilePipeline {
     while (true) {
       gpu::Barrier& full = pipeline.wait_empty_unbounded();
       const int end = list.end();
-      const int job = gpu::uniform(lane == 0 ? atomicAdd(list.drawn, 1) : 0);
-      if (job >= gpu::uniform(end)) break;
+      const int entry = gpu::uniform(lane == 0 ? atomicAdd(list.drawn, 1) : 0);
+      if (entry >= gpu::uniform(end)) break;
       WorkTile& work_tile = at(pipeline.slot());
       if (lane < kWords)
-        reinterpret_cast<int*>(&work_tile)[lane] = reinterpret_cast<const int*>(list.work_tiles + job)[lane];
+        reinterpret_cast<int*>(&work_tile)[lane] = reinterpret_cast<const int*>(list.work_tiles + entry)[lane];
       __syncwarp();
       if (gpu::uniform(work_tile.steps) == kSkip) continue;
       if (lane == 0) full.arrive();

@@ -60,12 +60,12 @@ bool covers(const KeyRange& range, const Mask& mask, int first_row, int end_row)
 
 template <class Tile>
 auto listed_work_tiles(const Problem& problem, const Tile& tile) {
-  JobOrder order = jobs_of(problem, tile);
+  TileOrder order = tile_order(problem, tile);
   order.section_tiles = number(1, 400);
   std::vector<decltype(listed_work_tile(problem, tile, {}))> work_tiles;
   RC_ASSERT(order.end() <= order.count());
-  for (int job = 0; job < order.end(); ++job) {
-    if (const auto work_tile = listed_work_tile(problem, tile, order.at(job)); work_tile.steps != kSkip)
+  for (int entry = 0; entry < order.end(); ++entry) {
+    if (const auto work_tile = listed_work_tile(problem, tile, order.at(entry)); work_tile.steps != kSkip)
       work_tiles.push_back(work_tile);
   }
   return work_tiles;

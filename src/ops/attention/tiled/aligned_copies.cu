@@ -79,12 +79,9 @@ void AlignedCopies::for_input(Heads& tensor, const Extents& extents, DType dtype
   const std::int64_t row = round_up(extents.dim, 16);
   const std::int64_t head = row * extents.length;
   const std::int64_t batch = head * extents.heads;
-  const Heads copy{scratch_.emplace_back(context_, batch * extents.batch * size_of(dtype)).data(),
-                   extents.batch > 1 ? batch : 0,
-                   head,
-                   row,
-                   1,
-                   dtype};
+  std::byte* data = nullptr;
+  scratch_.push_back({context_, {{data, batch * extents.batch * size_of(dtype)}}});
+  const Heads copy{data, extents.batch > 1 ? batch : 0, head, row, 1, dtype};
   fill({tensor, copy, extents}, context_);
   tensor = copy;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <list>
 #include <vector>
 
 #include "ops/attention/heads.h"
@@ -32,7 +31,7 @@ class AlignedCopies {
   const Context& context_;
   bool packed_;
   CanAddress can_address_;
-  std::list<gpu::Scratch> scratch_;
+  std::vector<gpu::Scratch> scratch_;
   std::vector<Copy> outputs_;
 };
 

@@ -1,6 +1,6 @@
 #include "ops/attention/tiled/backward.h"
 
-#include "runtime/scratch_arrays.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::attention {
 namespace {
@@ -13,7 +13,7 @@ std::int64_t count_pieces(const Problem& problem, const BackwardTiling& tile) {
 
 Objection why_not_tiled(const BackwardProblem& problem, const BackwardTiling& tile) {
   if (problem.dim > tile.dim) return cannot("its tile's dim is smaller");
-  if (std::max(jobs_of(problem, tile).count(), count_pieces(problem, tile)) > kMaxJobs)
+  if (std::max(tile_order(problem, tile).count(), count_pieces(problem, tile)) > kMaxWorkTiles)
     return cannot("it takes up to 2^30 tiles");
   return tile.dim > 64 && problem.dim <= tile.dim / 2 ? slower("a narrower tile holds the dim") : Objection{};
 }
@@ -28,21 +28,22 @@ void run_tiled(BackwardProblem problem, const BackwardTiling& tile, AlignedCopie
   for (Heads* output : {&problem.dk, &problem.dv}) copies.for_output(*output, problem.kv_extents());
 
   const Blocks blocks = problem.sequences.query_blocks(tile.queries);
-  const auto jobs = static_cast<int>(jobs_of(problem, tile).count());
+  const auto entries = static_cast<int>(tile_order(problem, tile).count());
   const std::int64_t pieces = count_pieces(problem, tile);
 
-  ScratchArrays scratch;
-  const std::int64_t sums = scratch.reserve(pieces * tile.piece_floats() * std::int64_t{sizeof(float)});
-  const std::int64_t terms = scratch.reserve(RowTerms::bytes(problem.heads, blocks));
-  const std::int64_t list = scratch.reserve(WorkTileList<BackwardWorkTile>::bytes(jobs));
-  const std::int64_t turns = scratch.reserve(pieces * std::int64_t{sizeof(int)});
-  scratch.allocate(context);
-  const Workspace workspace{WorkTileList<BackwardWorkTile>::in(scratch.at(list), jobs),
-                            RowTerms::in(scratch.at(terms), problem.heads, blocks), blocks.count(),
-                            scratch.at<float>(sums), scratch.at<int>(turns)};
-
+  WorkTileList<BackwardWorkTile> list{.count = entries};
+  RowTerms terms = RowTerms::for_rows(blocks);
+  float* sums = nullptr;
+  int* turns = nullptr;
+  const gpu::Scratch scratch(context, {{sums, pieces * tile.piece_floats()},
+                                       {terms.log2_totals, problem.heads * terms.rows_per_head},
+                                       {terms.means, problem.heads * terms.rows_per_head},
+                                       {list.drawn, 2},
+                                       {list.work_tiles, entries},
+                                       {turns, pieces}});
+  const Workspace workspace{list, terms, blocks.count(), sums, turns};
   prepare(problem, tile, workspace, context);
-  if (jobs > 0) launch(problem, workspace);
+  if (entries > 0) launch(problem, workspace);
   write_dq(problem, tile, workspace, context);
   write_sink_gradients(problem, workspace.terms, context);
   copies.write_outputs_back();

@@ -16,7 +16,7 @@ struct PassParameters {
   BackwardProblem problem;
   Workspace workspace;
   BackwardTiling tile;
-  JobOrder order;
+  TileOrder order;
 };
 
 template <class Element>
@@ -63,8 +63,9 @@ __global__ void __launch_bounds__(kMostThreads)
   const auto& [problem, workspace, tile, order] = parameters;
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
-  workspace.list.write(
-      order, [&](const JobOrder::Job& job) { return listed_work_tile(parameters.problem, parameters.tile, job); });
+  workspace.list.write(order, [&](const TileOrder::Entry& entry) {
+    return listed_work_tile(parameters.problem, parameters.tile, entry);
+  });
 
   const auto index = static_cast<int>(blockIdx.x);
   if (index >= problem.heads * workspace.blocks) return;
@@ -110,7 +111,7 @@ __global__ void __launch_bounds__(2 * kPieceSide)
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const int query = (kPieceSide * (piece / tile.pieces_across())) + (kWarpRows * gpu::warp_index()) + own_row(row);
-    write_row<kDType>(sums, row, problem.scale, problem.dq.data,
+    write_row<kDType>(sums, row, problem.score.gradient_scale(), problem.dq.data,
                       problem.dq.offset(place.sequence, index / workspace.blocks, first_row + query) + column,
                       query < place.rows ? problem.dim - column : 0);
   }
@@ -126,7 +127,7 @@ void prepare(const BackwardProblem& problem, const BackwardTiling& tile, const W
   gpu::launch(
       problem.q.dtype == DType::fp16 ? attention_backward_prepare<__half> : attention_backward_prepare<__nv_bfloat16>,
       {static_cast<unsigned>(blocks), static_cast<unsigned>(threads)}, context,
-      {problem, workspace, tile, jobs_of(problem, tile)});
+      {problem, workspace, tile, tile_order(problem, tile)});
 }
 
 void write_dq(const BackwardProblem& problem, const BackwardTiling& tile, const Workspace& workspace,

@@ -58,28 +58,28 @@ struct BackwardStep {
 };
 
 // Early keys are seen by the most queries, so they come first.
-inline JobOrder jobs_of(const Problem& problem, const BackwardTiling& tile) {
+inline TileOrder tile_order(const Problem& problem, const BackwardTiling& tile) {
   return {problem.sequences.key_blocks(tile.keys), problem.kv_heads * tile.slices(), tile.section_tiles};
 }
 
 RIDGELINE_HOST_DEVICE BackwardWorkTile listed_work_tile(const Problem& problem, const BackwardTiling& tile,
-                                                        const JobOrder::Job& job) {
+                                                        const TileOrder::Entry& entry) {
   BackwardWorkTile work_tile{};
   work_tile.steps = kSkip;
-  if (job.tile < 0) return work_tile;
-  const Sequence sequence = problem.sequences.at(job.sequence);
-  const int first_key = job.tile * tile.keys;
+  if (entry.tile < 0) return work_tile;
+  const Sequence sequence = problem.sequences.at(entry.sequence);
+  const int first_key = entry.tile * tile.keys;
   const KeyRange seeing = sequence.mask.transposed(sequence.queries)
                               .seen_by_any(first_key, std::min(first_key + tile.keys, sequence.mask.keys) - 1);
   const int first = seeing.begin / tile.queries;
   const int blocks = seeing.end > seeing.begin ? ceil_div(seeing.end, tile.queries) - first : 0;
   return {sequence,
           blocks * problem.group(),
-          job.head / tile.slices(),
+          entry.head / tile.slices(),
           first_key,
-          job.head % tile.slices(),
+          entry.head % tile.slices(),
           first * tile.queries,
-          problem.sequences.query_blocks(tile.queries).first(job.sequence) + first};
+          problem.sequences.query_blocks(tile.queries).first(entry.sequence) + first};
 }
 
 // How many work tiles add to the block of queries from `query` before this one, when that must be repeatable. They are

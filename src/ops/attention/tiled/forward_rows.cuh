@@ -4,19 +4,10 @@
 #include <numbers>
 
 #include "ops/attention/tiled/forward_work_tile.h"
+#include "ops/attention/tiled/score.cuh"
 #include "ops/attention/tiled/softmax.cuh"
 
 namespace ridgeline::ops::attention {
-
-// Also applies a scale that is not positive. Later on it would turn the largest score into the least, or a hidden one
-// into NaN.
-template <int kKeys>
-__device__ __forceinline__ void hide_keys(gpu::Fragment<kKeys>& scores, const ForwardWorkTile& work_tile, int first_row,
-                                          int step) {
-  if (const float scale = work_tile.scale; !(scale > 0))
-    for_each_value(scores, [&](float& score, int, int) { score *= scale; });
-  hide(scores, work_tile.sequence.mask, work_tile.first_query + first_row, work_tile.first_key + (step * kKeys));
-}
 
 // Writes their lse, and returns the factors that turn their sums into their results. With `first_row` by value, ptxas
 // lays out the wgmma kernel's tuned loops differently.

@@ -25,7 +25,7 @@ struct alignas(16) ForwardWorkTile {
   int first_query;
   int first_key;
   int first_value_block;  // of the values, if they are transposed
-  float scale;            // this and the sink are in units of log 2
+  Score score;            // this and the sink are in units of log 2
   float sink;
   float value_scale;
 
@@ -43,23 +43,24 @@ struct alignas(16) ForwardWorkTile {
     first_key = first;
     first_value_block =
         tile.transposes_values ? problem.sequences.key_blocks(tile.keys).first(index) + (first / tile.keys) : 0;
-    scale = kLog2E * problem.score_scale(its_head, its_kv_head);
+    score = problem.score_of(its_head, its_kv_head).in_base_2();
     sink = kLog2E * problem.sinks.of_head(its_head, -INFINITY);
     value_scale = problem.scale_v.of_head(its_kv_head, 1);
   }
 };
 
-inline JobOrder jobs_of(const Problem& problem, const ForwardTiling& tile) {
+inline TileOrder tile_order(const Problem& problem, const ForwardTiling& tile) {
   return {problem.sequences.query_blocks(tile.queries), problem.heads};
 }
 
 // Late queries see the most keys, so they come first.
 RIDGELINE_HOST_DEVICE ForwardWorkTile listed_work_tile(const Problem& problem, const ForwardTiling& tile,
-                                                       const JobOrder::Job& job) {
+                                                       const TileOrder::Entry& entry) {
   ForwardWorkTile work_tile{};
   work_tile.steps = kSkip;
-  if (job.tile >= 0)
-    work_tile.assign(problem, tile, job.sequence, job.head, job.head / problem.group(), job.tiles - 1 - job.tile);
+  if (entry.tile >= 0)
+    work_tile.assign(problem, tile, entry.sequence, entry.head, entry.head / problem.group(),
+                     entry.tiles - 1 - entry.tile);
   return work_tile;
 }
 

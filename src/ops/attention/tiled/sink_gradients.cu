@@ -7,15 +7,15 @@ namespace {
 
 // A whole block.
 struct BlockLanes {
-  static constexpr int kCount = gpu::kWarpLanes * gpu::kWarpLanes;
+  static constexpr int kCount = gpu::kWarpThreads * gpu::kWarpThreads;
   int index;
 
   __device__ __forceinline__ float sum(float x) const {
-    __shared__ float of_warps[gpu::kWarpLanes];
+    __shared__ float of_warps[gpu::kWarpThreads];
     x = WarpLanes::sum(x);
-    if (index % gpu::kWarpLanes == 0) of_warps[index / gpu::kWarpLanes] = x;
+    if (index % gpu::kWarpThreads == 0) of_warps[index / gpu::kWarpThreads] = x;
     __syncthreads();
-    return WarpLanes::sum(of_warps[index % gpu::kWarpLanes]);
+    return WarpLanes::sum(of_warps[index % gpu::kWarpThreads]);
   }
 };
 

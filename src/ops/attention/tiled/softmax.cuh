@@ -127,7 +127,7 @@ struct Softmax {
       if constexpr (kFp8) carries |= word + 0x02020202U;  // 0x7E is where e4m3 saturates
       return word;
     };
-    // Adding blockIdx.y, which is zero, stops ptxas from working the early words out in place, under the product.
+    // Adding blockIdx.y, which is zero, stops ptxas from working the early words out in place, under the GEMM.
     std::uint32_t early[kEarly + 1];
 #pragma unroll
     for (int i = 0; i < kEarly; ++i) early[i] = word_of(i);

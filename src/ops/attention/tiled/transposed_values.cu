@@ -52,11 +52,11 @@ __global__ void __launch_bounds__(kThreads)
 TransposedValues::TransposedValues(const Problem& problem, int tile_dim, const Context& context)
     : extents_{problem.sequences.key_blocks(kFp8Keys).count(), problem.kv_heads, tile_dim, kFp8Keys},
       dtype_(problem.v.dtype),
-      scratch_(context, std::int64_t{extents_.batch} * extents_.heads * tile_dim * kFp8Keys) {
+      scratch_(context, {{data_, std::int64_t{extents_.batch} * extents_.heads * tile_dim * kFp8Keys}}) {
   const Blocks blocks = problem.sequences.key_blocks(kFp8Keys);
   gpu::launch(attention_transpose_values,
               {static_cast<unsigned>(problem.kv_heads * blocks.count()), static_cast<unsigned>(2 * tile_dim)}, context,
-              {problem.v, blocks, problem.dim, static_cast<uint4*>(scratch_.data())});
+              {problem.v, blocks, problem.dim, reinterpret_cast<uint4*>(data_)});
 }
 
 }  // namespace ridgeline::ops::attention

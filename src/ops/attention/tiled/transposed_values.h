@@ -17,12 +17,13 @@ class TransposedValues {
   const Extents& extents() const { return extents_; }
   Heads heads() const {
     const std::int64_t block = std::int64_t{extents_.length} * kFp8Keys;
-    return {scratch_.data(), block, block * extents_.batch, kFp8Keys, 1, dtype_};
+    return {data_, block, block * extents_.batch, kFp8Keys, 1, dtype_};
   }
 
  private:
   Extents extents_;
   DType dtype_;
+  std::byte* data_ = nullptr;
   gpu::Scratch scratch_;
 };
 

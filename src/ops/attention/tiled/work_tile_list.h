@@ -8,7 +8,7 @@
 
 namespace ridgeline::ops::attention {
 
-constexpr std::int64_t kMaxJobs = 1 << 30;
+constexpr std::int64_t kMaxWorkTiles = 1 << 30;
 
 // In place of a work tile's number of steps.
 constexpr int kSkip = -1;
@@ -19,11 +19,6 @@ struct WorkTileList {
   int* drawn = nullptr;  // followed by the number of work tiles that are worth drawing
   WorkTile* work_tiles = nullptr;
   int count = 0;
-
-  static std::int64_t bytes(int count) { return std::int64_t{sizeof(WorkTile)} * (count + 1); }
-  static WorkTileList in(void* memory, int count) {
-    return {static_cast<int*>(memory), static_cast<WorkTile*>(memory) + 1, count};
-  }
 
 #ifdef __CUDACC__
   __device__ __forceinline__ int end() const { return drawn[1]; }
@@ -44,13 +39,13 @@ struct WorkTileList {
 // Half as many again as the blocks that an H100 runs at once, with one to an SM.
 constexpr int kSectionTiles = 192;
 
-// There is a job for each head and block of rows. Heads go in sections whose data fits L2, and a section goes tile by
-// tile, so that under a causal mask its long work tiles start first.
-struct JobOrder {
-  struct Job {
+// There is an entry for each head and block of rows. Heads go in sections whose data fits L2, and a section goes tile
+// by tile, so that under a causal mask its long work tiles start first.
+struct TileOrder {
+  struct Entry {
     int sequence;
     int head;
-    int tile;   // outside [0, tiles) for a job that stands for nothing
+    int tile;   // outside [0, tiles) for an entry that stands for nothing
     int tiles;  // of the sequence
   };
 
@@ -60,7 +55,7 @@ struct JobOrder {
 
   RIDGELINE_HOST_DEVICE std::int64_t count() const { return std::int64_t{blocks.count()} * heads; }
 
-  // The jobs from here on stand for nothing. A caller who cannot count its sequences ends them with many empty ones.
+  // The entries from here on stand for nothing. A caller who cannot count its sequences ends them with many empty ones.
   RIDGELINE_HOST_DEVICE int end() const {
     const Rows& rows = blocks.rows;
     int high = blocks.sequences;
@@ -76,17 +71,17 @@ struct JobOrder {
     return blocks.first(high) * heads;
   }
 
-  RIDGELINE_HOST_DEVICE Job at(int job) const {
+  RIDGELINE_HOST_DEVICE Entry at(int entry) const {
     if (!blocks.rows.packed()) {
       const int tiles = blocks.first(1);
-      const Place place = place_of(job, blocks.sequences * heads, tiles);
+      const Place place = place_of(entry, blocks.sequences * heads, tiles);
       return {place.matrix / heads, place.matrix % heads, place.tile, tiles};
     }
-    const int sequence = blocks.sequence_of(job / heads);
+    const int sequence = blocks.sequence_of(entry / heads);
     const int tiles = ceil_div(blocks.rows.count(sequence), blocks.size);
-    const int own_job = job - (blocks.first(sequence) * heads);
-    if (own_job < 0 || own_job >= tiles * heads) return {sequence, 0, -1, tiles};
-    const Place place = place_of(own_job, heads, tiles);
+    const int own_index = entry - (blocks.first(sequence) * heads);
+    if (own_index < 0 || own_index >= tiles * heads) return {sequence, 0, -1, tiles};
+    const Place place = place_of(own_index, heads, tiles);
     return {sequence, place.matrix, place.tile, tiles};
   }
 
@@ -97,14 +92,14 @@ struct JobOrder {
   };
 
   // The section that is left over comes first, since the last must be large enough to end evenly.
-  RIDGELINE_HOST_DEVICE Place place_of(int job, int matrices, int tiles) const {
+  RIDGELINE_HOST_DEVICE Place place_of(int entry, int matrices, int tiles) const {
     const int full = tiles < section_tiles ? section_tiles / tiles : 1;
     const int left_over = matrices % full;
-    const int matrix = job / tiles;
+    const int matrix = entry / tiles;
     const int size = matrix < left_over ? left_over : full;
     const int begin = matrix < left_over ? 0 : matrix - ((matrix - left_over) % full);
-    const int own_job = job - (begin * tiles);
-    return {begin + (own_job % size), own_job / size};
+    const int own_index = entry - (begin * tiles);
+    return {begin + (own_index % size), own_index / size};
   }
 };
 

@@ -9,29 +9,29 @@
 #include "kernel/launch_order.cuh"
 #include "ops/matmul/epilogue.h"
 #include "ops/matmul/passes.h"
-#include "ops/matmul/skinny/sums.cuh"
+#include "ops/matmul/skinny/accumulators.cuh"
 #include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::matmul::skinny {
 namespace {
 
-// A thread finishes part of one column of the tile, from the warps' shares of its sums.
+// A thread finishes part of one column of the tile, from the warps' shares of its accumulators.
 template <class Sum>
 class Finisher {
  public:
-  __device__ __forceinline__ Finisher(const Parameters& parameters, const Task& task)
+  __device__ __forceinline__ Finisher(const Parameters& parameters, const WorkTile& work_tile)
       : parameters_(parameters),
-        task_(task),
+        work_tile_(work_tile),
         row_(static_cast<int>(threadIdx.x) >> parameters.column_bits),
         column_(static_cast<int>(threadIdx.x) & ((1 << parameters.column_bits) - 1)),
-        first_((task.split * parameters.split_stride) +
-               parameters.problem.out.offset(task.batch, task.row + row_, task.column + column_)) {
+        first_((work_tile.split * parameters.split_stride) +
+               parameters.problem.out.offset(work_tile.batch, work_tile.row + row_, work_tile.column + column_)) {
     gpu::compute_now(first_);
   }
 
   __device__ __forceinline__ void finish(const Sum* shares) const {
     const Problem& problem = parameters_.problem;
-    if (column_ >= task_.columns) return;
+    if (column_ >= work_tile_.columns) return;
     if (parameters_.stores_sums) return store_as<Sum>(shares);
     if constexpr (std::is_same_v<Sum, float>) {
       if (parameters_.plain_epilogue) {
@@ -39,7 +39,7 @@ class Finisher {
       }
     }
     for_each_sum<1>(shares, [&](int row, std::int64_t /*at*/, Sum sum) {
-      finish_element(problem, task_.batch, task_.row + row, task_.column + column_, sum);
+      finish_element(problem, work_tile_.batch, work_tile_.row + row, work_tile_.column + column_, sum);
     });
   }
 
@@ -53,12 +53,12 @@ class Finisher {
     shares += (row_ * pitch) + column_;
     if (kUnroll > 1 && parameters_.k_warps == 1) {
 #pragma unroll kUnroll
-      for (int row = row_; row < task_.rows; row += row_step, at += step, shares += row_step * pitch)
+      for (int row = row_; row < work_tile_.rows; row += row_step, at += step, shares += row_step * pitch)
         use(row, at, *shares);
       return;
     }
 #pragma unroll 1
-    for (int row = row_; row < task_.rows; row += row_step, at += step, shares += row_step * pitch) {
+    for (int row = row_; row < work_tile_.rows; row += row_step, at += step, shares += row_step * pitch) {
       Sum sum = 0;
 #pragma unroll
       for (int i = 0; i < kWarps; ++i) sum += i < parameters_.k_warps ? shares[i * parameters_.rows * pitch] : 0;
@@ -73,26 +73,29 @@ class Finisher {
   }
 
   const Parameters& parameters_;
-  const Task& task_;
+  const WorkTile& work_tile_;
   int row_;
   int column_;
   std::int64_t first_;
 };
 
-template <class Sums>
-__global__ void __launch_bounds__(kThreads, Sums::kBlocksPerSm)
+template <class Accumulators>
+__global__ void __launch_bounds__(kThreads, Accumulators::kBlocksPerSm)
     matmul_skinny(const __grid_constant__ Parameters parameters) {
-  using Sum = typename Sums::Sum;
+  using Sum = typename Accumulators::Sum;
   gpu::preload_parameters(parameters);
-  const Task task(parameters);
+  const WorkTile work_tile(parameters);
   const int warp = gpu::warp_index();
-  const int warp_column = Sums::kColumns * (warp & ((1 << parameters.warp_column_bits) - 1));
-  const int warp_row = Sums::kRows * ((warp >> parameters.warp_column_bits) & ((1 << parameters.warp_row_bits) - 1));
+  const int warp_column = Accumulators::kColumns * (warp & ((1 << parameters.warp_column_bits) - 1));
+  const int warp_row =
+      Accumulators::kRows * ((warp >> parameters.warp_column_bits) & ((1 << parameters.warp_row_bits) - 1));
   const int k_warp = warp >> (parameters.warp_column_bits + parameters.warp_row_bits);
-  const bool multiplies = k_warp < parameters.k_warps && warp_row < task.rows && warp_column < task.columns;
-  typename Sums::A a(parameters.a, task, task.row, task.rows, warp_row + Sums::first_row());
-  typename Sums::B b(parameters.b, task, task.column, task.columns, warp_column + (gpu::lane_index() / 4));
-  const Finisher<Sum> finisher(parameters, task);
+  const bool multiplies = k_warp < parameters.k_warps && warp_row < work_tile.rows && warp_column < work_tile.columns;
+  typename Accumulators::A a(parameters.a, work_tile, work_tile.row, work_tile.rows,
+                             warp_row + Accumulators::first_row());
+  typename Accumulators::B b(parameters.b, work_tile, work_tile.column, work_tile.columns,
+                             warp_column + (gpu::lane_index() / 4));
+  const Finisher<Sum> finisher(parameters, work_tile);
   const int pitch = share_pitch(1 << parameters.column_bits);
   int share = multiplies ? (((k_warp * parameters.rows) + warp_row) * pitch) + warp_column : -1;
   gpu::compute_now(share);
@@ -100,11 +103,11 @@ __global__ void __launch_bounds__(kThreads, Sums::kBlocksPerSm)
   gpu::wait_for_previous_kernel();  // this late, so that the address arithmetic overlaps that kernel
   gpu::let_next_kernel_start();
 
-  Sums sums;
+  Accumulators acc;
   int copied = 0;
-  int uncopied = task.depth;
+  int uncopied = work_tile.depth;
 #pragma unroll 1
-  for (int index = 0, left = task.depth; left > 0; ++index, left -= parameters.stage_depth) {
+  for (int index = 0, left = work_tile.depth; left > 0; ++index, left -= parameters.stage_depth) {
     if (index > 0 && uncopied > 0) __syncthreads();  // the next copy replaces the stage that was last read
 #pragma unroll 1
     for (; copied < index + kStages; ++copied, uncopied -= parameters.stage_depth) {
@@ -117,24 +120,25 @@ __global__ void __launch_bounds__(kThreads, Sums::kBlocksPerSm)
     gpu::wait_for_copies<kStages - 1>();
     __syncthreads();
     const int depth = share >= 0 ? min(left, parameters.stage_depth) : 0;
-    sums.add(parameters.problem, a, b, {stage(index), k_warp * kStepDepth, parameters.k_warps * kStepDepth, depth},
-             task.rows - warp_row);
+    acc.add(parameters.problem, a, b, {stage(index), k_warp * kStepDepth, parameters.k_warps * kStepDepth, depth},
+            work_tile.rows - warp_row);
   }
 
   auto* const shares = reinterpret_cast<Sum*>(gpu::dynamic_shared_memory());
   __syncthreads();
-  if (share >= 0) sums.store(shares + share, pitch);
+  if (share >= 0) acc.store(shares + share, pitch);
   __syncthreads();
   finisher.finish(shares);
 }
 
 auto instance_of(DType dtype, std::size_t warp_tile) {
-  if (dtype == DType::fp64) return &matmul_skinny<ScalarSums<std::uint64_t, double>>;
-  if (dtype == DType::fp32) return &matmul_skinny<ScalarSums<std::uint32_t, float>>;
-  if (dtype == DType::int8) return &matmul_skinny<ScalarSums<std::uint8_t, std::uint32_t>>;
-  if (is_fp8(dtype)) return &matmul_skinny<ScalarSums<std::uint8_t, float>>;
+  if (dtype == DType::fp64) return &matmul_skinny<ScalarAccumulators<std::uint64_t, double>>;
+  if (dtype == DType::fp32) return &matmul_skinny<ScalarAccumulators<std::uint32_t, float>>;
+  if (dtype == DType::int8) return &matmul_skinny<ScalarAccumulators<std::uint8_t, std::uint32_t>>;
+  if (is_fp8(dtype)) return &matmul_skinny<ScalarAccumulators<std::uint8_t, float>>;
   return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return std::array{&matmul_skinny<TensorSums<kWarpTiles[kIndex].rows, kWarpTiles[kIndex].columns>>...}[warp_tile];
+    return std::array{
+        &matmul_skinny<TensorAccumulators<kWarpTiles[kIndex].rows, kWarpTiles[kIndex].columns>>...}[warp_tile];
   }(std::make_index_sequence<kWarpTiles.size()>{});
 }
 

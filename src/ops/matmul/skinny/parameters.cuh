@@ -39,8 +39,8 @@ struct Parameters {
 };
 
 // A block's share of the problem.
-struct Task {
-  __device__ __forceinline__ explicit Task(const Parameters& parameters) {
+struct WorkTile {
+  __device__ __forceinline__ explicit WorkTile(const Parameters& parameters) {
     const auto [line, column_tile] = parameters.column_tiles.divide(static_cast<int>(blockIdx.x));
     const auto [matrix, row_tile] = parameters.row_tiles.divide(line);
     const auto [flat_batch, part] = parameters.splits.divide(matrix);

@@ -129,7 +129,7 @@ void for_each_tile(const Shape& shape, Visit visit) {
 
 }  // namespace
 
-// Tensor cores leave sums along the rows, to be stored so. Without them the short side must be the rows.
+// Tensor cores leave accumulators along the rows, to be stored so. Without them the short side must be the rows.
 Problem oriented(const Problem& problem) {
   if (size_of(problem.a.dtype) == 2) return with_row_major_output(problem);
   return problem.m > problem.n ? problem.transposed() : problem;

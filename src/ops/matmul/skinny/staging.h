@@ -39,7 +39,7 @@ constexpr int blocks_per_sm(WarpTile tile, int element_bytes) {
   return area > 512 ? 2 : area > 64 ? 3 : 4;
 }
 
-// The warps' sums meet in shared memory, with rows padded to spread over the banks.
+// The warps' accumulators meet in shared memory, with rows padded to spread over the banks.
 RIDGELINE_HOST_DEVICE constexpr int share_pitch(int columns) { return columns | 8; }
 
 // a, or b transposed, as contiguous lines in global memory.

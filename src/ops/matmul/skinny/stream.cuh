@@ -23,10 +23,10 @@ class Stream {
   using Word = std::conditional_t<sizeof(Bits) == 8, std::uint64_t, std::uint32_t>;
 
   // `own_row` counts from the tile's first, which is `row`.
-  __device__ __forceinline__ Stream(const Source& source, const Task& task, int row, int rows, int own_row)
+  __device__ __forceinline__ Stream(const Source& source, const WorkTile& work_tile, int row, int rows, int own_row)
       : source_(source),
         next_(reinterpret_cast<const std::byte*>(static_cast<const Bits*>(source.matrix.data) +
-                                                 source.matrix.offset(task.batch, row, task.k))),
+                                                 source.matrix.offset(work_tile.batch, row, work_tile.k))),
         walk_(source.staging, source.lines, shift(), rows, static_cast<int>(threadIdx.x)) {
     const std::uint32_t corner = gpu::shared_address(gpu::dynamic_shared_memory()) + source.offset + shift();
 #pragma unroll

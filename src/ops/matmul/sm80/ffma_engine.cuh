@@ -6,13 +6,13 @@
 
 namespace ridgeline::ops::matmul::sm80 {
 
-// The lanes form 4 rows by 8 columns, and each holds a 4 x 4 block of every 16 x 32 sums. Neighbouring lanes make 2 x 2
-// squares, which lets a warp's 16-byte loads of either operand take half of the usual time.
+// The lanes form 4 rows by 8 columns, and each holds a 4 x 4 block of every 16 x 32 accumulators. Neighbouring lanes
+// make 2 x 2 squares, which lets a warp's 16-byte loads of either operand take half of the usual time.
 __device__ __forceinline__ int ffma_lane_row() { return 4 * ((gpu::lane_index() % 2) + (gpu::lane_index() / 16 * 2)); }
 __device__ __forceinline__ int ffma_lane_column() { return 4 * (gpu::lane_index() / 2 % 8); }
 
 template <Tile kTile>
-struct FfmaSums {
+struct FfmaAccumulators {
   using Sum = float;
   static constexpr int kRows = kTile.warp_rows / 4;
   static constexpr int kColumns = kTile.warp_columns / 8;
@@ -33,7 +33,7 @@ struct FfmaSums {
 
 template <Tile kTile, bool kAcrossA, bool kAcrossB>
 class FfmaEngine {
-  using Sums = FfmaSums<kTile>;
+  using Accumulators = FfmaAccumulators<kTile>;
   template <int kExtent, bool kAcross>
   using Loader = std::conditional_t<kAcross, LineLoader<kTile, kExtent, true>, ElementLoader<kTile, kExtent>>;
 
@@ -43,33 +43,34 @@ class FfmaEngine {
   static constexpr int kSlices = kTile.depth;
 
   struct Slice {
-    float a[Sums::kRows];
-    float b[Sums::kColumns];
+    float a[Accumulators::kRows];
+    float b[Accumulators::kColumns];
   };
 
-  __device__ __forceinline__ void read(Slice& slice, std::uint32_t a, std::uint32_t b, int k) const {
+  __device__ __forceinline__ void read(Slice& slice, std::uint32_t a, int k) const {
+    const std::uint32_t b = a + kTile.offset_of_b();
     read_runs<16>(slice.a, LoaderA::Layout::moved(a + a_offset_, k, 0));
     read_runs<32>(slice.b, LoaderB::Layout::moved(b + b_offset_, k, 0));
   }
 
   // Turning at the end of each line lets every instruction reuse an operand of the one before.
-  static __device__ __forceinline__ void multiply(Sums& sums, const Slice& slice) {
+  static __device__ __forceinline__ void multiply(Accumulators& acc, const Slice& slice) {
 #ifdef ROWS_OUTER
 #pragma unroll
-    for (int i = 0; i < Sums::kRows; ++i) {
+    for (int i = 0; i < Accumulators::kRows; ++i) {
 #pragma unroll
-      for (int step = 0; step < Sums::kColumns; ++step) {
-        const int j = i % 2 == 0 ? step : Sums::kColumns - 1 - step;
-        sums.values[i][j] = fmaf(slice.a[i], slice.b[j], sums.values[i][j]);
+      for (int step = 0; step < Accumulators::kColumns; ++step) {
+        const int j = i % 2 == 0 ? step : Accumulators::kColumns - 1 - step;
+        acc.values[i][j] = fmaf(slice.a[i], slice.b[j], acc.values[i][j]);
       }
     }
 #else
 #pragma unroll
-    for (int j = 0; j < Sums::kColumns; ++j) {
+    for (int j = 0; j < Accumulators::kColumns; ++j) {
 #pragma unroll
-      for (int step = 0; step < Sums::kRows; ++step) {
-        const int i = j % 2 == 0 ? step : Sums::kRows - 1 - step;
-        sums.values[i][j] = fmaf(slice.a[i], slice.b[j], sums.values[i][j]);
+      for (int step = 0; step < Accumulators::kRows; ++step) {
+        const int i = j % 2 == 0 ? step : Accumulators::kRows - 1 - step;
+        acc.values[i][j] = fmaf(slice.a[i], slice.b[j], acc.values[i][j]);
       }
     }
 #endif

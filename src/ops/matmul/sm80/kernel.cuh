@@ -2,35 +2,39 @@
 // fills.
 #pragma once
 
+#include "kernel/gemm/sm80/mainloop.cuh"
 #include "kernel/launch_order.cuh"
-#include "kernel/pipeline/copy_pipeline.cuh"
 #include "ops/matmul/sm80/ffma_engine.cuh"
 #include "ops/matmul/sm80/mma_engine.cuh"
 #include "ops/matmul/sm80/output.cuh"
 
 namespace ridgeline::ops::matmul::sm80 {
 
-// Copies a task's steps along k. The last comes first, since it alone can be short and need zeros.
+// Copies a work tile's steps along k. The last comes first, since it alone can be short and need zeros.
 template <Tile kTile, class LoaderA, class LoaderB>
-class Feeder {
+class Producer {
  public:
-  static constexpr int kOffsetOfB = kTile.operand_bytes(kTile.rows);
+  static constexpr int kParts = kTile.copy_parts;
+  static constexpr int kFilledStages = 1;
 
-  __device__ __forceinline__ Feeder(const Parameters& parameters, const Task& task, std::uint32_t first_stage)
-      : a_(parameters.a, task, task.row), b_(parameters.b, task, task.column), steps_left_(task.steps) {
-    const int last = task.first_step + task.steps - 1;
+  __device__ __forceinline__ Producer(const Parameters& parameters, const WorkTile& work_tile,
+                                      std::uint32_t first_stage)
+      : a_(parameters.a, work_tile, work_tile.row),
+        b_(parameters.b, work_tile, work_tile.column),
+        steps_left_(work_tile.steps) {
+    const int last = work_tile.first_step + work_tile.steps - 1;
     const auto depth =
         static_cast<int>(min(parameters.k - (std::int64_t{last} * kTile.depth), std::int64_t{kTile.depth}));
     LoaderA::copy_padded(a_, last, depth, first_stage);
-    LoaderB::copy_padded(b_, last, depth, first_stage + kOffsetOfB);
-    a_cursor_ = LoaderA::cursor(a_, task.first_step);
-    b_cursor_ = LoaderB::cursor(b_, task.first_step);
+    LoaderB::copy_padded(b_, last, depth, first_stage + kTile.offset_of_b());
+    a_cursor_ = LoaderA::cursor(a_, work_tile.first_step);
+    b_cursor_ = LoaderB::cursor(b_, work_tile.first_step);
     commit();
   }
 
   __device__ __forceinline__ void copy(std::uint32_t stage, int part) {
     LoaderA::copy(a_, a_cursor_, stage, part);
-    LoaderB::copy(b_, b_cursor_, stage + kOffsetOfB, part);
+    LoaderB::copy(b_, b_cursor_, stage + kTile.offset_of_b(), part);
     if (part + 1 == kTile.copy_parts) commit();
   }
 
@@ -47,79 +51,58 @@ class Feeder {
   int steps_left_;
 };
 
-// Each slice of a step is read into registers while the one before is multiplied, across the barrier too. So a stage is
-// free one slice early, and two stages suffice to keep the tensor cores busy.
-template <Tile kTile, class Engine, class Sums>
-__device__ __forceinline__ void multiply_tile(const Parameters& parameters, const Task& task, Sums& sums) {
-  static_assert(Engine::kSlices % 2 == 0 && kTile.copy_parts <= Engine::kSlices);
-  gpu::CopyPipeline<kTile.stages, kTile.stage_bytes()> pipeline(gpu::shared_address(gpu::dynamic_shared_memory()));
-  Feeder<kTile, typename Engine::LoaderA, typename Engine::LoaderB> feeder(parameters, task, pipeline.stage(0));
-#pragma unroll 1
-  for (int stage = 1; stage < kTile.stages - 1; ++stage) {
-#pragma unroll
-    for (int part = 0; part < kTile.copy_parts; ++part) feeder.copy(pipeline.stage(stage), part);
-  }
-
-  // Where the tensor cores' sums are narrow, each step's are added to the rest in fp32.
+template <Tile kTile, class Engine, class Accumulators>
+__device__ __forceinline__ void multiply_tile(const Parameters& parameters, const WorkTile& tile, Accumulators& acc) {
+  // Where the tensor cores keep few bits, each step's result is promoted to fp32.
   constexpr bool kPromotes = kTile.math == Math::fp8 && gpu::kNarrowFp8Sums && kTile.can_promote();
-  Sums of_step;
+  Producer<kTile, typename Engine::LoaderA, typename Engine::LoaderB> producer(
+      parameters, tile, gpu::shared_address(gpu::dynamic_shared_memory()));
+  Accumulators of_step;
   const auto multiply = [&](const typename Engine::Slice& slice, bool ends_step) __attribute__((always_inline)) {
-    Engine::multiply(kPromotes ? of_step : sums, slice);
+    Engine::multiply(kPromotes ? of_step : acc, slice);
     if constexpr (kPromotes) {
-      if (ends_step) sums.take(of_step);
+      if (ends_step) acc.take(of_step);
     }
   };
-
-  const Engine engine;
-  typename Engine::Slice slices[2] = {};
-#pragma unroll 1
-  for (int step = task.steps; step > 0; --step) {
-    pipeline.advance();
-#pragma unroll
-    for (int i = 0; i < Engine::kSlices; ++i) {
-      engine.read(slices[i % 2], pipeline.ready_stage(), pipeline.ready_stage() + feeder.kOffsetOfB, i);
-      if (i < kTile.copy_parts) feeder.copy(pipeline.free_stage(), i);
-      multiply(slices[1 - (i % 2)], /*ends_step=*/i == 0);
-    }
-  }
-  multiply(slices[1], /*ends_step=*/true);
+  run_mainloop<kTile.stages, kTile.stage_bytes()>(producer, Engine{}, tile.steps, multiply);
 }
 
 template <Tile kTile, bool kOptionA, bool kOptionB>
 using EngineFor = std::conditional_t<kTile.math == Math::fp32, FfmaEngine<kTile, kOptionA, kOptionB>,
                                      MmaEngine<kTile, kOptionA, kOptionB>>;
 
-template <Tile kTile, class Sums>
-__device__ __forceinline__ void multiply_in_given_formats(const Parameters& parameters, const Task& task, Sums& sums) {
+template <Tile kTile, class Accumulators>
+__device__ __forceinline__ void multiply_in_given_formats(const Parameters& parameters, const WorkTile& work_tile,
+                                                          Accumulators& acc) {
   if constexpr (kTile.math == Math::int8) {
-    multiply_tile<kTile, EngineFor<kTile, false, false>>(parameters, task, sums);
+    multiply_tile<kTile, EngineFor<kTile, false, false>>(parameters, work_tile, acc);
   } else {
     const auto option_of = [](const Source& source) {
       return kTile.math == Math::fp8 ? source.matrix.dtype == DType::e5m2 : source.across;
     };
     switch ((option_of(parameters.a) ? 2 : 0) + (option_of(parameters.b) ? 1 : 0)) {
       case 0:
-        return multiply_tile<kTile, EngineFor<kTile, false, false>>(parameters, task, sums);
+        return multiply_tile<kTile, EngineFor<kTile, false, false>>(parameters, work_tile, acc);
       case 1:
-        return multiply_tile<kTile, EngineFor<kTile, false, true>>(parameters, task, sums);
+        return multiply_tile<kTile, EngineFor<kTile, false, true>>(parameters, work_tile, acc);
       case 2:
-        return multiply_tile<kTile, EngineFor<kTile, true, false>>(parameters, task, sums);
+        return multiply_tile<kTile, EngineFor<kTile, true, false>>(parameters, work_tile, acc);
       default:
-        return multiply_tile<kTile, EngineFor<kTile, true, true>>(parameters, task, sums);
+        return multiply_tile<kTile, EngineFor<kTile, true, true>>(parameters, work_tile, acc);
     }
   }
 }
 
 template <Tile kTile>
 __device__ __forceinline__ void compute_tile(const Parameters& parameters) {
-  const Task task = parameters.schedule.task(static_cast<int>(blockIdx.x), 0);
-  std::conditional_t<kTile.math == Math::fp32, FfmaSums<kTile>, MmaSums<kTile>> sums;
+  const WorkTile work_tile = parameters.schedule.work_tile(static_cast<int>(blockIdx.x), 0);
+  std::conditional_t<kTile.math == Math::fp32, FfmaAccumulators<kTile>, MmaAccumulators<kTile>> acc;
   gpu::wait_for_previous_kernel();
-  multiply_in_given_formats<kTile>(parameters, task, sums);
+  multiply_in_given_formats<kTile>(parameters, work_tile, acc);
   gpu::let_next_kernel_start();
   __syncthreads();
   // Found again, since holding it would cost the main loop registers.
-  store_sums<kTile>(parameters, parameters.schedule.task(gpu::fresh_block_index(), 0), sums);
+  store_accumulators<kTile>(parameters, parameters.schedule.work_tile(gpu::fresh_block_index(), 0), acc);
 }
 
 template <Math kMath, Size kSize>

@@ -23,7 +23,7 @@ Source source_of(const Operand& operand) {
 
 void launch_tiled(const Problem& problem, const Plan& plan, const Context& context) {
   gpu::launch(instance_for(plan),
-              {.grid = static_cast<unsigned>(plan.jobs),
+              {.grid = static_cast<unsigned>(plan.work_count),
                .block = static_cast<unsigned>(plan.tile.threads()),
                .shared_bytes = plan.tile.shared_bytes()},
               context, parameters_for(problem, plan));
@@ -42,13 +42,10 @@ Parameters parameters_for(const Problem& problem, const Plan& plan) {
           .epilogue = problem.epilogue};
 }
 
-std::int64_t copied_bytes(const Problem& problem) {
-  return shape_of(problem).math == Math::fp32 ? 0 : repacked_bytes(problem, Backend::sm80);
-}
-
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {
-  run_passes(problem, Backend::sm80, copied_bytes(problem), plan.splits, context,
-             [&](const Problem& product) { launch_tiled(product, plan, context); });
+  const std::int64_t copied_bytes = plan.tile.math == Math::fp32 ? 0 : repacked_bytes(problem, Backend::sm80);
+  run_passes(problem, Backend::sm80, copied_bytes, plan.splits, context,
+             [&](const Problem& gemm) { launch_tiled(gemm, plan, context); });
 }
 
 }  // namespace ridgeline::ops::matmul::sm80

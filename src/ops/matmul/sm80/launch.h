@@ -6,9 +6,6 @@
 
 namespace ridgeline::ops::matmul::sm80 {
 
-// Of the operands that must be repacked first.
-std::int64_t copied_bytes(const Problem& problem);
-
 // For operands that need no repacking.
 Parameters parameters_for(const Problem& problem, const Plan& plan);
 

@@ -13,7 +13,7 @@
 namespace ridgeline::ops::matmul::sm80 {
 
 template <Tile kTile>
-struct MmaSums {
+struct MmaAccumulators {
   static constexpr bool kPairs = kTile.math == Math::fp16_sums;
   using Sum = std::conditional_t<kTile.math == Math::fp64, double,
                                  std::conditional_t<kTile.math == Math::int8, std::uint32_t, float>>;
@@ -21,7 +21,7 @@ struct MmaSums {
 
   Block blocks[kTile.warp_rows / 16][kTile.warp_columns / 8] = {};
 
-  __device__ __forceinline__ void take(MmaSums& other) {
+  __device__ __forceinline__ void take(MmaAccumulators& other) {
 #pragma unroll
     for (int i = 0; i < kTile.warp_rows / 16; ++i) {
 #pragma unroll
@@ -120,7 +120,8 @@ class MmaEngine {
     Word b[kBlocksB][4];
   };
 
-  __device__ __forceinline__ void read(Slice& slice, std::uint32_t a, std::uint32_t b, int index) const {
+  __device__ __forceinline__ void read(Slice& slice, std::uint32_t a, int index) const {
+    const std::uint32_t b = a + kTile.offset_of_b();
 #pragma unroll
     for (int i = 0; i < kBlocksA; ++i) a_.read(slice.a[i], a, 16 * i, index * kSliceDepth<kTile>);
 #pragma unroll
@@ -128,35 +129,35 @@ class MmaEngine {
   }
 
   // Turning at the end of each row lets every instruction reuse an operand of the one before.
-  static __device__ __forceinline__ void multiply(MmaSums<kTile>& sums, const Slice& slice) {
+  static __device__ __forceinline__ void multiply(MmaAccumulators<kTile>& acc, const Slice& slice) {
 #pragma unroll
     for (int j = 0; j < 2 * kBlocksB; ++j) {
 #pragma unroll
       for (int step = 0; step < kBlocksA; ++step) {
         const int i = j % 2 == 0 ? step : kBlocksA - 1 - step;
-        add_product(sums.blocks[i][j], slice.a[i], {slice.b[j / 2][2 * (j % 2)], slice.b[j / 2][(2 * (j % 2)) + 1]});
+        mma(acc.blocks[i][j], slice.a[i], {slice.b[j / 2][2 * (j % 2)], slice.b[j / 2][(2 * (j % 2)) + 1]});
       }
     }
   }
 
  private:
-  static __device__ __forceinline__ void add_product(typename MmaSums<kTile>::Block& sums, const Word (&a)[4],
-                                                     const Word (&b)[2]) {
+  static __device__ __forceinline__ void mma(typename MmaAccumulators<kTile>::Block& acc, const Word (&a)[4],
+                                             const Word (&b)[2]) {
     if constexpr (kTile.math == Math::fp16) {
-      gpu::mma_16x8x16<__half>(sums, a, b);
+      gpu::mma_16x8x16<__half>(acc, a, b);
     } else if constexpr (kTile.math == Math::bf16) {
-      gpu::mma_16x8x16<__nv_bfloat16>(sums, a, b);
+      gpu::mma_16x8x16<__nv_bfloat16>(acc, a, b);
     } else if constexpr (kTile.math == Math::fp16_sums) {
-      gpu::mma_fp16_sums(sums, a, b);
+      gpu::mma_fp16_sums(acc, a, b);
     } else if constexpr (kTile.math == Math::fp8) {
-      gpu::mma_fp8<kOptionA ? DType::e5m2 : DType::e4m3, kOptionB ? DType::e5m2 : DType::e4m3>(sums, a, b);
+      gpu::mma_fp8<kOptionA ? DType::e5m2 : DType::e4m3, kOptionB ? DType::e5m2 : DType::e4m3>(acc, a, b);
     } else if constexpr (kTile.math == Math::int8) {
-      gpu::mma_int8(sums, a, b);
+      gpu::mma_int8(acc, a, b);
     } else if constexpr (kTile.math == Math::tf32) {
       const auto rounded = [](Word word) { return gpu::round_to_tf32(word); };
-      gpu::mma_tf32(sums, {rounded(a[0]), rounded(a[1]), rounded(a[2]), rounded(a[3])}, {rounded(b[0]), rounded(b[1])});
+      gpu::mma_tf32(acc, {rounded(a[0]), rounded(a[1]), rounded(a[2]), rounded(a[3])}, {rounded(b[0]), rounded(b[1])});
     } else {
-      gpu::mma_fp64(sums, a, b);
+      gpu::mma_fp64(acc, a, b);
     }
   }
 

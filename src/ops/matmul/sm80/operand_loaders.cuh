@@ -14,10 +14,10 @@ class Strip {
  public:
   static constexpr int kBytes = kTile.element_bytes();
 
-  __device__ __forceinline__ Strip(const Source& source, const Task& task, int first_row)
+  __device__ __forceinline__ Strip(const Source& source, const WorkTile& work_tile, int first_row)
       : source_(source),
         start_(static_cast<const std::byte*>(source.matrix.data) +
-               (kBytes * source.matrix.offset({task.outer_batch, task.inner_batch}, first_row, 0))),
+               (kBytes * source.matrix.offset({work_tile.outer_batch, work_tile.inner_batch}, first_row, 0))),
         rows_(min(source.extent - first_row, kExtent)) {}
 
   __device__ __forceinline__ int rows() const { return rows_; }

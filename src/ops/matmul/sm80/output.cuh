@@ -1,10 +1,11 @@
-// A warp's sums leave through shared memory, a patch at a time, so that its stores run along the rows and the epilogue
-// is compiled for a few runs of sums.
+// A warp's accumulators leave through shared memory, a patch at a time, so that its stores run along the rows and the
+// epilogue is compiled for a few runs of accumulators.
 #pragma once
 
 #include <array>
 #include <type_traits>
 
+#include "kernel/epilogue/steps.cuh"
 #include "kernel/shared_memory.cuh"
 #include "kernel/vector_access.cuh"
 #include "ops/matmul/epilogue.h"
@@ -24,13 +25,13 @@ class RunWriter {
   static constexpr int kRows = 4;
   static_assert(kPatchRows % (kRows * kRowsApart) == 0);
 
-  __device__ __forceinline__ RunWriter(const Parameters& parameters, const Task& task, int first_column)
+  __device__ __forceinline__ RunWriter(const Parameters& parameters, const WorkTile& work_tile, int first_column)
       : parameters_(parameters),
-        batch_{task.outer_batch, task.inner_batch},
+        batch_{work_tile.outer_batch, work_tile.inner_batch},
         spacing_(parameters.out_in_runs ? 1 : kLanesInRow),
         place_(gpu::lane_index() % kLanesInRow * (parameters.out_in_runs ? kRun : 1)),
         columns_left_(parameters.b.extent - first_column - place_),
-        first_((task.split * parameters.split_stride) + parameters.out.offset(batch_, 0, first_column + place_)) {
+        first_((work_tile.split * parameters.split_stride) + parameters.out.offset(batch_, 0, first_column + place_)) {
     const Epilogue& epilogue = parameters.epilogue;
 #pragma unroll
     for (int j = 0; j < kRun; ++j) {
@@ -41,14 +42,14 @@ class RunWriter {
   }
 
   // Finishes kRows rows, kRowsApart from each other, so that they share each branch and wait.
-  __device__ __forceinline__ void finish(const Sum* sums, int row) const {
+  __device__ __forceinline__ void finish(const Sum* acc, int row) const {
     constexpr int kApart = kRowsApart * (kColumns + kPatchPadding);
     Runs<Sum> runs;
     if (parameters_.out_in_runs) {
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) runs[i] = *reinterpret_cast<const Run<Sum>*>(sums + (i * kApart) + place_);
+      for (int i = 0; i < kRows; ++i) runs[i] = *reinterpret_cast<const Run<Sum>*>(acc + (i * kApart) + place_);
     } else {
-      for_each([&](int i, int j) { runs[i].values[j] = sums[(i * kApart) + place_ + (j * kLanesInRow)]; });
+      for_each([&](int i, int j) { runs[i].values[j] = acc[(i * kApart) + place_ + (j * kLanesInRow)]; });
     }
     const DType dtype = parameters_.out.dtype;
     if constexpr (std::is_integral_v<Sum>) {
@@ -96,22 +97,17 @@ class RunWriter {
 #pragma unroll
       for (int i = 0; i < kRows; ++i)
         values[i] = value_of(vector, min(row + (i * kRowsApart), parameters_.a.extent - 1), 0, 0);
-      return values;
+      return [=](int i) { return values[i]; };
     };
     transform([&](Real, int i, int j) -> Real {
       if constexpr (std::is_integral_v<Sum>) return float_of_sum(runs[i].values[j]);
       return runs[i].values[j];
     });
-    if (epilogue.row_scale.data != nullptr) {
-      transform([scales = of_rows(epilogue.row_scale)](Real sum, int i, int) { return sum * scales[i]; });
-    }
-    transform([&](Real sum, int, int j) { return fma(sum, scales_[j], biases_[j]); });
-    if (epilogue.bias.row_stride != 0) {
-      transform([biases = of_rows(epilogue.bias)](Real sum, int i, int) { return sum + biases[i]; });
-    }
-    if constexpr (std::is_same_v<Real, float>) {
-      with_activation(epilogue, [&](auto activate) { transform([&](float sum, int, int) { return activate(sum); }); });
-    }
+    if (epilogue.row_scale.data != nullptr) transform(scale_rows(of_rows(epilogue.row_scale)));
+    transform(scale_and_bias_columns(scales_, biases_));
+    if (epilogue.bias.row_stride != 0) transform(bias_rows(of_rows(epilogue.bias)));
+    if constexpr (std::is_same_v<Real, float>)
+      with_activation(epilogue, [&](auto function) { transform(activate(function)); });
     return results;
   }
 
@@ -160,22 +156,23 @@ class RunWriter {
 };
 
 // Takes over the pipeline's memory, so the block must have finished with that.
-template <Tile kTile, class Sums>
-__device__ __forceinline__ void store_sums(const Parameters& parameters, const Task& task, const Sums& sums) {
-  using Sum = typename Sums::Sum;
+template <Tile kTile, class Accumulators>
+__device__ __forceinline__ void store_accumulators(const Parameters& parameters, const WorkTile& work_tile,
+                                                   const Accumulators& acc) {
+  using Sum = typename Accumulators::Sum;
   using Writer = RunWriter<Sum, kTile.warp_columns>;
   using Warp = WarpPlace<kTile>;
   constexpr int kPatches = kTile.warp_rows / kPatchRows;
   auto* const patch = reinterpret_cast<Sum*>(gpu::dynamic_shared_memory() + (Warp::index() * kTile.patch_bytes()));
-  const Writer writer(parameters, task, task.column + Warp::column());
+  const Writer writer(parameters, work_tile, work_tile.column + Warp::column());
 #pragma unroll 1
   for (int index = 0; index < kPatches; ++index) {
 #pragma unroll
     for (int i = 0; i < kPatches; ++i) {
-      if (i == index) sums.write_patch(i, patch);  // registers take no run-time index
+      if (i == index) acc.write_patch(i, patch);  // registers take no run-time index
     }
     __syncwarp();
-    const int first_row = task.row + Warp::row() + (index * kPatchRows);
+    const int first_row = work_tile.row + Warp::row() + (index * kPatchRows);
     const int rows = min(parameters.a.extent - first_row, kPatchRows);
 #pragma unroll 1
     for (int row = gpu::lane_index() / Writer::kLanesInRow; row < rows; row += Writer::kRows * Writer::kRowsApart) {

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "kernel/scheduler/static_schedule.h"
 #include "ops/matmul/problem.h"
-#include "ops/matmul/schedule.h"
 #include "ops/matmul/sm80/tiles.h"
 
 namespace ridgeline::ops::matmul::sm80 {
@@ -24,7 +24,7 @@ struct Parameters {
   std::int64_t k;
   Matrix out;
   std::int64_t split_stride;  // of out
-  bool out_in_runs;           // its rows are whole, aligned runs of 16 bytes of sums
+  bool out_in_runs;           // its rows are whole, aligned runs of 16 bytes of accumulators
   Epilogue epilogue;
 };
 

@@ -9,7 +9,7 @@
 namespace ridgeline::ops::matmul::sm80 {
 namespace {
 
-constexpr std::int64_t kMaxCount = std::int64_t{1} << 30;  // of jobs, and for each extent
+constexpr std::int64_t kMaxCount = std::int64_t{1} << 30;  // of work tiles, and for each extent
 
 Math math_of(const Problem& problem) {
   switch (problem.a.dtype) {
@@ -48,12 +48,12 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const Tile& tile = plan.tile;
   const double area = tile.rows * tile.columns;
   const auto steps = static_cast<double>(ceil_div(ceil_div(shape.k, tile.depth), plan.splits));
-  const int jobs_per_sm = ceil_div(plan.jobs, device.sm_count);
-  const double waves = ceil_div(jobs_per_sm, plan.blocks_per_sm);
+  const int tiles_per_sm = ceil_div(plan.work_count, device.sm_count);
+  const double waves = ceil_div(tiles_per_sm, plan.blocks_per_sm);
 
   const double step = std::hypot(area * tile.depth / products_per_clock(shape.math, device.compute_capability),
                                  tile.stage_bytes() / kCopiedBytesPerClock);
-  const double work = jobs_per_sm * ((steps * step) + (area / kOutputsPerClock));
+  const double work = tiles_per_sm * ((steps * step) + (area / kOutputsPerClock));
   const double waits = waves * steps * kLatency / (tile.stages - 1);
   const double parts = static_cast<double>(shape.m * shape.n * shape.batch.count()) * plan.splits;
   return std::max(work, waits) + (waves * kStartAndEnd) +
@@ -64,8 +64,8 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
 Plan split_to_fill(Plan plan, const Shape& shape, int blocks) {
   constexpr int kFewestSteps = 4;
   const std::int64_t most = shape.math == Math::fp64 ? 1 : shape.k / plan.tile.depth / kFewestSteps;
-  plan.splits = std::max(static_cast<int>(std::min<std::int64_t>(blocks / plan.jobs, most)), 1);
-  plan.jobs *= plan.splits;
+  plan.splits = std::max(static_cast<int>(std::min<std::int64_t>(blocks / plan.work_count, most)), 1);
+  plan.work_count *= plan.splits;
   return plan;
 }
 
@@ -84,15 +84,15 @@ std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
 
 std::optional<Plan> plan_for_tile(const Shape& shape, const Tile& tile, const DeviceFacts& device) {
   if (shape.k == 0 || std::max({shape.m, shape.n, shape.k}) > kMaxCount) return std::nullopt;
-  const std::int64_t jobs = ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns) * shape.batch.count();
-  if (jobs > kMaxCount || tile.shared_bytes() > device.shared_bytes_per_block) return std::nullopt;
+  const std::int64_t work_count = ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns) * shape.batch.count();
+  if (work_count > kMaxCount || tile.shared_bytes() > device.shared_bytes_per_block) return std::nullopt;
   if (shape.math == Math::fp8 && shape.exact && device.compute_capability == 89 && !tile.can_promote())
     return std::nullopt;
   const int blocks_per_sm =
       std::min(tile.blocks_per_sm, device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes));
   // The blocks that run together cover a square, which reads the least from DRAM.
   const double band = std::sqrt(1.0 * device.sm_count * blocks_per_sm * tile.rows / tile.columns);
-  return Plan{tile, 1, static_cast<int>(jobs), blocks_per_sm, static_cast<int>(std::lround(band))};
+  return Plan{tile, 1, static_cast<int>(work_count), blocks_per_sm, static_cast<int>(std::lround(band))};
 }
 
 std::optional<Plan> best_plan(const Shape& shape, const DeviceFacts& device, std::optional<Size> size) {

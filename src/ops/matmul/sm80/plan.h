@@ -5,8 +5,8 @@
 #include <optional>
 #include <ostream>
 
+#include "kernel/scheduler/static_schedule.h"
 #include "ops/matmul/problem.h"
-#include "ops/matmul/schedule.h"
 #include "ops/matmul/sm80/tiles.h"
 #include "runtime/device_facts.h"
 
@@ -26,8 +26,8 @@ Shape shape_of(const Problem& problem);
 
 struct Plan {
   Tile tile;
-  int splits;  // of k; a second kernel adds the parts
-  int jobs;    // a block each
+  int splits;      // of k; a second kernel adds the parts
+  int work_count;  // a block each
   int blocks_per_sm;
   int band;  // in tiles
   Size size = Size::large;

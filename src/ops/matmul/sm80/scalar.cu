@@ -1,8 +1,7 @@
-// IEEE fp32 and fp64, and exact int8 products of any layout, without tensor cores.
+// The last resort, for any layout and any extent. It uses no tensor cores.
 #include "kernel/launch_order.cuh"
 #include "ops/matmul/epilogue.h"
 #include "ops/matmul/kernels.h"
-#include "ops/matmul/tile_grid.cuh"
 #include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::matmul {
@@ -14,7 +13,6 @@ constexpr int kThreadsASide = 16;
 constexpr int kThreads = kThreadsASide * kThreadsASide;
 constexpr int kPerThread = kSide / kThreadsASide;
 constexpr int kSums = kPerThread * kPerThread;
-using Grid = TileGrid<kSide, kSide>;
 
 template <class Sum>
 using Slab = Sum[kDepth][kSide + 1];  // the spare word spreads a column over the banks
@@ -31,12 +29,12 @@ __device__ __forceinline__ void load_slab(Slab<Sum>& slab, const Matrix& matrix,
     const int j = k_major ? at % kDepth : at / kSide;
     const bool inside = row + i < rows && k + j < depth;
     slab[j][i] =
-        static_cast<Sum>(inside ? static_cast<const Element*>(matrix.data)[matrix.offset(batch, row + i, k + j)] : 0);
+        inside ? static_cast<Sum>(static_cast<const Element*>(matrix.data)[matrix.offset(batch, row + i, k + j)]) : 0;
   }
 }
 
-template <class Element, class Sum>
-__global__ void __launch_bounds__(kThreads) matmul_scalar(const __grid_constant__ Problem problem) {
+template <class Sum, class A, class B = A>
+__global__ void __launch_bounds__(kThreads, 1) matmul_scalar(const __grid_constant__ Problem problem) {
   __shared__ Slab<Sum> a;
   __shared__ Slab<Sum> b;
   const auto row_of = [](int i) {
@@ -47,43 +45,53 @@ __global__ void __launch_bounds__(kThreads) matmul_scalar(const __grid_constant_
   };
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
-  Grid::for_each(problem.batch.count(), problem.m, problem.n,
-                 [&](std::int64_t index, std::int64_t row, std::int64_t column) {
-                   const Batch batch = problem.batch.at(index);
-                   Sum sums[kSums] = {};
-                   for (std::int64_t k = 0; k < problem.k; k += kDepth) {
-                     load_slab<Element>(a, problem.a, batch, row, problem.m, k, problem.k);
-                     load_slab<Element>(b, problem.b.transposed(), batch, column, problem.n, k, problem.k);
-                     __syncthreads();
-                     Sum parts[kSums] = {};  // summing in two levels keeps long sums accurate
+  const std::int64_t across = ceil_div(problem.n, kSide);
+  const std::int64_t tiles = ceil_div(problem.m, kSide) * across;
+  for (std::int64_t index = blockIdx.x; index < problem.batch.count() * tiles; index += gridDim.x) {
+    const Batch batch = problem.batch.at(index / tiles);
+    const std::int64_t row = index % tiles / across * kSide;
+    const std::int64_t column = index % across * kSide;
+    Sum acc[kSums] = {};
+    for (std::int64_t k = 0; k < problem.k; k += kDepth) {
+      load_slab<A>(a, problem.a, batch, row, problem.m, k, problem.k);
+      load_slab<B>(b, problem.b.transposed(), batch, column, problem.n, k, problem.k);
+      __syncthreads();
+      Sum parts[kSums] = {};  // summing in two levels keeps long sums accurate
 #pragma unroll 8
-                     for (int step = 0; step < kDepth; ++step) {
+      for (int step = 0; step < kDepth; ++step) {
 #pragma unroll
-                       for (int i = 0; i < kSums; ++i) parts[i] += a[step][row_of(i)] * b[step][column_of(i)];
-                     }
+        for (int i = 0; i < kSums; ++i) parts[i] += a[step][row_of(i)] * b[step][column_of(i)];
+      }
 #pragma unroll
-                     for (int i = 0; i < kSums; ++i) sums[i] += parts[i];
-                     __syncthreads();
-                   }
+      for (int i = 0; i < kSums; ++i) acc[i] += parts[i];
+      __syncthreads();
+    }
 #pragma unroll
-                   for (int i = 0; i < kSums; ++i) {
-                     if (row + row_of(i) < problem.m && column + column_of(i) < problem.n) {
-                       finish_element(problem, batch, row + row_of(i), column + column_of(i), sums[i]);
-                     }
-                   }
-                 });
+    for (int i = 0; i < kSums; ++i) {
+      if (row + row_of(i) < problem.m && column + column_of(i) < problem.n)
+        finish_element(problem, batch, row + row_of(i), column + column_of(i), acc[i]);
+    }
+  }
 }
 
-auto instance_for(DType dtype) {
-  if (dtype == DType::int8) return &matmul_scalar<std::int8_t, std::uint32_t>;
-  return dtype == DType::fp64 ? &matmul_scalar<double, double> : &matmul_scalar<float, float>;
+template <class A>
+auto fp8_instance(DType b) {
+  return b == DType::e4m3 ? &matmul_scalar<float, A, __nv_fp8_e4m3> : &matmul_scalar<float, A, __nv_fp8_e5m2>;
+}
+
+auto instance_for(DType a, DType b) {
+  if (is_fp8(a)) return a == DType::e4m3 ? fp8_instance<__nv_fp8_e4m3>(b) : fp8_instance<__nv_fp8_e5m2>(b);
+  if (is_half(a)) return a == DType::fp16 ? &matmul_scalar<float, __half> : &matmul_scalar<float, __nv_bfloat16>;
+  if (a == DType::int8) return &matmul_scalar<std::uint32_t, std::int8_t>;
+  return a == DType::fp64 ? &matmul_scalar<double, double> : &matmul_scalar<float, float>;
 }
 
 }  // namespace
 
 void run_sm80_scalar(const Problem& problem, const Call& call) {
-  gpu::launch(instance_for(problem.a.dtype), {Grid::covering(problem.batch.count(), problem.m, problem.n), kThreads},
-              call.context, problem);
+  const std::int64_t tiles = problem.batch.count() * ceil_div(problem.m, kSide) * ceil_div(problem.n, kSide);
+  gpu::launch(instance_for(problem.a.dtype, problem.b.dtype),
+              {static_cast<unsigned>(std::min<std::int64_t>(tiles, 1 << 24)), kThreads}, call.context, problem);
 }
 
 }  // namespace ridgeline::ops::matmul

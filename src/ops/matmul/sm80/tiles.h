@@ -20,8 +20,8 @@ constexpr int element_bytes_of(Math math) {
   return math == Math::tf32 || math == Math::fp32 ? 4 : 2;
 }
 
-constexpr int kPatchRows = 16;    // a warp stores its sums a patch at a time
-constexpr int kPatchPadding = 8;  // sums after each of its rows, which spreads them over the banks
+constexpr int kPatchRows = 16;    // a warp stores its accumulators a patch at a time
+constexpr int kPatchPadding = 8;  // accumulators after each of its rows, which spreads them over the banks
 
 struct Tile {
   Math math;
@@ -39,13 +39,14 @@ struct Tile {
   constexpr int sum_bytes() const { return math == Math::fp64 ? 8 : 4; }
   constexpr int element_bytes() const { return element_bytes_of(math); }
 
-  // Whether it has registers for a second set of sums, which exact fp8 needs on Ada.
+  // Whether it has registers for a second set of accumulators, which exact fp8 needs on Ada.
   constexpr bool can_promote() const { return warp_rows * warp_columns <= 64 * 32; }
 
   constexpr int operand_bytes(int extent) const {
     return depth * ((extent * element_bytes()) + (math == Math::fp32 ? gpu::kChunkBytes : 0));
   }
-  constexpr int stage_bytes() const { return operand_bytes(rows) + operand_bytes(columns); }
+  constexpr int offset_of_b() const { return operand_bytes(rows); }
+  constexpr int stage_bytes() const { return offset_of_b() + operand_bytes(columns); }
   constexpr int patch_bytes() const { return kPatchRows * (warp_columns + kPatchPadding) * sum_bytes(); }
   constexpr int shared_bytes() const { return std::max(stages * stage_bytes(), warps() * patch_bytes()); }
 };

@@ -5,7 +5,7 @@
 
 namespace ridgeline::ops::matmul::sm80 {
 
-// Where in the tile a warp's sums start.
+// Where in the tile a warp's accumulators start.
 template <Tile kTile>
 struct WarpPlace {
   static constexpr unsigned kAcross = kTile.columns / kTile.warp_columns;

@@ -108,7 +108,7 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const double area = tile.rows * tile.columns;
   const double blocks_per_sm = 1.0 * plan.sharing.blocks() / device.sm_count;
   const double busy = plan.clusters * blocks_per_sm;
-  const double waves = ceil_div(plan.jobs, plan.clusters);
+  const double waves = ceil_div(plan.work_count, plan.clusters);
   const auto steps = static_cast<double>(ceil_div(shape.steps, plan.splits));
 
   const Fetch a = fetch_of(shape.a, shape.m, tile.rows, plan.sharing.a, waves, shape, clocks);
@@ -121,7 +121,7 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   if (plan.stages < 4 && steps > 3) step *= 1.04;
 
   // A last wave that is not full runs a little faster.
-  const double full_waves = std::lerp(waves, std::max(plan.jobs * blocks_per_sm, 1.0), 0.22);
+  const double full_waves = std::lerp(waves, std::max(plan.work_count * blocks_per_sm, 1.0), 0.22);
   double loop = (full_waves * steps * step) + ((waves - 1) * (580 + (0.083 * area)) * (plan.lead > 0 ? 0.6 : 1));
   loop += waves * (a.last_clocks + b.last_clocks + (plan.splits > 1 ? 0 : store_clocks(shape, tile, clocks)));
   if (!fits_l2(shape.operand_bytes(), device)) loop = slower_of(loop, shape.operand_bytes() / kDramBytesPerClock);

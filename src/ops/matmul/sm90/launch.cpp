@@ -11,25 +11,25 @@
 namespace ridgeline::ops::matmul::sm90 {
 namespace {
 
-KernelFunction instance_of(std::size_t tile, Mainloop mainloop) {
-  if (mainloop >= Mainloop::tf32) return extra_instance(tile);
+KernelFunction instance_of(std::size_t tile, Math math) {
+  if (math >= Math::tf32) return extra_instance(tile);
   return [&]<std::size_t... kSource>(std::index_sequence<kSource...>) {
     return std::array{instance_in_source<kSource>...}[tile % kInstanceSources](tile);
   }(std::make_index_sequence<kInstanceSources>{});
 }
 
-Mainloop mainloop_of(const Problem& problem, const Tile& tile) {
+Math math_of(const Problem& problem, const Tile& tile) {
   switch (problem.a.dtype) {
     case DType::fp16:
-      return problem.may_sum_in_fp16() && tile.can_sum_in_fp16() ? Mainloop::fp16_sums : Mainloop::fp16;
+      return problem.may_sum_in_fp16() && tile.can_sum_in_fp16() ? Math::fp16_sums : Math::fp16;
     case DType::bf16:
-      return Mainloop::bf16;
+      return Math::bf16;
     case DType::fp32:
-      return Mainloop::tf32;
+      return Math::tf32;
     case DType::int8:
-      return Mainloop::int8;
+      return Math::int8;
     default:
-      return problem.accumulation == Accumulation::fast ? Mainloop::fp8_fast : Mainloop::fp8_exact;
+      return problem.accumulation == Accumulation::fast ? Math::fp8_fast : Math::fp8_exact;
   }
 }
 
@@ -43,7 +43,7 @@ struct StageSlice {
 // Blocks that share a k-major operand divide its rows among them. Otherwise they divide k.
 void describe_loads(Parameters& parameters, std::size_t index, const Operand& operand, const StageSlice& slice) {
   const MappedOperand mapped = map_operand(operand, Backend::sm90).value();
-  // Rows that the operand lacks are left unloaded, which is quicker than zeros. Their sums are never stored.
+  // Rows that the operand lacks are left unloaded, which is quicker than zeros. Their accumulators are never stored.
   const bool trimmed = mapped.k_major && slice.sharers.count == 1 && operand.extent < slice.extent;
   const int depth = kLineBytes / size_of(operand.matrix.dtype);
   const int lines =
@@ -77,7 +77,7 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
                         .bookkeeping_offset = plan.bookkeeping_offset,
                         .lead = plan.lead,
                         .last_lead = plan.last_lead,
-                        .mainloop = mainloop_of(problem, tile),
+                        .math = math_of(problem, tile),
                         .out_mapped = out.has_value(),
                         .out_in_pairs = is_output_in_runs(problem, 2),
                         .has_vectors = epilogue.has_vectors(),
@@ -91,7 +91,7 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
   describe_loads(parameters, 0, operand_a(problem), {tile.rows, sharers_of_a(plan.sharing), 0, plan.a_bytes});
   describe_loads(parameters, 1, operand_b(problem),
                  {tile.columns, sharers_of_b(plan.sharing), plan.a_bytes, plan.stage_bytes - plan.a_bytes});
-  gpu::launch(instance_of(plan.tile, parameters.mainloop),
+  gpu::launch(instance_of(plan.tile, parameters.math),
               {.grid = static_cast<unsigned>(plan.clusters * plan.sharing.blocks()),
                .block = static_cast<unsigned>(tile.threads()),
                .shared_bytes = plan.shared_bytes,
@@ -127,7 +127,7 @@ Shape shape_of(const Problem& problem) {
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {
   run_passes(problem, Backend::sm90, repacked_bytes(problem, Backend::sm90), plan.splits, context,
-             [&](const Problem& product) { launch_wgmma(product, plan, context); });
+             [&](const Problem& gemm) { launch_wgmma(gemm, plan, context); });
 }
 
 }  // namespace ridgeline::ops::matmul::sm90

@@ -6,8 +6,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "kernel/scheduler/static_schedule.h"
 #include "ops/matmul/problem.h"
-#include "ops/matmul/schedule.h"
 #include "ops/matmul/sm90/tiles.h"
 
 namespace ridgeline::ops::matmul::sm90 {
@@ -45,7 +45,7 @@ struct OperandLoads {
   bool optional_format;  // e5m2 for fp8, else not k-major
 };
 
-enum class Mainloop : std::uint8_t { fp16, bf16, fp8_fast, fp8_exact, tf32, int8, fp16_sums };
+enum class Math : std::uint8_t { fp16, bf16, fp8_fast, fp8_exact, tf32, int8, fp16_sums };
 
 // The main loops that an instance has: the first four, or the rest.
 enum class Precisions : std::uint8_t { usual, extra };
@@ -62,7 +62,7 @@ struct Parameters {
   int bookkeeping_offset;
   int lead;
   int last_lead;
-  Mainloop mainloop;
+  Math math;
   bool out_mapped;      // TMA can store the output
   bool out_in_pairs;    // its rows are whole, aligned pairs of elements
   bool has_vectors;     // a scale or a bias

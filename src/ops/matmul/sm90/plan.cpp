@@ -9,7 +9,7 @@
 namespace ridgeline::ops::matmul::sm90 {
 namespace {
 
-constexpr std::int64_t kMaxJobs = std::int64_t{1} << 30;
+constexpr std::int64_t kMaxWorkTiles = std::int64_t{1} << 30;
 constexpr auto kSharings = std::to_array<Sharing>({{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}});
 
 // Blocks that read one line at the same moment share a trip to L2, and a short pipeline keeps them in step. A small
@@ -30,7 +30,7 @@ bool place_in_shared_memory(Plan& plan, const Shape& shape, const DeviceFacts& d
 
   // A block's last tile leaves through the pipeline's memory. The others need a buffer, since the next is loading by
   // then.
-  const bool single_wave = plan.jobs == plan.clusters;
+  const bool single_wave = plan.work_count == plan.clusters;
   const bool staged = !shape.four_byte_out && plan.splits == 1;
   const int staging_bytes = staged && !single_wave ? tile.consumers * tile.staged_patches() * kPatchBytes : 0;
   const int stages_for_last_tile = staged ? ceil_div(tile.rows, kPanelColumns) : 0;
@@ -75,7 +75,7 @@ bool may_gain_from_large_clusters(const Plan& plan, const Shape& shape, const De
   if (plan.sharing.a > 1 && shape.a.k_major && 2 * shape.m <= tile.rows) return false;
   if (plan.sharing.b > 1 && shape.b.k_major && 2 * shape.n <= tile.columns) return false;
   if (whole_lines && !fits_l2(shape.operand_bytes(), device)) return false;
-  return plan.jobs == plan.clusters && shape.steps / plan.splits >= (whole_lines ? 24 : 8);
+  return plan.work_count == plan.clusters && shape.steps / plan.splits >= (whole_lines ? 24 : 8);
 }
 
 std::optional<Plan> search(const Shape& shape, const DeviceFacts& device, std::optional<std::size_t> tile) {
@@ -114,12 +114,12 @@ std::optional<Plan> lay_out(const Shape& shape, const Choice& choice, const Devi
   const std::int64_t rows = ceil_div(shape.m, tile.rows);
   const std::int64_t columns = ceil_div(shape.n, tile.columns);
   if (2 * columns <= choice.sharing.a || 2 * rows <= choice.sharing.b) return std::nullopt;
-  const std::int64_t jobs = jobs_per_matrix(rows, columns, choice.sharing) * shape.batch.count() * choice.splits;
-  if (jobs > kMaxJobs) return std::nullopt;
+  const std::int64_t work_count = cluster_tiles_of(rows, columns, choice.sharing) * shape.batch.count() * choice.splits;
+  if (work_count > kMaxWorkTiles) return std::nullopt;
 
   Plan plan{choice};
-  plan.jobs = static_cast<int>(jobs);
-  plan.clusters = std::min(plan.jobs, device.resident_clusters(choice.sharing.blocks()));
+  plan.work_count = static_cast<int>(work_count);
+  plan.clusters = std::min(plan.work_count, device.resident_clusters(choice.sharing.blocks()));
   if (choice.sharing.is_large() && !may_gain_from_large_clusters(plan, shape, device)) return std::nullopt;
   if (plan.clusters == 0 || !place_in_shared_memory(plan, shape, device)) return std::nullopt;
   plan.band = band_for(plan, shape, device);
@@ -148,7 +148,7 @@ std::vector<Plan> plans_for_tile(const Shape& shape, std::size_t tile, const Dev
     if (!whole) continue;
     plans.push_back(*whole);
 
-    const std::int64_t to_fill_chip = device.resident_clusters(sharing.blocks()) / whole->jobs;
+    const std::int64_t to_fill_chip = device.resident_clusters(sharing.blocks()) / whole->work_count;
     const auto splits = static_cast<int>(std::min(to_fill_chip, shape.steps / kFewestStepsInASplit));
     if (splits < 2) continue;
     if (const auto split = lay_out(shape, {tile, sharing, splits}, device)) plans.push_back(*split);

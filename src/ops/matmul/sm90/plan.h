@@ -6,8 +6,8 @@
 #include <ostream>
 #include <vector>
 
+#include "kernel/scheduler/static_schedule.h"
 #include "ops/matmul/problem.h"
-#include "ops/matmul/schedule.h"
 #include "ops/matmul/sm90/tiles.h"
 #include "runtime/device_facts.h"
 
@@ -54,7 +54,7 @@ struct Choice {
 
 // A choice, laid out over the chip and in shared memory.
 struct Plan : Choice {
-  int jobs = 0;
+  int work_count = 0;
   int clusters = 0;
   int band = 0;  // in tiles
   int stages = 0;

@@ -1,7 +1,6 @@
 // The producer warpgroup: a warp each for a, b, the scales and the bias.
 #pragma once
 
-#include "kernel/arch/sm90/tma.cuh"
 #include "ops/matmul/sm90/block.cuh"
 #include "runtime/elements.h"
 
@@ -13,28 +12,25 @@ template <Tile kTile, Precisions kPrecisions, int kOperand>
 class OperandLoader {
  public:
   __device__ __forceinline__ explicit OperandLoader(const Parameters& parameters)
-      : parameters_(parameters),
-        loads_(parameters.operands[kOperand]),
-        pipeline_(bookkeeping<kTile>(parameters).stages, parameters.stages) {}
+      : parameters_(parameters), loads_(parameters.operands[kOperand]), producer_(stages_of<kTile>(parameters)) {}
 
-  __device__ __forceinline__ void run(const Task& first_tile) {
-    for_each_tile(parameters_, first_tile, [&](const Task& tile, bool /*is_last*/) {
+  __device__ __forceinline__ void run(StaticScheduler& scheduler) {
+    producer_.run(scheduler, [&](const WorkTile& tile, bool /*is_last*/) {
       if (loads_.k_major) {
         load_tile</*kKMajor=*/true>(tile);
-      } else if (kMayBeWide && parameters_.mainloop == Mainloop::tf32) {
+      } else if (kMayBeWide && parameters_.math == Math::tf32) {
         load_tile</*kKMajor=*/false, kMayBeWide ? kBoxSide / 2 : kBoxSide>(tile);
       } else {
         load_tile</*kKMajor=*/false>(tile);
       }
     });
-    pipeline_.wait_until_drained();
   }
 
  private:
   static constexpr bool kMayBeWide = kPrecisions == Precisions::extra && kOperand == 1;
 
   template <bool kKMajor, int kSide = kBoxSide>
-  __device__ __forceinline__ void load_tile(const Task& tile) {
+  __device__ __forceinline__ void load_tile(const WorkTile& tile) {
     const CUtensorMap& map = parameters_.maps[kOperand];
     const auto to_self = [&](std::byte* target, const int (&at)[4], gpu::Barrier& full) {
       gpu::load_box(target, map, at, full);
@@ -53,39 +49,29 @@ class OperandLoader {
   }
 
   template <bool kKMajor, int kSide, int kParts, class Load>
-  __device__ __forceinline__ void load_steps(const Task& tile, int first_part, Load load) {
+  __device__ __forceinline__ void load_steps(const WorkTile& tile, int first_part, Load load) {
     constexpr int kBoxes = kKMajor ? 1 : ceil_div(kOperand == 0 ? kTile.rows : kTile.columns, kSide);
     const int start = (kOperand == 0 ? tile.row : tile.column) + (first_part * loads_.part_extent);
     const int inner_batch = tile.inner_batch & loads_.inner_batch_mask;
     const int outer_batch = tile.outer_batch & loads_.outer_batch_mask;
-    std::byte* const first_stage =
-        gpu::dynamic_shared_memory() + loads_.stage_offset + (first_part * loads_.part_bytes);
-    int k = (tile.first_step * loads_.step_depth) + (first_part * loads_.part_depth);
-    int steps = tile.steps;
-#pragma unroll 1
-    do {
-      std::byte* const stage = first_stage + (pipeline_.slot() * parameters_.stage_bytes);
-      gpu::Barrier& full = pipeline_.wait_empty();
-      if (gpu::elect_one()) {  // only now, since a loop that the whole warp runs stays in uniform registers
+    const int first_k = (tile.first_step * loads_.step_depth) + (first_part * loads_.part_depth);
+    const unsigned offset = loads_.stage_offset + (first_part * loads_.part_bytes);
+    producer_.fill(first_k, loads_.step_depth, tile.steps, loads_.stage_bytes,
+                   [&](std::byte* stage, int k, gpu::Barrier& full) {
 #pragma unroll
-        for (int i = 0; i < kParts * kBoxes; ++i) {
-          const int part = i / kBoxes;
-          const int box = i % kBoxes;
-          const int line = kKMajor ? start + (part * loads_.part_extent) : k + (part * loads_.part_depth);
-          load(stage + (part * loads_.part_bytes) + (box * kSide * kLineBytes),
-               {kKMajor ? k : start + (box * kSide), line, inner_batch, outer_batch}, full);
-        }
-        full.arrive_expecting(loads_.stage_bytes);
-      }
-      __syncwarp();
-      k += loads_.step_depth;
-      pipeline_.advance();
-    } while (--steps > 0);
+                     for (int i = 0; i < kParts * kBoxes; ++i) {
+                       const int part = i / kBoxes;
+                       const int box = i % kBoxes;
+                       const int line = kKMajor ? start + (part * loads_.part_extent) : k + (part * loads_.part_depth);
+                       load(stage + offset + (part * loads_.part_bytes) + (box * kSide * kLineBytes),
+                            {kKMajor ? k : start + (box * kSide), line, inner_batch, outer_batch}, full);
+                     }
+                   });
   }
 
   const Parameters& parameters_;
   const OperandLoads& loads_;
-  gpu::PipelineWriter pipeline_;
+  Producer producer_;
 };
 
 // A warp's share of kCount consecutive values of a scale or bias. All are loaded before any is used.
@@ -94,7 +80,7 @@ class VectorPiece {
  public:
   // Values past `extent` repeat the last one.
   template <class Element>
-  __device__ __forceinline__ void load(const Matrix& vector, const Task& tile, int start, int extent) {
+  __device__ __forceinline__ void load(const Matrix& vector, const WorkTile& tile, int start, int extent) {
     const Element* data =
         static_cast<const Element*>(vector.data) + vector.offset({tile.outer_batch, tile.inner_batch}, 0, 0);
     const std::int64_t stride = vector.row_stride + vector.column_stride;  // one of them is zero
@@ -125,7 +111,7 @@ class VectorPiece {
 };
 
 template <Tile kTile>
-__device__ __forceinline__ void load_scales(const Parameters& parameters, const Task& tile,
+__device__ __forceinline__ void load_scales(const Parameters& parameters, const WorkTile& tile,
                                             Bookkeeping<kTile>& shared) {
   const Epilogue& epilogue = parameters.epilogue;
   VectorPiece<kTile.rows> rows;
@@ -141,7 +127,8 @@ __device__ __forceinline__ void load_scales(const Parameters& parameters, const 
 }
 
 template <Tile kTile>
-__device__ __forceinline__ void load_bias(const Parameters& parameters, const Task& tile, Bookkeeping<kTile>& shared) {
+__device__ __forceinline__ void load_bias(const Parameters& parameters, const WorkTile& tile,
+                                          Bookkeeping<kTile>& shared) {
   const Matrix& bias = parameters.epilogue.bias;
   const int start = bias.row_stride != 0 ? tile.row : tile.column;
   const int extent = bias.row_stride != 0 ? parameters.m : parameters.n;
@@ -159,13 +146,13 @@ __device__ __forceinline__ void load_bias(const Parameters& parameters, const Ta
 }
 
 // Two warps fetch each tile's vectors during its main loop, so that the consumers never wait for global memory.
-template <Tile kTile>
-__device__ __forceinline__ void load_vectors(const Parameters& parameters, const Task& first_tile, bool scales) {
+template <Tile kTile, bool kScales>
+__device__ __forceinline__ void load_vectors(const Parameters& parameters, StaticScheduler& scheduler) {
   Bookkeeping<kTile>& shared = bookkeeping<kTile>(parameters);
   gpu::PipelineWriter pipeline(&shared.vectors, 1);
-  for_each_tile(parameters, first_tile, [&](const Task& tile, bool /*is_last*/) {
+  scheduler.for_each([&](const WorkTile& tile, bool /*is_last*/) {
     gpu::Barrier& full = pipeline.wait_empty();
-    if (scales) {
+    if constexpr (kScales) {
       load_scales<kTile>(parameters, tile, shared);
     } else {
       load_bias<kTile>(parameters, tile, shared);
@@ -173,17 +160,6 @@ __device__ __forceinline__ void load_vectors(const Parameters& parameters, const
     full.arrive();
     pipeline.advance();
   });
-}
-
-template <Tile kTile, Precisions kPrecisions>
-__device__ __forceinline__ void produce(const Parameters& parameters, const Task& first_tile, int warp) {
-  if (warp == 0) {
-    OperandLoader<kTile, kPrecisions, 0>(parameters).run(first_tile);
-  } else if (warp == 1) {
-    OperandLoader<kTile, kPrecisions, 1>(parameters).run(first_tile);
-  } else if (parameters.has_vectors) {
-    load_vectors<kTile>(parameters, first_tile, /*scales=*/warp == 2);
-  }
 }
 
 }  // namespace ridgeline::ops::matmul::sm90

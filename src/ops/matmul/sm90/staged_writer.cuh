@@ -1,10 +1,8 @@
 // Sends a consumer's 16-bit results out through shared memory, without waiting for them to leave.
 #pragma once
 
-#include "kernel/arch/sm90/tma.cuh"
-#include "kernel/arch/sm90/wgmma_registers.cuh"
+#include "ops/matmul/sm90/accumulators.cuh"
 #include "ops/matmul/sm90/block.cuh"
-#include "ops/matmul/sm90/sums.cuh"
 
 namespace ridgeline::ops::matmul::sm90 {
 
@@ -23,16 +21,16 @@ class StagedWriter {
 
   // Claim the buffer first, unless this is the block's last tile.
   template <DType kDType>
-  __device__ __forceinline__ void write(const Task& tile, const Sums<kTile>& sums, bool is_last) {
+  __device__ __forceinline__ void write(const WorkTile& tile, const Accumulators<kTile>& acc, bool is_last) {
     tile_ = tile;
     Room room = is_last ? own_part_of_pipeline() : buffer();
     Patch first_half[kFirstHalf];
-    pack<kDType, 0>(sums, first_half);
+    pack<kDType, 0>(acc, first_half);
     if (is_last) sync_consumer();  // the other warps may still be reading the pipeline
     send<0>(first_half, room);
 
     if constexpr (kSecondHalf > 0) {
-      pack<kDType, kFirstHalf>(sums, second_half_);
+      pack<kDType, kFirstHalf>(acc, second_half_);
       if (kTile.holds_half && !is_last) {
         holding_ = parameters_.out_mapped;
         if (holding_) return;
@@ -93,11 +91,11 @@ class StagedWriter {
   }
 
   template <DType kDType, int kFirst, int kCount>
-  static __device__ __forceinline__ void pack(const Sums<kTile>& sums, Patch (&patches)[kCount]) {
+  static __device__ __forceinline__ void pack(const Accumulators<kTile>& acc, Patch (&patches)[kCount]) {
 #pragma unroll
     for (int i = 0; i < 4 * kCount; ++i) {
       const int patch = kFirst + (i / 4);
-      const float* pair = &sums.panels[patch / kPanelPatches].values[(8 * (patch % kPanelPatches)) + (2 * (i % 4))];
+      const float* pair = &acc.panels[patch / kPanelPatches].values[(8 * (patch % kPanelPatches)) + (2 * (i % 4))];
       patches[i / 4][i % 4] = gpu::pack_pair<kDType>(pair[0], pair[1]);
     }
   }
@@ -184,7 +182,7 @@ class StagedWriter {
 
   const Parameters& parameters_;
   Place<kTile> place_;
-  Task tile_;
+  WorkTile tile_;
   Patch second_half_[kSecondHalf > 0 ? kSecondHalf : 1];
   bool holding_ = false;
 };

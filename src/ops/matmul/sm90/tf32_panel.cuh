@@ -12,20 +12,22 @@ class Tf32Panel {
   static constexpr int kDepth = kLineBytes / sizeof(float);
   using Operand = gpu::RegisterOperand<DType::fp32, kDepth>;
 
-  __device__ __forceinline__ explicit Tf32Panel(int warp) : swapped_(gpu::lane_index() % 2 != 0) {
+  // `warp` counts over all consumers, whose panels follow each other from `start` in a stage.
+  __device__ __forceinline__ Tf32Panel(unsigned start, int warp) : swapped_(gpu::lane_index() % 2 != 0) {
     const int lane = gpu::lane_index();
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int column = (16 * (warp % 2)) + (lane / 4) + (8 * (i % 2));
       const int k = (lane % 4) + (4 * ((i / 2) ^ (lane % 2)));
-      offsets_[i] = (warp / 2 * kDepth * kLineBytes) + (k * kLineBytes) + ((4 * column) ^ (16 * k));
+      offsets_[i] =
+          static_cast<int>(start) + (warp / 2 * kDepth * kLineBytes) + (k * kLineBytes) + ((4 * column) ^ (16 * k));
     }
   }
 
-  __device__ __forceinline__ void load(const std::byte* panel) {
+  __device__ __forceinline__ void load(const std::byte* stage) {
 #pragma unroll
     for (int i = 0; i < Operand::kWords; ++i) {
-      words_[i] = *reinterpret_cast<const std::uint32_t*>(panel + offsets_[i % 4] + (i / 4 * 8 * kLineBytes));
+      words_[i] = *reinterpret_cast<const std::uint32_t*>(stage + offsets_[i % 4] + (i / 4 * 8 * kLineBytes));
     }
   }
 

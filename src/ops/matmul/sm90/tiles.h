@@ -7,7 +7,7 @@
 #include <array>
 #include <cstddef>
 
-#include "runtime/portable.h"
+#include "kernel/scheduler/static_schedule.h"
 
 namespace ridgeline::ops::matmul::sm90 {
 
@@ -17,7 +17,6 @@ constexpr int kPatchRows = 16;     // one store covers a patch of a panel
 constexpr int kPatchBytes = kPatchRows * kLineBytes;
 constexpr int kBoxSide = 64;  // a 16-bit operand that is not k-major comes in square boxes
 constexpr int kBoxBytes = kBoxSide * kLineBytes;
-constexpr int kMaxStages = 16;
 
 struct Tile {
   int rows;
@@ -51,7 +50,7 @@ struct Tile {
     return !holds_half && ((panels() + 1) * rows / 2) + kOtherRegisters <= consumer_registers();
   }
 
-  // A few tiles have a second instance, for tf32, int8 and (if they are tall) fp16 sums.
+  // A few tiles have a second instance, for tf32, int8 and (if they are tall) fp16 accumulators.
   RIDGELINE_HOST_DEVICE constexpr bool has_extra_precisions() const {
     return columns == 64 ? rows == 16 || rows == 64 || rows == 128 : columns == 128 && rows % 128 == 0;
   }
@@ -59,7 +58,7 @@ struct Tile {
 
   // The barriers, and the scales and bias of one tile.
   RIDGELINE_HOST_DEVICE constexpr int bookkeeping_bytes() const {
-    return (16 * (kMaxStages + 1)) + (4 * (rows + columns + (rows > columns ? rows : columns)));
+    return (16 * (gemm::kMaxStages + 1)) + (4 * (rows + columns + (rows > columns ? rows : columns)));
   }
 };
 

@@ -61,7 +61,7 @@ TEST(MatmulChoice, EveryCardHasAKernelForEveryDType) {
     SCOPED_TRACE(card.name);
     EXPECT_EQ(kernel_for(card, bf16, 512, 512, 512), card.runs(Backend::sm90) ? "sm90_wgmma" : "sm80_tiled");
     EXPECT_EQ(kernel_for(card, e5m2, 512, 512, 0), "sm80_skinny");
-    EXPECT_EQ(kernel_for(card, fp16, std::int64_t{1} << 31, 8, 8), "sm80_direct");
+    EXPECT_EQ(kernel_for(card, fp16, std::int64_t{1} << 31, 8, 8), "sm80_scalar");
     EXPECT_EQ(kernel_for(card, fp32, 512, 512, 512), "sm80_tiled");
     EXPECT_EQ(kernel_for(card, int8, 1, 64, 64), "sm80_skinny");
     EXPECT_EQ(kernel_for(card, int8, std::int64_t{1} << 31, 8, 8), "sm80_scalar");

@@ -46,18 +46,19 @@ RC_GTEST_PROP(MatmulSchedule, CoversEveryOutputAndEveryStep, ()) {
   const Shape shape = draw_shape();
   for (const Plan& plan : plans_for_tile(shape, draw_tile(), draw_hopper())) {
     const Schedule schedule = schedule_of(shape, plan);
-    RC_ASSERT(schedule.size() == plan.jobs);
+    RC_ASSERT(schedule.size() == plan.work_count);
     std::set<int> rows;
     std::set<int> columns;
-    std::map<std::tuple<int, int, int, int>, std::map<int, Task>> splits_of_tile;
-    for (int job = 0; job < plan.jobs; ++job) {
+    std::map<std::tuple<int, int, int, int>, std::map<int, WorkTile>> splits_of_tile;
+    for (int work_index = 0; work_index < plan.work_count; ++work_index) {
       for (int rank = 0; rank < plan.sharing.blocks(); ++rank) {
-        const Task task = schedule.task(job, rank);
-        RC_ASSERT(task.outer_batch < shape.batch.outer && task.inner_batch < shape.batch.inner);
-        RC_ASSERT(task.column % 8 == 0 && (shape.a.k_major || task.row % 8 == 0));
-        rows.insert(task.row);
-        columns.insert(task.column);
-        splits_of_tile[{task.outer_batch, task.inner_batch, task.row, task.column}][task.split] = task;
+        const WorkTile work_tile = schedule.work_tile(work_index, rank);
+        RC_ASSERT(work_tile.outer_batch < shape.batch.outer && work_tile.inner_batch < shape.batch.inner);
+        RC_ASSERT(work_tile.column % 8 == 0 && (shape.a.k_major || work_tile.row % 8 == 0));
+        rows.insert(work_tile.row);
+        columns.insert(work_tile.column);
+        splits_of_tile[{work_tile.outer_batch, work_tile.inner_batch, work_tile.row, work_tile.column}]
+                      [work_tile.split] = work_tile;
       }
     }
     RC_ASSERT(covers(rows, kTiles[plan.tile].rows, shape.m));
@@ -65,9 +66,9 @@ RC_GTEST_PROP(MatmulSchedule, CoversEveryOutputAndEveryStep, ()) {
     RC_ASSERT(std::ssize(splits_of_tile) == std::ssize(rows) * std::ssize(columns) * shape.batch.count());
     for (const auto& [tile, splits] : splits_of_tile) {
       int next = 0;
-      for (const auto& [split, task] : splits) {
-        RC_ASSERT(task.first_step == next && task.steps > 0);
-        next += task.steps;
+      for (const auto& [split, work_tile] : splits) {
+        RC_ASSERT(work_tile.first_step == next && work_tile.steps > 0);
+        next += work_tile.steps;
       }
       RC_ASSERT(next == shape.steps && std::ssize(splits) == plan.splits);
     }
@@ -75,25 +76,26 @@ RC_GTEST_PROP(MatmulSchedule, CoversEveryOutputAndEveryStep, ()) {
 }
 
 RC_GTEST_PROP(MatmulSchedule, AClusterRunsInStepAndGetsEachPartOfItsOwnLines, ()) {
-  const auto timing = [](const Task& task) {
-    return std::tuple(task.outer_batch, task.inner_batch, task.first_step, task.steps, task.shares);
+  const auto timing = [](const WorkTile& work_tile) {
+    return std::tuple(work_tile.outer_batch, work_tile.inner_batch, work_tile.first_step, work_tile.steps,
+                      work_tile.shares);
   };
   const Shape shape = draw_shape();
   for (const Plan& plan : plans_for_tile(shape, draw_tile(), draw_hopper())) {
     const Schedule schedule = schedule_of(shape, plan);
-    const int job = static_cast<int>(draw(0, plan.jobs - 1));
+    const int work_index = static_cast<int>(draw(0, plan.work_count - 1));
     const int rank = static_cast<int>(draw(0, plan.sharing.blocks() - 1));
-    const Task own = schedule.task(job, rank);
+    const WorkTile own = schedule.work_tile(work_index, rank);
     RC_ASSERT(own.shares || plan.sharing.blocks() == 2);
     for (const auto& [sharers, start] :
-         {std::pair{sharers_of_a(plan.sharing), &Task::row}, {sharers_of_b(plan.sharing), &Task::column}}) {
+         {std::pair{sharers_of_a(plan.sharing), &WorkTile::row}, {sharers_of_b(plan.sharing), &WorkTile::column}}) {
       int parts = 0;
       for (int other = 0; other < plan.sharing.blocks(); ++other) {
-        const Task task = schedule.task(job, other);
-        RC_ASSERT(timing(task) == timing(own));
+        const WorkTile work_tile = schedule.work_tile(work_index, other);
+        RC_ASSERT(timing(work_tile) == timing(own));
         if ((sharers.of(other) >> rank & 1U) == 0) continue;
         RC_ASSERT(sharers.of(other) == sharers.of(rank) && sharers.part_of(other) == parts);
-        RC_ASSERT((task.*start) == (own.*start) || !own.shares);
+        RC_ASSERT((work_tile.*start) == (own.*start) || !own.shares);
         ++parts;
       }
       RC_ASSERT(parts == sharers.count);
@@ -108,7 +110,7 @@ RC_GTEST_PROP(MatmulPlan, FitsTheCardAndCannotDeadlock, ()) {
   for (std::size_t index = 0; index < kTiles.size(); ++index) {
     const Tile& tile = kTiles[index];
     for (const Plan& plan : plans_for_tile(shape, index, card)) {
-      const bool single_wave = plan.jobs == plan.clusters;
+      const bool single_wave = plan.work_count == plan.clusters;
       RC_ASSERT(plan.shared_bytes <= card.shared_bytes_per_block);
       RC_ASSERT(plan.clusters * plan.sharing.blocks() <= card.sm_count);
       RC_ASSERT(plan.stages <= kMaxStages && (plan.stages >= 2 || (single_wave && shape.steps == plan.splits)));
@@ -137,7 +139,7 @@ TEST(MatmulPlan, LargeSquaresKeepTheChipBusy) {
     const Shape shape{.m = side, .n = side, .steps = ceil_div(side, 64)};
     const Plan plan = best_plan(shape, h100()).value_or(Plan{});
     const Tile& tile = kTiles[plan.tile];
-    const double room = 1.0 * ceil_div(plan.jobs, plan.clusters) * h100().sm_count * tile.rows * tile.columns;
+    const double room = 1.0 * ceil_div(plan.work_count, plan.clusters) * h100().sm_count * tile.rows * tile.columns;
     EXPECT_GT(static_cast<double>(side * side) / room, 0.78) << side << ": " << plan;
   }
 }

@@ -28,19 +28,19 @@ RC_GTEST_PROP(Sm80Plan, FitsTheCardAndCoversEachStepOfEachTileOnce, ()) {
   const Tile& tile = plan.tile;
   RC_ASSERT(tile.shared_bytes() <= card.shared_bytes_per_block);
   RC_ASSERT(plan.blocks_per_sm >= 1);
-  RC_ASSERT(plan.splits == 1 || plan.jobs <= plan.blocks_per_sm * card.sm_count);
+  RC_ASSERT(plan.splits == 1 || plan.work_count <= plan.blocks_per_sm * card.sm_count);
 
   const Schedule schedule = schedule_of(shape, plan);
-  RC_ASSERT(schedule.size() == plan.jobs);
+  RC_ASSERT(schedule.size() == plan.work_count);
   std::map<std::tuple<int, int, int, int>, int> steps_done;
-  for (int job = 0; job < plan.jobs; ++job) {
-    const Task task = schedule.task(job, 0);
-    RC_ASSERT(task.row % tile.rows == 0 && task.row < shape.m);
-    RC_ASSERT(task.column % tile.columns == 0 && task.column < shape.n);
-    RC_ASSERT(task.steps > 0);
-    int& done = steps_done[{task.outer_batch, task.inner_batch, task.row, task.column}];
-    RC_ASSERT(task.first_step == done);
-    done += task.steps;
+  for (int work_index = 0; work_index < plan.work_count; ++work_index) {
+    const WorkTile work_tile = schedule.work_tile(work_index, 0);
+    RC_ASSERT(work_tile.row % tile.rows == 0 && work_tile.row < shape.m);
+    RC_ASSERT(work_tile.column % tile.columns == 0 && work_tile.column < shape.n);
+    RC_ASSERT(work_tile.steps > 0);
+    int& done = steps_done[{work_tile.outer_batch, work_tile.inner_batch, work_tile.row, work_tile.column}];
+    RC_ASSERT(work_tile.first_step == done);
+    done += work_tile.steps;
   }
   RC_ASSERT(std::ssize(steps_done) ==
             shape.batch.count() * ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns));
@@ -65,7 +65,7 @@ TEST(Sm80Plan, TakesLargeTilesForLargeProductsAndSplitsLongThinOnes) {
     for (const Math math : {Math::bf16, Math::int8, Math::fp32}) {
       EXPECT_EQ(best_plan({math, 8192, 8192, 8192}, card).value().size, Size::large);
       EXPECT_EQ(best_plan({math, 1, 4096, 4096}, card).value().size, Size::small);
-      EXPECT_GE(best_plan({math, 128, 128, 65536}, card).value().jobs, card.sm_count * 3 / 4);
+      EXPECT_GE(best_plan({math, 128, 128, 65536}, card).value().work_count, card.sm_count * 3 / 4);
     }
   }
 }

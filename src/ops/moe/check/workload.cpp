@@ -187,24 +187,24 @@ std::vector<Route> MoeWorkload::routes_of(std::int64_t token) const {
 
 // Threads share out the routes, since a large layer's sample has too few tokens to keep them all busy.
 void MoeWorkload::compute(Expected& expected) const {
-  struct Task {
+  struct GroupedTile {
     std::size_t index;
     Route route;
     ExpertOutput output = {};
   };
-  std::vector<Task> tasks;
+  std::vector<GroupedTile> work_tiles;
   for (std::size_t index = 0; index < expected.rows.size(); ++index) {
-    for (const Route& route : routes_of(expected.rows[index])) tasks.push_back({index, route});
+    for (const Route& route : routes_of(expected.rows[index])) work_tiles.push_back({index, route});
   }
-  parallel_for(std::ssize(tasks), 1, [&](std::int64_t begin, std::int64_t end) {
-    for (Task& task : std::span(tasks.begin() + begin, tasks.begin() + end)) {
-      std::vector<double> token = token_at(expected.rows[task.index]);
+  parallel_for(std::ssize(work_tiles), 1, [&](std::int64_t begin, std::int64_t end) {
+    for (GroupedTile& work_tile : std::span(work_tiles.begin() + begin, work_tiles.begin() + end)) {
+      std::vector<double> token = token_at(expected.rows[work_tile.index]);
       if (spec_.x == DType::bf16 && spec_.experts.format.activations == DType::e4m3) round_token_to_e4m3(token);
-      task.output = reference_expert(token, task.route.id, layers_->first, layers_->second, spec_.experts.gate_order,
-                                     spec_.swiglu);
+      work_tile.output = reference_expert(token, work_tile.route.id, layers_->first, layers_->second,
+                                          spec_.experts.gate_order, spec_.swiglu);
     }
   });
-  for (const auto& [index, route, output] : tasks) {
+  for (const auto& [index, route, output] : work_tiles) {
     for (auto next = output.values.begin(); double& sum : expected.row(index)) sum += route.weight * *next++;
     expected.term_sizes[index] = std::hypot(expected.term_sizes[index], route.weight * std::sqrt(output.term_squares));
   }

@@ -76,8 +76,7 @@ void Rank::run_layer(const TensorView& out, const TensorView& x, const TensorVie
     });
     return;
   }
-  ScratchArrays routing;
-  run_router(context_, problem, routing, x, router_weight, options);
+  const gpu::Scratch routing = run_router(context_, problem, x, router_weight, options);
   exchange(out, problem, capacity);
 }
 
@@ -95,10 +94,9 @@ void Rank::run_experts(const TensorView& out, const TensorView& x, const TensorV
 
 void Rank::sum_replicas(const TensorView& out, const std::function<void(const TensorView& partial)>& compute) const {
   const bool in_place = is_dense(out);
-  ScratchArrays scratch;
-  const std::int64_t sums_at = scratch.reserve(in_place ? 0 : out.element_count() * size_of(out.dtype()));
-  scratch.allocate(context_);
-  const TensorView sums = in_place ? out : TensorView(scratch.at<void>(sums_at), out.dtype(), out.shape());
+  std::byte* dense = nullptr;
+  const gpu::Scratch scratch(context_, {{dense, in_place ? 0 : out.element_count() * size_of(out.dtype())}});
+  const TensorView sums = in_place ? out : TensorView(dense, out.dtype(), out.shape());
   compute(sums);
   communicator_.sum_for_all(sums.data(), sums.element_count(), sums.dtype());
   if (!in_place) copy_rows(context_, out, sums);
@@ -109,12 +107,9 @@ void Rank::exchange(const TensorView& out, const Problem& own, std::int64_t capa
   const Messages sent(own, capacity);
   const Messages all(own, capacity * communicator_.size());
   const std::int64_t sum_bytes = capacity * own.width() * size_of(out.dtype());
-  ScratchArrays scratch;
-  const std::int64_t lines_at = scratch.reserve(all.bytes());
-  const std::int64_t partials_at = scratch.reserve(sum_bytes * communicator_.size());
-  scratch.allocate(context_);
-  std::byte* const lines = scratch.at(lines_at);
-  std::byte* const partials = scratch.at(partials_at);
+  std::byte* lines = nullptr;
+  std::byte* partials = nullptr;
+  const gpu::Scratch scratch(context_, {{lines, all.bytes()}, {partials, sum_bytes * communicator_.size()}});
 
   write_messages(context_, own, sent, lines + (communicator_.rank() * sent.bytes()));
   communicator_.gather(lines, sent.bytes());

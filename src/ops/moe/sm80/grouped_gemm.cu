@@ -1,7 +1,6 @@
-// Both products on mma.sync. As on wgmma, the weights are the first operand: a warp has two strips of 8 pairs of rows.
+// Both GEMMs on mma.sync. As on wgmma, the weights are the first operand: a warp has two strips of 8 pairs of rows.
+#include "kernel/gemm/sm80/mainloop.cuh"
 #include "kernel/launch_order.cuh"
-#include "kernel/pipeline/copy_pipeline.cuh"
-#include "kernel/shared_memory.cuh"
 #include "kernel/tile/shared_tile.cuh"
 #include "kernel/tile/tile_loader.cuh"
 #include "ops/moe/sm80/launch.h"
@@ -23,31 +22,34 @@ __device__ __forceinline__ int thread_in(int strip) {
   return (strip * kThreads) + static_cast<int>(gpu::fresh_thread_index());
 }
 
-// Copies a task's steps in turn.
+// Copies a work tile's steps in turn.
 template <Encoding kEncoding, int kRows>
-class Feeder {
+class Producer {
  public:
-  __device__ __forceinline__ Feeder(const Product& product, const Task& task)
-      : product_(product),
-        rows_(product.in.lines.line(0, task.first_row) + own_byte()),
-        row_bytes_((round_up<int>(task.rows, kSwizzleRows) * kLineBytes) - own_byte()) {
-    const Matrices& weights = product.weights;
+  static constexpr int kParts = 1;
+  static constexpr int kFilledStages = 0;
+
+  __device__ __forceinline__ Producer(const Gemm& gemm, const GroupedTile& work_tile)
+      : gemm_(gemm),
+        rows_(gemm.in.lines.line(0, work_tile.first_row) + own_byte()),
+        row_bytes_((round_up<int>(work_tile.rows, kSwizzleRows) * kLineBytes) - own_byte()) {
+    const Matrices& weights = gemm.weights;
     if constexpr (is_packed(kEncoding)) {
-      weights_ = weights.packed_step<FormatOf<kEncoding>>(task.expert, task.weight_tile, 0) + own_byte();
+      weights_ = weights.packed_step<FormatOf<kEncoding>>(work_tile.group, work_tile.column_tile, 0) + own_byte();
     } else {
-      const int pair = (task.weight_tile * kTilePairs) + (own_line() % kStripPairs);
+      const int pair = (work_tile.column_tile * kTilePairs) + (own_line() % kStripPairs);
       const std::int64_t row =
-          (std::int64_t{task.expert} * weights.rows) + weights.row_of(pair, own_line() / kStripPairs);
+          (std::int64_t{work_tile.group} * weights.rows) + weights.row_of(pair, own_line() / kStripPairs);
       weights_ = weights.data + (row * weight_row_bytes()) + (own_byte() % kLineBytes);
       pairs_left_ = weights.pairs() - pair;
     }
   }
 
-  __device__ __forceinline__ void copy(std::uint32_t stage) {
-    if (step_ < product_.in.lines.steps) {
+  __device__ __forceinline__ void copy(std::uint32_t stage, int /*part*/) {
+    if (step_ < gemm_.in.lines.steps) {
       copy_weights(stage);
       copy_run<kRows * kLineBytes>(stage + kWeightBytes, rows_, row_bytes_);
-      rows_ += std::int64_t{product_.in.lines.rows} * kLineBytes;
+      rows_ += std::int64_t{gemm_.in.lines.rows} * kLineBytes;
       ++step_;
     }
     gpu::commit_copies();
@@ -59,7 +61,7 @@ class Feeder {
   static __device__ __forceinline__ int own_byte() { return static_cast<int>(threadIdx.x) * kChunkBytes; }
   static __device__ __forceinline__ int own_line() { return static_cast<int>(threadIdx.x / kLineChunks); }
   __device__ __forceinline__ int weight_row_bytes() const {
-    return product_.weights.columns * (multiplies_fp8(kEncoding) ? 1 : 2);
+    return gemm_.weights.columns * (multiplies_fp8(kEncoding) ? 1 : 2);
   }
 
   // `source` and `bytes` count from the thread's own first chunk.
@@ -79,7 +81,7 @@ class Feeder {
       static_assert(kThreads / kLineChunks == gpu::kPatchRows);
       const bool in_row = (step_ * kLineBytes) + (own_byte() % kLineBytes) < weight_row_bytes();
       const std::uint32_t target = stage + WeightLines::offset_of(own_line(), threadIdx.x % kLineChunks);
-      const int strip_bytes = product_.weights.row_of(kStripPairs, 0) * weight_row_bytes();
+      const int strip_bytes = gemm_.weights.row_of(kStripPairs, 0) * weight_row_bytes();
 #pragma unroll
       for (int strip = 0; strip < kTilePairs / kStripPairs; ++strip) {
         gpu::copy_vector_async(target + (strip * gpu::kPatchRows * kLineBytes), weights_ + (strip * strip_bytes),
@@ -89,7 +91,7 @@ class Feeder {
     }
   }
 
-  const Product& product_;
+  const Gemm& gemm_;
   const std::byte* rows_;
   int row_bytes_;
   const std::byte* weights_;
@@ -98,13 +100,13 @@ class Feeder {
 };
 
 template <Encoding kEncoding, int kRows, int kMostRows>
-__device__ __forceinline__ void multiply_stage(gpu::Fragment<kMostRows> (&sums)[kStrips], std::uint32_t stage) {
+__device__ __forceinline__ void multiply_stage(gpu::Fragment<kMostRows> (&acc)[kStrips], std::uint32_t stage) {
   constexpr DType kRowType = multiplies_fp8(kEncoding) ? DType::e4m3 : DType::bf16;
   constexpr DType kWeightType = kEncoding == Encoding::mxfp4_to_e5m2 ? DType::e5m2 : kRowType;
   const gpu::SharedTile<kMostRows, kLineBytes> rows{stage + weight_bytes_of_a_step(kEncoding)};
   const auto multiply = [&](auto weights) __attribute__((always_inline)) {
     gpu::multiply_patches<kWeightType, kLineBytes / gpu::kPatchBytes, kRowType, kRows, /*kFastSums=*/true>(
-        sums, weights, [&](int row, int slice) { return rows.right(row, slice); });
+        acc, weights, [&](int row, int slice) { return rows.right(row, slice); });
   };
   if constexpr (is_packed(kEncoding)) {
     using OwnCodes = Codes<FormatOf<kEncoding>>;
@@ -117,24 +119,25 @@ __device__ __forceinline__ void multiply_stage(gpu::Fragment<kMostRows> (&sums)[
   }
 }
 
-// Each of a few widths has a loop of its own, and fills the first of the sums.
+// Widening leaves no registers for reading ahead.
+struct WholeStage {
+  static constexpr int kSlices = 1;
+  using Slice = std::uint32_t;
+  static __device__ __forceinline__ void read(Slice& slice, std::uint32_t stage, int /*index*/) { slice = stage; }
+};
+
+// Each of a few widths has a loop of its own, and fills the first of the accumulators.
 template <Encoding kEncoding, int kMostRows, int kStep = (kMostRows > 64 ? 32 : kMostRows / 4), int kRows = kStep>
-__device__ __forceinline__ void multiply(const Product& product, const Task& task,
-                                         gpu::Fragment<kMostRows> (&sums)[kStrips]) {
+__device__ __forceinline__ void multiply(const Gemm& gemm, const GroupedTile& work_tile,
+                                         gpu::Fragment<kMostRows> (&acc)[kStrips]) {
   if constexpr (kRows < kMostRows) {
-    if (task.rows > kRows) return multiply<kEncoding, kMostRows, kStep, kRows + kStep>(product, task, sums);
+    if (work_tile.rows > kRows) return multiply<kEncoding, kMostRows, kStep, kRows + kStep>(gemm, work_tile, acc);
   }
   constexpr Tile kTile{kEncoding, kMostRows};
-  gpu::CopyPipeline<kTile.stages(), kTile.stage_bytes()> pipeline(gpu::shared_address(gpu::dynamic_shared_memory()));
-  Feeder<kEncoding, kRows> feeder(product, task);
-#pragma unroll 1
-  for (int stage = 0; stage < kTile.stages() - 1; ++stage) feeder.copy(pipeline.stage(stage));
-#pragma unroll 1
-  for (int step = product.in.lines.steps; step > 0; --step) {
-    pipeline.advance();
-    feeder.copy(pipeline.free_stage());
-    multiply_stage<kEncoding, kRows>(sums, pipeline.ready_stage());
-  }
+  Producer<kEncoding, kRows> producer(gemm, work_tile);
+  run_mainloop<kTile.stages(), kTile.stage_bytes()>(
+      producer, WholeStage{}, gemm.in.lines.steps,
+      [&](std::uint32_t stage, bool) __attribute__((always_inline)) { multiply_stage<kEncoding, kRows>(acc, stage); });
 }
 
 // Takes the pipeline's place. Its rows are padded to spread them over the banks.
@@ -144,21 +147,21 @@ struct Staging {
   float row_scales[kRows];
 };
 
-// Hidden values past the weights' end are zeros, since the next product reads whole lines.
+// Hidden values past the weights' end are zeros, since the next GEMM reads whole lines.
 template <int kRows>
-__device__ __forceinline__ void copy_out(const Product& product, const Task& task, const Staging<kRows>& staging,
+__device__ __forceinline__ void copy_out(const Gemm& gemm, const GroupedTile& work_tile, const Staging<kRows>& staging,
                                          int result_bytes) {
-  const Lines& hidden = product.hidden.lines;
-  const int first = task.weight_tile * (kTilePairs * result_bytes / kChunkBytes);
-  const int row_vectors = product.weights.pairs() * result_bytes / kChunkBytes;
-  const bool is_last = task.weight_tile + 1 == product.weights.tiles();
-  const int end = product.is_second() ? row_vectors : hidden.row_vectors();
+  const Lines& hidden = gemm.hidden.lines;
+  const int first = work_tile.column_tile * (kTilePairs * result_bytes / kChunkBytes);
+  const int row_vectors = gemm.weights.pairs() * result_bytes / kChunkBytes;
+  const bool is_last = work_tile.column_tile + 1 == gemm.weights.tiles();
+  const int end = gemm.is_second() ? row_vectors : hidden.row_vectors();
   const int vectors = is_last ? end - first : kTilePairs * result_bytes / kChunkBytes;
-  for (auto i = static_cast<int>(threadIdx.x); i < task.rows * vectors; i += kThreads) {
-    const int row = task.first_row + (i / vectors);
+  for (auto i = static_cast<int>(threadIdx.x); i < work_tile.rows * vectors; i += kThreads) {
+    const int row = work_tile.first_row + (i / vectors);
     const int index = first + (i % vectors);
-    std::byte* const target = product.is_second()
-                                  ? product.outputs + (kChunkBytes * ((std::int64_t{row} * row_vectors) + index))
+    std::byte* const target = gemm.is_second()
+                                  ? gemm.outputs + (kChunkBytes * ((std::int64_t{row} * row_vectors) + index))
                                   : hidden.vector(row, index);
     *reinterpret_cast<uint4*>(target) =
         index < row_vectors ? reinterpret_cast<const uint4*>(staging.rows[i / vectors])[i % vectors] : uint4{};
@@ -166,52 +169,50 @@ __device__ __forceinline__ void copy_out(const Product& product, const Task& tas
 }
 
 template <int kRows>
-__device__ __forceinline__ void write(const Product& product, const Task& task,
-                                      const gpu::Fragment<kRows> (&sums)[kStrips]) {
+__device__ __forceinline__ void write(const Gemm& gemm, const GroupedTile& work_tile,
+                                      const gpu::Fragment<kRows> (&acc)[kStrips]) {
   auto& staging = *reinterpret_cast<Staging<kRows>*>(gpu::dynamic_shared_memory());
-  const PairTerms terms[kStrips] = {PairTerms::of(product.weights, task, thread_in(0) / 4),
-                                    PairTerms::of(product.weights, task, thread_in(1) / 4)};
-  const float own_scale = row_scale(product.in, task, static_cast<int>(threadIdx.x));
+  const PairTerms terms[kStrips] = {PairTerms::of(gemm.weights, work_tile, thread_in(0) / 4),
+                                    PairTerms::of(gemm.weights, work_tile, thread_in(1) / 4)};
+  const float own_scale = row_scale(gemm.in, work_tile, static_cast<int>(threadIdx.x));
   __syncthreads();
   if (threadIdx.x < kRows) staging.row_scales[threadIdx.x] = own_scale;
   __syncthreads();
   int result_bytes = 0;
-  with_finish(product, [&](auto finish) __attribute__((always_inline)) {
+  with_finish(gemm, [&](auto finish) __attribute__((always_inline)) {
     using Result = decltype(finish(0, 0));
     result_bytes = sizeof(Result);
 #pragma unroll
     for (int i = 0; i < kRows / 4; ++i) {
-      if (i % 8 == 0 && 4 * i >= task.rows) break;
+      if (i % 8 == 0 && 4 * i >= work_tile.rows) break;
       const unsigned row = (i / 2 * 8) + (2 * (threadIdx.x % 4)) + (i % 2);
       const float scale = staging.row_scales[row];
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
-        const auto value = [&](int half) {
-          return terms[strip].apply(half, sums[strip].values[(i / 2 * 4) + (2 * half) + (i % 2)] * scale);
-        };
-        reinterpret_cast<Result*>(staging.rows[row])[thread_in(strip) / 4] = finish(value(0), value(1));
+        reinterpret_cast<Result*>(staging.rows[row])[thread_in(strip) / 4] = terms[strip].result(
+            finish, scale, [&](int half) { return acc[strip].values[(i / 2 * 4) + (2 * half) + (i % 2)]; });
       }
     }
   });
   __syncthreads();
-  copy_out(product, task, staging, result_bytes);
+  copy_out(gemm, work_tile, staging, result_bytes);
 }
 
 template <Encoding kEncoding, int kMostRows>
 __global__ void __launch_bounds__(kThreads, kMostRows == 32 ? 4 : 2)
-    moe_grouped_gemm(const __grid_constant__ Product product) {
+    moe_grouped_gemm(const __grid_constant__ Gemm gemm) {
   static_assert(kMostRows <= kThreads && sizeof(Staging<kMostRows>) <= Tile{kEncoding, kMostRows}.shared_bytes());
-  const auto tile = [&] { return blockIdx.x / static_cast<unsigned>(product.weights.tiles()); };
+  const auto tile = [&] { return blockIdx.x / static_cast<unsigned>(gemm.weights.tiles()); };
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
-  if (static_cast<int>(tile()) >= product.sorting.totals->tiles) return;
+  if (static_cast<int>(tile()) >= gemm.sorting.totals->tiles) return;
   // Finding it twice spares the main loop's registers.
-  const auto task = [&] {
-    return product.sorting.bands[tile()].task(static_cast<int>(blockIdx.x), product.weights.tiles());
+  const auto work_tile = [&] {
+    return gemm.sorting.bands[tile()].work_tile(static_cast<int>(blockIdx.x), gemm.weights.tiles());
   };
-  gpu::Fragment<kMostRows> sums[kStrips] = {};
-  multiply<kEncoding>(product, task(), sums);
-  write(product, task(), sums);
+  gpu::Fragment<kMostRows> acc[kStrips] = {};
+  multiply<kEncoding>(gemm, work_tile(), acc);
+  write(gemm, work_tile(), acc);
 }
 
 template <Encoding kEncoding>

@@ -12,15 +12,15 @@ std::size_t narrowest_to_hold(Encoding encoding, int rows) {
   return width;
 }
 
-// There is a block for each job that any routing could need. Those that this one lacks end at once.
-void multiply(const Product& product, const Plan& plan, const Call& call) {
-  const Encoding encoding = product.weights.encoding;
+// There is a block for each work tile that any routing could need. Those that this one lacks end at once.
+void multiply(const Gemm& gemm, const Plan& plan, const Call& call) {
+  const Encoding encoding = gemm.weights.encoding;
   const std::size_t width = narrowest_to_hold(encoding, plan.tile_rows);
   gpu::launch(instance_for(encoding, width),
-              {.grid = static_cast<unsigned>(plan.tiles * product.weights.tiles()),
+              {.grid = static_cast<unsigned>(plan.tiles * gemm.weights.tiles()),
                .block = kThreads,
                .shared_bytes = tile_of(encoding, width).shared_bytes()},
-              call.context, product);
+              call.context, gemm);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ constexpr Tile tile_of(Encoding encoding, std::size_t width) {
   return {encoding, std::min(32 << width, multiplies_fp8(encoding) ? 96 : 128)};
 }
 
-using KernelFunction = void (*)(Product);
+using KernelFunction = void (*)(Gemm);
 
 KernelFunction instance_for(Encoding encoding, std::size_t width);
 void run(const Problem& problem, const Call& call);

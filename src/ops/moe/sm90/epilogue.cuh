@@ -1,8 +1,9 @@
-// Scales a consumer's sums, adds the bias, activates those of the first product, and writes them token by token. The
+// Scales a consumer's accumulators, adds the bias, gates those of the first GEMM, and writes them token by token. The
 // tensor cores idle meanwhile, so its terms are fetched beforehand and no step waits for a single load.
 #pragma once
 
-#include "ops/moe/sm90/mainloop.cuh"
+#include "kernel/gemm/sm90/kernel.cuh"
+#include "ops/moe/sm90/launch.h"
 #include "ops/moe/sorted/results.cuh"
 
 namespace ridgeline::ops::moe::sm90 {
@@ -11,8 +12,8 @@ constexpr int kConsumerPairs = gpu::kWgmmaRows / 2;
 constexpr int kGroupRows = 32;  // whose results are worked out together
 constexpr int kChunkRows = 64;  // that pass through shared memory together
 
-// What a task's sums need. A row's scale lies beside the others of its group that the same thread has.
-struct alignas(16) Terms {
+// What a work tile's accumulators need. A row's scale lies beside the others of its group that the same thread has.
+struct alignas(16) TileTerms {
   PairTerms pairs[kTilePairs];
   float row_scales[kMaxTileRows];
 
@@ -21,27 +22,36 @@ struct alignas(16) Terms {
   }
 };
 
+struct TermPipeline {
+  static constexpr int kSlots = 2;
+
+  gpu::SlotBarriers barriers[kSlots];
+  TileTerms terms[kSlots];
+};
+
 // A consumer's own. Its rows are padded to spread them over the banks.
 struct alignas(16) Staging {
   std::byte rows[kChunkRows][(4 * kConsumerPairs) + 16];
 };
 
 template <int kMostRows>
-class Epilogue {
+class TileWriter {
  public:
-  __device__ __forceinline__ Epilogue(const Product& product, const Task& task, const Terms& terms, int consumer,
-                                      Staging& staging)
-      : product_(product), task_(task), terms_(terms), consumer_(consumer), staging_(staging) {}
+  __device__ __forceinline__ TileWriter(const Gemm& gemm, const GroupedTile& work_tile, const TileTerms& terms,
+                                        int consumer, Staging& staging)
+      : gemm_(gemm), work_tile_(work_tile), terms_(terms), consumer_(consumer), staging_(staging) {}
 
-  __device__ __forceinline__ void write(const gpu::Accumulator<kMostRows>& sums) const {
-    with_finish(product_, [&](auto finish) __attribute__((always_inline)) { write_as(sums, finish); });
+  __device__ __forceinline__ void write(const gpu::Accumulator<kMostRows>& acc) const {
+    with_finish(gemm_, [&](auto finish) __attribute__((always_inline)) { write_as(acc, finish); });
   }
 
  private:
   static constexpr int kOwnRows = kGroupRows / 4;
 
   static __device__ __forceinline__ unsigned thread() { return threadIdx.x % gpu::kWarpgroupThreads; }
-  __device__ __forceinline__ void meet() const { gpu::sync_threads(1 + consumer_, gpu::kWarpgroupThreads); }
+  __device__ __forceinline__ void meet() const {
+    gpu::sync_threads(kFirstConsumerBarrier + consumer_, gpu::kWarpgroupThreads);
+  }
 
   // The vectors that a thread copies out: the same one of every kRowsApart-th row.
   template <int kResultBytes>
@@ -55,24 +65,24 @@ class Epilogue {
     int row_bytes = kLineBytes;
     bool is_padding;
 
-    __device__ __forceinline__ Column(const Product& product, const Task& task, int consumer) {
-      const int index = (((2 * task.weight_tile) + consumer) * kVectors) + static_cast<int>(thread() % kVectors);
-      const int vectors = product.weights.pairs() * kResultBytes / 16;
-      const int row = task.first_row + first_row;
+    __device__ __forceinline__ Column(const Gemm& gemm, const GroupedTile& work_tile, int consumer) {
+      const int index = (((2 * work_tile.column_tile) + consumer) * kVectors) + static_cast<int>(thread() % kVectors);
+      const int vectors = gemm.weights.pairs() * kResultBytes / 16;
+      const int row = work_tile.first_row + first_row;
       is_padding = index >= vectors;
       if constexpr (kResultBytes == 4) {
         row_bytes = 16 * vectors;
-        target = product.outputs + (std::int64_t{row} * row_bytes) + (16 * index);
-        rows = is_padding ? 0 : task.rows - first_row;
+        target = gemm.outputs + (std::int64_t{row} * row_bytes) + (16 * index);
+        rows = is_padding ? 0 : work_tile.rows - first_row;
       } else {
-        target = product.hidden.lines.vector(row, index);
-        rows = task.rows - first_row;
+        target = gemm.hidden.lines.vector(row, index);
+        rows = work_tile.rows - first_row;
       }
     }
   };
 
   template <class Finish>
-  __device__ __forceinline__ void write_as(const gpu::Accumulator<kMostRows>& sums, Finish finish) const {
+  __device__ __forceinline__ void write_as(const gpu::Accumulator<kMostRows>& acc, Finish finish) const {
     using Result = decltype(finish(0, 0));
     using Scales = std::array<float, kOwnRows>;
     const auto scales_of = [&](int first) {
@@ -81,16 +91,14 @@ class Epilogue {
     };
     const PairTerms pair = terms_.pairs[(consumer_ * kConsumerPairs) + (thread() / 4)];
     Scales scales = scales_of(0);
-    const Column<sizeof(Result)> column(product_, task_, consumer_);
+    const Column<sizeof(Result)> column(gemm_, work_tile_, consumer_);
 #pragma unroll
     for (int first = 0; first < kMostRows; first += kGroupRows) {
       Result results[kOwnRows];
 #pragma unroll
       for (int i = 0; i < kOwnRows; ++i) {
-        const auto value = [&](int half) {
-          return pair.apply(half, sums.values[(first / 2) + (i / 2 * 4) + (2 * half) + (i % 2)] * scales[i]);
-        };
-        results[i] = finish(value(0), value(1));
+        results[i] = pair.result(
+            finish, scales[i], [&](int half) { return acc.values[(first / 2) + (i / 2 * 4) + (2 * half) + (i % 2)]; });
       }
       if (first + kGroupRows < kMostRows) scales = scales_of(first + kGroupRows);
       if (first % kChunkRows == 0) meet();  // the previous chunk has been read
@@ -99,13 +107,13 @@ class Epilogue {
         const unsigned row = (first % kChunkRows) + (i / 2 * 8) + (2 * (thread() % 4)) + (i % 2);
         reinterpret_cast<Result*>(staging_.rows[row])[thread() / 4] = results[i];
       }
-      const bool is_last = first + kGroupRows >= task_.rows;
+      const bool is_last = first + kGroupRows >= work_tile_.rows;
       if (is_last || (first + kGroupRows) % kChunkRows == 0) copy_out(column, first / kChunkRows * kChunkRows);
       if (is_last) break;
     }
   }
 
-  // Hidden values past the weights' end are zeros, since the next product reads whole lines.
+  // Hidden values past the weights' end are zeros, since the next GEMM reads whole lines.
   template <int kResultBytes>
   __device__ __forceinline__ void copy_out(const Column<kResultBytes>& column, int first) const {
     constexpr int kApart = Column<kResultBytes>::kRowsApart;
@@ -125,11 +133,32 @@ class Epilogue {
     }
   }
 
-  const Product& product_;
-  const Task& task_;
-  const Terms& terms_;
+  const Gemm& gemm_;
+  const GroupedTile& work_tile_;
+  const TileTerms& terms_;
   int consumer_;
   Staging& staging_;
+};
+
+template <int kMostRows>
+struct ExpertEpilogue {
+  struct Terms {};
+
+  const Gemm& gemm;
+  const TermPipeline& slots;
+  Staging& staging;
+  int consumer;
+  gpu::PipelineReader pipeline;
+
+  __device__ __forceinline__ void during(int /*step*/, int /*steps*/) const {}
+  __device__ __forceinline__ void prepare(Terms& /*terms*/, bool /*is_last*/) const {}
+
+  __device__ __forceinline__ void write(const GroupedTile& tile, const gpu::Accumulator<kMostRows>& acc,
+                                        Terms /*terms*/, bool /*is_last*/) {
+    pipeline.wait_full();
+    TileWriter<kMostRows>(gemm, tile, slots.terms[pipeline.slot()], consumer, staging).write(acc);
+    pipeline.release_and_advance();
+  }
 };
 
 }  // namespace ridgeline::ops::moe::sm90

@@ -20,17 +20,17 @@ CUtensorMap map_of(const Matrices& weights) {
                            {8, 2, kTilePairs / 8});
 }
 
-void multiply(const Product& product, const Plan& plan, const Call& call) {
-  const Matrices& weights = product.weights;
+void multiply(const Gemm& gemm, const Plan& plan, const Call& call) {
+  const Matrices& weights = gemm.weights;
   const int blocks = blocks_per_sm(weights.encoding, plan.tile_rows);
   const int clusters =
-      std::min(plan.tiles * jobs_of_a_tile(weights.tiles()), blocks * (call.device.sm_count / kClusterBlocks));
-  const Parameters parameters{map_of(weights), product, pipeline_bytes(blocks, call.device)};
+      std::min(plan.tiles * pair_tiles_of(weights.tiles()), blocks * (call.device.sm_count / kPairBlocks));
+  const Parameters parameters{map_of(weights), gemm, pipeline_bytes(blocks, call.device)};
   gpu::launch(instance_for(weights.encoding, blocks),
-              {.grid = static_cast<unsigned>(kClusterBlocks * clusters),
+              {.grid = static_cast<unsigned>(kPairBlocks * clusters),
                .block = kThreads,
                .shared_bytes = parameters.pipeline_bytes,
-               .cluster = kClusterBlocks},
+               .cluster = kPairBlocks},
               call.context, parameters);
 }
 

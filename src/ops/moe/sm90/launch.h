@@ -9,7 +9,7 @@ namespace ridgeline::ops::moe::sm90 {
 
 struct Parameters {
   CUtensorMap map;  // of weights that are not packed
-  Product product;
+  Gemm gemm;
   int pipeline_bytes;
 };
 

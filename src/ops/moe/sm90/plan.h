@@ -1,30 +1,16 @@
-// The wgmma kernel's tasks and resources.
+// The wgmma kernel's resources.
 #pragma once
 
+#include "kernel/scheduler/static_schedule.h"
 #include "ops/moe/sorted/plan.h"
 #include "runtime/device_facts.h"
 
 namespace ridgeline::ops::moe::sm90 {
 
 constexpr int kMaxTileRows = 256;
-constexpr int kClusterBlocks = 2;
-constexpr unsigned kBothBlocks = 0b11;
-constexpr int kMaxStages = 16;
 constexpr int kStaticSharedBytes = 23 * 1024;  // the barriers, and the epilogue's buffers
 // Few tokens leave the widening of MXFP4 bound by latency. Tiles up to this wide run two blocks to an SM.
 constexpr int kNarrowTileRows = 96;
-
-RIDGELINE_HOST_DEVICE int jobs_of_a_tile(int weight_tiles) { return ceil_div(weight_tiles, kClusterBlocks); }
-
-// A cluster's blocks take neighbouring tiles of weights, or else the odd one and half the rows each.
-RIDGELINE_HOST_DEVICE Task task_of_block(const Band& band, int job, int block, int weight_tiles) {
-  const Task both = band.task(job, jobs_of_a_tile(weight_tiles));
-  const int weight_tile = kClusterBlocks * both.weight_tile;
-  if (weight_tile + 1 < weight_tiles) return {both.expert, weight_tile + block, both.first_row, both.rows, true};
-  const int half = std::min<int>(round_up(ceil_div<int>(both.rows, 2), kRowsStep), both.rows);
-  return {both.expert, weight_tile, both.first_row + (block * half),
-          static_cast<std::int16_t>(block == 0 ? half : both.rows - half), false};
-}
 
 // A stage holds the weights, and then the rows' lines. The widest tile, and so the pipeline, is known only on the
 // device.

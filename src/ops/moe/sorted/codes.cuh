@@ -43,9 +43,9 @@ struct Codes {
       for (int i = 0; i < 4; ++i) {
         // A row's two multipliers, of which the instruction itself picks one.
         const __nv_bfloat162 both = as_pair((i % 2 == 0 ? scales[0] << 7U : scales[0] >> 1U) & 0x7F807F80U);
-        const __nv_bfloat162 product =
+        const __nv_bfloat162 gemm =
             __hmul2(as_pair(pairs[i]), slice < 2 ? __low2bfloat162(both) : __high2bfloat162(both));
-        pairs[i] = reinterpret_cast<const std::uint32_t&>(product);
+        pairs[i] = reinterpret_cast<const std::uint32_t&>(gemm);
       }
       return pairs;
     }

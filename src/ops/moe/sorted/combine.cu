@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kThreads) moe_combine(const __grid_constant__ 
   const auto& [problem, sorting, outputs] = parameters;
   const auto token = static_cast<int>(blockIdx.x);
   const auto column = static_cast<int>(((blockIdx.y * kThreads) + threadIdx.x) * kColumns);
-  const auto lane = static_cast<int>(threadIdx.x % gpu::kWarpLanes);
+  const auto lane = static_cast<int>(threadIdx.x % gpu::kWarpThreads);
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
   const int own_row = lane < problem.top_k ? sorting.row_of(problem, token, lane) : -1;

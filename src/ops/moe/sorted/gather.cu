@@ -1,4 +1,4 @@
-// Writes the rows that a product reads, rounding them to fp8 if need be. A block takes a token, or a row of hidden
+// Writes the rows that a GEMM reads, rounding them to fp8 if need be. A block takes a token, or a row of hidden
 // values.
 #include "kernel/launch_order.cuh"
 #include "kernel/reduce.cuh"
@@ -31,14 +31,14 @@ __device__ __forceinline__ Eight eight_bf16(const void* address) {
 // Every thread calls this. load(column) gives eight values from there.
 template <int kThreads, class Load>
 __device__ __forceinline__ float fp8_scale_of(int columns, Load load) {
-  __shared__ float peaks[kThreads / gpu::kWarpLanes];
+  __shared__ float peaks[kThreads / gpu::kWarpThreads];
   float peak = 0;
 #pragma unroll 4
   for (auto column = static_cast<int>(8 * threadIdx.x); column < columns; column += 8 * kThreads) {
     for (const float value : load(column)) peak = fmaxf(peak, fabsf(value));
   }
   peak = gpu::max_over_warp(peak);
-  if (threadIdx.x % gpu::kWarpLanes == 0) peaks[threadIdx.x / gpu::kWarpLanes] = peak;
+  if (threadIdx.x % gpu::kWarpThreads == 0) peaks[threadIdx.x / gpu::kWarpThreads] = peak;
   __syncthreads();
   for (const float other : peaks) peak = fmaxf(peak, other);
   return fp8_scale_for(peak);
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(kTokenThreads) moe_gather(const __grid_constan
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
 
-  const int lane = static_cast<int>(threadIdx.x % gpu::kWarpLanes);
+  const int lane = static_cast<int>(threadIdx.x % gpu::kWarpThreads);
   const int own_row = lane < problem.top_k ? parameters.sorting.row_of(problem, token, lane) : -1;
   int rows[kMaxTopK];
 #pragma unroll

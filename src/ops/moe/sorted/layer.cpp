@@ -1,6 +1,6 @@
 #include "ops/moe/sorted/layer.h"
 
-#include "runtime/scratch_arrays.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::moe {
 
@@ -20,29 +20,22 @@ void run_sorted(const Problem& problem, const Call& call, int most_tile_rows, Mu
   Activations hidden{Lines::of(plan.rows, problem.hidden(), multiplies_fp8(problem.w2.encoding))};
   Activations wide{Lines::of(narrows ? plan.rows : 0, problem.hidden(), /*fp8=*/false)};
 
-  constexpr std::int64_t kWord = 4;
-  ScratchArrays scratch;
-  // The outputs replace what the first product needed.
-  const std::int64_t outputs = scratch.reserve(
-      std::max(tokens.lines.bytes() + wide.lines.bytes(), std::int64_t{2} * plan.rows * problem.width()));
-  const std::int64_t hidden_lines = scratch.reserve(hidden.lines.bytes());
-  const std::int64_t row_scales = scratch.reserve(kWord * plan.rows);
-  const std::int64_t ranks = scratch.reserve(kWord * problem.slots());
-  const std::int64_t starts = scratch.reserve(kWord * problem.w1.experts);
-  const std::int64_t totals = scratch.reserve(sizeof(Totals));
-  const std::int64_t bands = scratch.reserve(std::int64_t{sizeof(Band)} * plan.tiles);
-  scratch.allocate(call.context);
-
-  const Sorting sorting{scratch.at<int>(ranks), scratch.at<int>(starts), scratch.at<Totals>(totals),
-                        scratch.at<Band>(bands)};
-  tokens.lines.data = scratch.at(outputs);
-  tokens.row_scales = scratch.at<float>(row_scales);
+  // The outputs replace what the first GEMM needed.
+  const std::int64_t first_bytes =
+      std::max(tokens.lines.bytes() + wide.lines.bytes(), std::int64_t{2} * plan.rows * problem.width());
+  Sorting sorting{};
+  const gpu::Scratch scratch(call.context, {{tokens.lines.data, first_bytes},
+                                            {hidden.lines.data, hidden.lines.bytes()},
+                                            {tokens.row_scales, plan.rows},
+                                            {sorting.ranks, problem.slots()},
+                                            {sorting.starts, problem.w1.experts},
+                                            {sorting.totals, 1},
+                                            {sorting.bands, plan.tiles}});
   wide.lines.data = tokens.lines.data + tokens.lines.bytes();
-  hidden.lines.data = scratch.at(hidden_lines);
   if (narrows) hidden.row_scales = tokens.row_scales;
 
-  const Product first{problem.w1, sorting, tokens, problem.swiglu, narrows ? wide : hidden};
-  const Product second{.weights = problem.w2, .sorting = sorting, .in = hidden, .outputs = scratch.at(outputs)};
+  const Gemm first{problem.w1, sorting, tokens, problem.swiglu, narrows ? wide : hidden};
+  const Gemm second{.weights = problem.w2, .sorting = sorting, .in = hidden, .outputs = tokens.lines.data};
 
   sort_slots(problem, sorting, plan.tile_rows, call.context);
   gather_tokens(problem, sorting, tokens, call.context);

@@ -1,4 +1,4 @@
-// The experts on tensor cores: tokens sorted into rows, and two products of those, which a back end supplies.
+// The experts on tensor cores: tokens sorted into rows, and two GEMMs of those, which a back end supplies.
 #pragma once
 
 #include "ops/moe/kernels.h"
@@ -6,7 +6,7 @@
 
 namespace ridgeline::ops::moe {
 
-using Multiply = void (*)(const Product& product, const Plan& plan, const Call& call);
+using Multiply = void (*)(const Gemm& gemm, const Plan& plan, const Call& call);
 
 Objection why_not_sorted(const Problem& problem, const DeviceFacts& device);
 void run_sorted(const Problem& problem, const Call& call, int most_tile_rows, Multiply multiply);

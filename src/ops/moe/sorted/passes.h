@@ -1,4 +1,4 @@
-// The kernels round a call's two products, in their order.
+// The kernels round a call's two GEMMs, in their order.
 #pragma once
 
 #include "ops/moe/sorted/plan.h"
@@ -11,11 +11,11 @@ struct Activations {
   float* row_scales = nullptr;
 };
 
-struct Product {
+struct Gemm {
   Matrices weights;
   Sorting sorting;
   Activations in;
-  // The first product writes hidden values, and the second bf16 [rows, width].
+  // The first GEMM writes hidden values, and the second bf16 [rows, width].
   Swiglu swiglu = {};
   Activations hidden = {};
   std::byte* outputs = nullptr;

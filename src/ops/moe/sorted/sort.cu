@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kThreads) moe_sort(const __grid_constant__ Par
   }
   __syncthreads();
 
-  const ExpertTiles tiles(counts[thread], tile_rows);
+  const GroupTiles tiles(counts[thread], tile_rows);
   atomicMax(&widest, tiles.tile_rows());
   __syncthreads();
   int2 earlier{};  // rows and tiles

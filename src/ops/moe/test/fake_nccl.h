@@ -31,12 +31,12 @@ class FakeNccl {
         .all_gather = all_gather,
         .all_reduce = reduce<false>,
         .reduce_scatter = reduce<true>,
-        .error_string = [](int) { return "the fake's failure"; }};
+        .error_string = [](ncclResult_t) { return "the fake's failure"; }};
     return functions;
   }
 
   bool blocking = true;  // or else a collective happens only once its state has been asked for twice
-  int failure = gpu::Nccl::kSuccess;
+  ncclResult_t failure = ncclSuccess;
   std::vector<std::size_t> bytes_given_by_rank_0;  // to each collective
 
  private:
@@ -52,22 +52,23 @@ class FakeNccl {
 
   static Member& member(ncclComm* handle) { return *reinterpret_cast<Member*>(handle); }
 
-  static int reply(int* answer, int value) {
+  template <class Answer>
+  static ncclResult_t reply(Answer* answer, Answer value) {
     *answer = value;
-    return gpu::Nccl::kSuccess;
+    return ncclSuccess;
   }
 
-  static int poll(ncclComm* handle, int* answer) {
+  static ncclResult_t poll(ncclComm* handle, ncclResult_t* answer) {
     Member& self = member(handle);
-    if (++self.polls % 2 == 1) return reply(answer, gpu::Nccl::kInProgress);
+    if (++self.polls % 2 == 1) return reply(answer, ncclInProgress);
     std::exchange(self.pending, {})();
-    return reply(answer, gpu::Nccl::kSuccess);
+    return reply(answer, ncclSuccess);
   }
 
   // Calls `receive` once every member has given its bytes.
-  static int meet(Member& self, const void* from, std::size_t bytes, const std::function<void()>& receive) {
+  static ncclResult_t meet(Member& self, const void* from, std::size_t bytes, const std::function<void()>& receive) {
     FakeNccl& group = *self.group;
-    if (group.failure != gpu::Nccl::kSuccess) return group.failure;
+    if (group.failure != ncclSuccess) return group.failure;
     if (self.rank == 0) group.bytes_given_by_rank_0.push_back(bytes);
     self.pending = [&self, &group, start = static_cast<const std::byte*>(from), bytes, receive] {
       self.given.assign(start, start + bytes);
@@ -75,13 +76,13 @@ class FakeNccl {
       receive();
       group.meeting_.arrive_and_wait();
     };
-    if (!group.blocking) return gpu::Nccl::kInProgress;
+    if (!group.blocking) return ncclInProgress;
     std::exchange(self.pending, {})();
-    return gpu::Nccl::kSuccess;
+    return ncclSuccess;
   }
 
-  static int all_gather(const void* from, void* to, std::size_t count, int /*type*/, ncclComm* handle,
-                        Stream /*stream*/) {
+  static ncclResult_t all_gather(const void* from, void* to, std::size_t count, ncclDataType_t /*type*/,
+                                 ncclComm* handle, Stream /*stream*/) {
     return meet(member(handle), from, count, [=] {
       for (const Member& other : member(handle).group->members_) {
         std::memcpy(static_cast<std::byte*>(to) + (other.rank * count), other.given.data(), count);
@@ -90,11 +91,11 @@ class FakeNccl {
   }
 
   template <bool kScatters>
-  static int reduce(const void* from, void* to, std::size_t count, int type, int /*op*/, ncclComm* handle,
-                    Stream /*stream*/) {
+  static ncclResult_t reduce(const void* from, void* to, std::size_t count, ncclDataType_t type, ncclRedOp_t /*op*/,
+                             ncclComm* handle, Stream /*stream*/) {
     Member& self = member(handle);
-    const DType half = type == gpu::Nccl::kFloat16 ? DType::fp16 : DType::bf16;
-    const DType dtype = type == gpu::Nccl::kFloat32 ? DType::fp32 : half;
+    const DType half = type == ncclFloat16 ? DType::fp16 : DType::bf16;
+    const DType dtype = type == ncclFloat32 ? DType::fp32 : half;
     const auto elements = static_cast<std::int64_t>(count);
     const std::int64_t first = kScatters ? self.rank * elements : 0;
     return meet(self, from, (kScatters ? self.group->size() : 1) * count * size_of(dtype), [=, &self] {

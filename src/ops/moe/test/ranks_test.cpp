@@ -208,7 +208,7 @@ TEST_P(MoeThreadRanks, RefuseBadArgumentsBeforeAnyCollective) {
 
   EXPECT_THAT([&] { moe_parallel({}, sound.out->view(), sound.x, sound.router, sound.experts, sound.group); },
               fails_with<Unsupported>("NCCL needs a card"));
-  nccl.failure = 2;
+  nccl.failure = ncclSystemError;
   EXPECT_THAT([&] { call(sound); }, fails_with<DeviceError>("an all-gather failed in NCCL: the fake's failure"));
 }
 

@@ -1,4 +1,4 @@
-// The tensor-core kernels' tiles and jobs, without a card.
+// The tensor-core kernels' tiles and work tiles, without a card.
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
@@ -33,24 +33,27 @@ RC_GTEST_PROP(MoeSchedule, GivesEachRowEachTileOfWeightsOnceWithinThePlan, ()) {
       .tokens = number(1, 3000 >> number(0, 8)), .top_k = number(1, 8), .w1 = {.experts = number(1, 40)}};
   const Plan plan = plan_for(problem, one_in(2) ? most_tile_rows(problem) : 32 * number(1, 4));
   const int weight_tiles = number(1, 7);
-  const int jobs = jobs_of_a_tile(weight_tiles);
+  const int work_count = pair_tiles_of(weight_tiles);
   std::vector<Band> bands(static_cast<std::size_t>(plan.tiles));
   int first_row = 0;
   int first_tile = 0;
   for (int expert = 0; const int count : draw_counts(problem)) {
-    const ExpertTiles tiles(count, plan.tile_rows);
+    const GroupTiles tiles(count, plan.tile_rows);
     RC_ASSERT(first_tile + tiles.count() <= plan.tiles);
     tiles.list(bands.data(), expert, first_row, first_tile);
 
     std::set<std::pair<int, int>> done;
-    for (int job = first_tile * jobs; job < (first_tile + tiles.count()) * jobs; ++job) {
-      for (int block = 0; block < kClusterBlocks; ++block) {
-        const Task task = task_of_block(bands[static_cast<std::size_t>(job / jobs)], job, block, weight_tiles);
-        RC_ASSERT(task.expert == expert && task.weight_tile < weight_tiles && task.rows <= tiles.tile_rows());
-        RC_ASSERT(task.rows == 0 || (task.first_row % kSwizzleRows == 0 && task.first_row >= first_row));
-        RC_ASSERT(task.first_row + task.rows <= first_row + count);
-        for (int row = 0; row < task.rows; ++row)
-          RC_ASSERT(done.emplace(task.first_row + row, task.weight_tile).second);
+    for (int work_index = first_tile * work_count; work_index < (first_tile + tiles.count()) * work_count;
+         ++work_index) {
+      for (int block = 0; block < kPairBlocks; ++block) {
+        const GroupedTile work_tile =
+            bands[static_cast<std::size_t>(work_index / work_count)].work_tile_in_pair(work_index, block, weight_tiles);
+        RC_ASSERT(work_tile.group == expert && work_tile.column_tile < weight_tiles &&
+                  work_tile.rows <= tiles.tile_rows());
+        RC_ASSERT(work_tile.rows == 0 || (work_tile.first_row % kSwizzleRows == 0 && work_tile.first_row >= first_row));
+        RC_ASSERT(work_tile.first_row + work_tile.rows <= first_row + count);
+        for (int row = 0; row < work_tile.rows; ++row)
+          RC_ASSERT(done.emplace(work_tile.first_row + row, work_tile.column_tile).second);
       }
     }
     RC_ASSERT(tiles.tile_rows() <= plan.tile_rows && std::ssize(done) == count * weight_tiles);

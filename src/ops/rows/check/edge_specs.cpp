@@ -17,15 +17,24 @@ class Specs {
   RowsSpec& add(const Dims& shape, DType dtype) {
     // Values with a mean make every sum count in the result, however long the row.
     RowsSpec spec{.op = op_, .shape = shape, .dtype = dtype, .values = {.mean = 1, .deviation = 3}};
-    if (is_rope(op_)) spec.shape[-1] += shape[-1] % 2;
-    if (op_ == RowOp::rms_norm || op_ == RowOp::rms_norm_backward) {
-      const std::size_t turn = all_.size();
+    const std::size_t turn = all_.size();
+    if (op_name(op_).starts_with("geglu")) spec.approximate = turn % 2 == 0;
+    if (is_rope(op_)) {
+      spec.shape[-1] += shape[-1] % 2;
+      spec.interleaved = turn % 2 == 1;
+      spec.own_angles = turn % 3 == 1;
+      if (turn % 5 < 2) spec.spare_pairs = spec.shape[-1] / 8;
+    }
+    if (has_weight(op_)) {
+      const bool centers = op_name(op_).starts_with("layer_norm");
+      spec.bias = centers && turn % 4 != 3;
+      if (!centers && turn % 4 == 3) spec.weight_offset = 1;
       spec.residual = turn % 2 == 0;
       spec.sum = turn % 3 == 0;
       spec.fp32_weight = turn % 5 < 2;
-      spec.frozen_weight = op_ == RowOp::rms_norm_backward && turn % 11 == 10;
+      spec.frozen_weight = op_name(op_).ends_with("_backward") && turn % 11 == 10;
       if (turn % 7 == 1) spec.eps = 4;
-      if (turn % 7 == 2) spec.eps = 0;
+      if (turn % 7 == 2 && (!centers || shape[-1] > 8)) spec.eps = 0;
     }
     return all_.emplace_back(spec);
   }
@@ -121,9 +130,15 @@ void add_batches(Specs& specs, bool quick) {
 std::vector<RowsSpec> rows_edge_specs(RowOp op, bool quick) {
   Specs specs(op);
   add_quick(specs);
-  if (op == RowOp::rms_norm_backward) specs.add({600, 4096}, DType::fp16);  // teams take several rows each
+  if (ops::rows::facts_of(op).gradients > 0) specs.add({600, 4096}, DType::fp16);  // teams take several rows each
   if (is_rope(op)) {
-    for (const DType dtype : kDTypes) specs.add({37, 5, 64}, dtype).shared_angles = true;
+    for (unsigned form = 0; form < 24; ++form) {
+      RowsSpec& spec = specs.add({7, 5, 80}, kDTypes[form % 3]);
+      spec.shared_angles = true;
+      spec.interleaved = (form & 1U) != 0;
+      spec.own_angles = (form & 2U) != 0;
+      spec.spare_pairs = (form & 4U) != 0 ? 16 : 0;
+    }
     specs.add({7, 3, 128}).x_layout = {.padding = 8, .batch_padding = 16};
   }
   if (!quick) {

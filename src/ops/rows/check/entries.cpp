@@ -5,11 +5,17 @@ namespace {
 
 void add_benchmark(Catalog& catalog, const std::string& name, RowOp op, bool train) {
   const auto make = [op, train](const Case& which) {
+    const std::int64_t spare_pairs = which.has_option("partial") ? which.shape.back() / 4 : 0;
     return std::make_unique<RowsWorkload>(RowsSpec{.op = op,
                                                    .shape = Dims(which.shape),
                                                    .dtype = dtype_named(which.dtype).value(),
                                                    .train = train,
                                                    .residual = which.has_option("residual"),
+                                                   .bias = op_name(op).starts_with("layer_norm"),
+                                                   .weight_offset = which.has_option("weight_offset") ? 1.0F : 0,
+                                                   .approximate = !which.has_option("exact"),
+                                                   .interleaved = which.has_option("interleaved"),
+                                                   .spare_pairs = spare_pairs,
                                                    .shared_angles = is_rope(op)});
   };
   Benchmark benchmark{
@@ -45,14 +51,14 @@ std::vector<EdgeCase> edge_cases(RowOp op, bool quick) {
 }  // namespace
 
 void add_rows(Catalog& catalog) {
-  for (const RowOp op : ops::rows::kOps) {
-    const std::string name(op_name(op));
+  for (const ops::rows::OpFacts& facts : ops::rows::kOps) {
+    const std::string name(facts.name);
+    const RowOp op = facts.op;
     add_benchmark(catalog, name, op, false);
+    if (name.ends_with("_backward") && !is_rope(op))
+      add_benchmark(catalog, name.substr(0, name.rfind('_')) + "_train", op, true);
     catalog.edge_cases.push_back({name, std::bind_front(edge_cases, op)});
   }
-  add_benchmark(catalog, "swiglu_train", RowOp::swiglu_backward, true);
-  add_benchmark(catalog, "softmax_train", RowOp::softmax_backward, true);
-  add_benchmark(catalog, "rms_norm_train", RowOp::rms_norm_backward, true);
 
   const Series add{"add", {{257}, {1 << 20}, {1 << 24}}, {{257}, {1 << 17}}, {"fp16", "fp32"}};
   catalog.suites.push_back({"rows",
@@ -68,6 +74,24 @@ void add_rows(Catalog& catalog) {
   for (const char* op : {"softmax", "rms_norm", "softmax_train", "rms_norm_train"})
     large.series.push_back({op, {{16384, 4096}, {8192, 16384}, {4096, 131072}}, {{64, 4096}}, {"bf16"}});
   catalog.suites.push_back(large);
+
+  Suite families{"rows-families",
+                 "the norms, gates and rotary embeddings of other families than Llama's, in bf16 at 16384 x 4096",
+                 {}};
+  const auto add_form = [&](const char* op, const char* option = nullptr) {
+    const bool turns = std::string_view(op) == "rope";
+    families.series.push_back({op,
+                               {turns ? Shape{16384, 32, 128} : Shape{16384, 4096}},
+                               {turns ? Shape{32, 8, 64} : Shape{64, 4096}},
+                               {"bf16"}});
+    if (option != nullptr)
+      families.series.back().options = [=](const std::string&) { return std::vector<Options>{{{option, true}}}; };
+  };
+  for (const char* op : {"layer_norm", "layer_norm_backward", "geglu", "geglu_backward"}) add_form(op);
+  for (const char* op : {"geglu", "geglu_backward"}) add_form(op, "exact");
+  for (const char* op : {"rms_norm", "rms_norm_backward"}) add_form(op, "weight_offset");
+  for (const char* option : {"interleaved", "partial"}) add_form("rope", option);
+  catalog.suites.push_back(families);
 
   const std::vector<Shape> gates{{32, 14336}, {1024, 4097}, {8192, 14336}};
   catalog.suites.push_back({"rows-fused",

@@ -5,11 +5,15 @@
 
 #include "harness/workloads/workload.h"
 #include "ops/rows/check/reference.h"
-#include "ops/rows/problem.h"
+#include "ops/rows/ops.h"
 
 namespace ridgeline::workloads {
 
-using RowOp = ops::rows::Op;
+using RowOp = rowwise::Op;
+using ops::rows::has_weight;
+using ops::rows::is_elementwise;
+using ops::rows::is_rope;
+using ops::rows::op_name;
 
 struct RowsSpec {
   RowOp op = RowOp::add;
@@ -18,11 +22,17 @@ struct RowsSpec {
   bool train = false;  // a backward op follows its forward pass
 
   bool residual = false;
-  bool sum = false;  // rms_norm returns it, and the backward pass takes its gradient
+  bool sum = false;  // a norm returns it, and the backward pass takes its gradient
   bool fp32_weight = false;
   bool frozen_weight = false;
+  bool bias = false;
   float eps = 1e-5F;
-  bool shared_angles = false;  // rope's x is [tokens, heads, dim], and cos and sin are the same for every head
+  float weight_offset = 0;
+  bool approximate = true;
+  bool interleaved = false;
+  bool own_angles = false;       // a column of cos for each element
+  std::int64_t spare_pairs = 0;  // that rope does not turn
+  bool shared_angles = false;    // rope's x is [tokens, heads, dim], and cos and sin are the same for every head
 
   Normal values = {};
   Layout x_layout = {};
@@ -44,16 +54,16 @@ class RowsWorkload : public Workload {
   void run_copy(const Context& context) const;
 
  private:
-  bool runs(RowOp forward, RowOp backward) const {
-    return spec_.op == forward || (spec_.op == backward && spec_.train);
+  // Whether the op is this one or its backward pass, which comes next in the list.
+  bool is(RowOp forward) const {
+    return spec_.op == forward || (goes_backward() && static_cast<int>(spec_.op) == static_cast<int>(forward) + 1);
   }
-  bool normalises() const { return spec_.op == RowOp::rms_norm || spec_.op == RowOp::rms_norm_backward; }
-  bool gates() const { return spec_.op == RowOp::swiglu || spec_.op == RowOp::swiglu_backward; }
-  bool goes_backward() const {
-    return spec_.op == RowOp::swiglu_backward || spec_.op == RowOp::softmax_backward ||
-           spec_.op == RowOp::rms_norm_backward;
-  }
+  bool gates() const { return is(RowOp::swiglu) || is(RowOp::geglu); }
+  bool goes_backward() const { return op_name(spec_.op).ends_with("_backward") && !is_rope(spec_.op); }
+  bool goes_forward() const { return !goes_backward() || spec_.train; }
 
+  void run_forward(const Context& context) const;
+  void run_backward(const Context& context) const;
   void add_inputs();
   void add_angles();
   void add_outputs();
@@ -72,6 +82,7 @@ class RowsWorkload : public Workload {
   const GuardedTensor* dx_ = nullptr;
   const GuardedTensor* dup_ = nullptr;
   const GuardedTensor* dweight_ = nullptr;
+  const GuardedTensor* dbias_ = nullptr;
 };
 
 }  // namespace ridgeline::workloads

@@ -1,5 +1,5 @@
 // rms_norm_backward where a block holds all of its rows at once, so that it waits for memory only once.
-#include "ops/rows/skeleton.cuh"
+#include "ops/rows/dispatch.cuh"
 
 namespace ridgeline::ops::rows {
 namespace {
@@ -10,14 +10,14 @@ using PairsOfWarps = float[kMaxWarps * kPairSums];
 
 // Sums over a block of kMaxThreads. Lane l takes sum l % 4, so that one shuffle serves all four.
 __device__ __forceinline__ Pair over_block(const Pair& mine, PairsOfWarps& of_warps) {
-  const unsigned lane = threadIdx.x % gpu::kWarpLanes;
+  const unsigned lane = threadIdx.x % gpu::kWarpThreads;
   const auto keep_one = [&](float low, float high, int offset) {
     const bool upper = (lane & offset) != 0;
     return (upper ? high : low) + __shfl_xor_sync(gpu::kWholeWarp, upper ? low : high, offset);
   };
   const auto over_warp = [](float sum) {
 #pragma unroll
-    for (int offset = kPairSums; offset < gpu::kWarpLanes; offset *= 2) {
+    for (int offset = kPairSums; offset < gpu::kWarpThreads; offset *= 2) {
       sum += __shfl_xor_sync(gpu::kWholeWarp, sum, offset);
     }
     return sum;
@@ -25,10 +25,10 @@ __device__ __forceinline__ Pair over_block(const Pair& mine, PairsOfWarps& of_wa
   const float first = keep_one(mine[0].values[0], mine[0].values[1], 1);
   const float second = keep_one(mine[1].values[0], mine[1].values[1], 1);
   const float of_warp = over_warp(keep_one(first, second, 2));
-  if (lane < kPairSums) of_warps[(threadIdx.x / gpu::kWarpLanes * kPairSums) + lane] = of_warp;
+  if (lane < kPairSums) of_warps[(threadIdx.x / gpu::kWarpThreads * kPairSums) + lane] = of_warp;
   __syncthreads();
-  static_assert(kMaxWarps * kPairSums == 2 * gpu::kWarpLanes);
-  const float of_block = over_warp(of_warps[lane] + of_warps[lane + gpu::kWarpLanes]);
+  static_assert(kMaxWarps * kPairSums == 2 * gpu::kWarpThreads);
+  const float of_block = over_warp(of_warps[lane] + of_warps[lane + gpu::kWarpThreads]);
   const auto total = [&](int i) { return __shfl_sync(gpu::kWholeWarp, of_block, i); };
   return {gpu::Sums<2>{total(0), total(1)}, gpu::Sums<2>{total(2), total(3)}};
 }
@@ -42,12 +42,12 @@ __global__ void __launch_bounds__(kMaxThreads, 1) rows_at_once(const __grid_cons
   first.keep_addresses();
   static_assert(kBatchRows == 4);
   const std::array shares{first, first.stepped(step), first.stepped(2 * step), first.stepped(3 * step)};
-  ColumnSums<Traits> dweight(parameters);
+  std::array<ColumnSums<Traits>, 1> gradients{ColumnSums<Traits>(parameters, 0)};
   wait_for_inputs(parameters);
 
   std::array<Formula<Traits>, kBatchRows> formulas;
   typename Traits::Weights weight;
-  first.load_weight(weight, [&] {
+  first.load_columns(weight, parameters.problem.weight, [&] {
 #pragma unroll
     for (int row = 0; row < kBatchRows; ++row) formulas[row].load_rows(shares[row]);
     return __syncthreads_or(0);  // without it ptxas puts most loads off until the first ones have been used
@@ -63,9 +63,9 @@ __global__ void __launch_bounds__(kMaxThreads, 1) rows_at_once(const __grid_cons
     const Pair totals = over_block(mine, of_warps[pair / 2]);
 #pragma unroll
     for (int row = pair; row < pair + 2; ++row) {
-      formulas[row].write(shares[row], totals[row - pair], dweight, [&] {
+      formulas[row].write(shares[row], totals[row - pair], gradients, [&] {
         // The last row's dx hides the sums' way to memory.
-        if (row == kBatchRows - 1) dweight.write_by_warps(first.span(), group);
+        if (row == kBatchRows - 1) gradients[0].write_by_warps(first.span(), group);
       });
     }
   }

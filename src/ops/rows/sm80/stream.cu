@@ -1,7 +1,6 @@
 // Rows of any length, in two passes that each spread over the chip. The first leaves a few statistics a row in scratch
 // memory; the second merges them, and reads the row again to write it.
 #include "ops/rows/dispatch.cuh"
-#include "ops/rows/skeleton.cuh"
 
 namespace ridgeline::ops::rows {
 namespace {
@@ -44,10 +43,11 @@ class PartExchange {
 
   template <class Summarize>
   __device__ __forceinline__ Statistic total(std::int64_t row, Summarize summarize) const {
+    constexpr int kBatch = sizeof(Statistic) > 8 ? 1 : 4;
     const int count = parameters_.part_count;
     const auto* parts = static_cast<const Statistic*>(parameters_.parts);
     const Statistic result =
-        row < parameters_.problem.rows ? gpu::merge_all</*kBatch=*/4>(parts + (row * count), count) : Statistic::none();
+        row < parameters_.problem.rows ? gpu::merge_all<kBatch>(parts + (row * count), count) : Statistic::none();
     summarize();
     return result;
   }
@@ -63,17 +63,14 @@ struct FirstPassKernels {
   }
 };
 
-template <class Kernels>
-using StreamDispatch = Dispatch<Kernels, Strategy::stream, Layout::peeled, Layout::strided>;
-
 }  // namespace
 
 EntryPoint first_pass_kernel(const Problem& problem, int slots) {
-  return StreamDispatch<FirstPassKernels>::by_op(problem, slots);
+  return Dispatch<FirstPassKernels, Strategy::stream>::of(problem, slots);
 }
 
 EntryPoint second_pass_kernel(const Problem& problem, int slots) {
-  return StreamDispatch<RowKernels<PartExchange>>::by_op(problem, slots);
+  return Dispatch<RowKernels<PartExchange>, Strategy::stream>::of(problem, slots);
 }
 
 }  // namespace ridgeline::ops::rows

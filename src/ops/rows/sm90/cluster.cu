@@ -2,7 +2,6 @@
 #include "kernel/arch/sm90/barrier.cuh"
 #include "kernel/arch/sm90/cluster.cuh"
 #include "ops/rows/dispatch.cuh"
-#include "ops/rows/skeleton.cuh"
 
 namespace ridgeline::ops::rows {
 namespace {
@@ -28,13 +27,13 @@ class ClusterExchange {
   __device__ __forceinline__ Statistic total(std::int64_t /*row*/, Summarize summarize) {
     if (turn_ == 0) gpu::wait_for_cluster();  // for every block's barriers
     Inbox& box = inbox(turn_ % 2);
-    const int warps = tiling_.team / gpu::kWarpLanes;
+    const int warps = tiling_.team / gpu::kWarpThreads;
     const int count = warps * tiling_.segments;
     if (threadIdx.x == 0) box.filled.arrive_expecting(count * static_cast<int>(sizeof(Statistic)));
 
-    const Statistic of_warp = summarize().over_lanes(gpu::kWarpLanes);
-    const int lane = static_cast<int>(threadIdx.x % gpu::kWarpLanes);
-    const int warp = (gpu::rank_in_cluster() * warps) + static_cast<int>(threadIdx.x / gpu::kWarpLanes);
+    const Statistic of_warp = summarize().over_lanes(gpu::kWarpThreads);
+    const int lane = static_cast<int>(threadIdx.x % gpu::kWarpThreads);
+    const int warp = (gpu::rank_in_cluster() * warps) + static_cast<int>(threadIdx.x / gpu::kWarpThreads);
     if (lane < tiling_.segments) box.filled.send_to_block(lane, &box.of_warps[warp], of_warp);
     box.filled.wait(turn_++ / 2 % 2);
     return gpu::merge_all(box.of_warps, count);
@@ -60,7 +59,7 @@ class ClusterExchange {
 
 EntryPoint cluster_kernel(const Problem& problem, int slots) {
   using Kernels = RowKernels<ClusterExchange>;
-  return Dispatch<Kernels, Strategy::cluster, Layout::aligned, Layout::peeled, Layout::strided>::by_op(problem, slots);
+  return Dispatch<Kernels, Strategy::cluster>::of(problem, slots);
 }
 
 }  // namespace ridgeline::ops::rows

@@ -54,7 +54,10 @@ TEST_F(RowArguments, RopeNeedsAnAngleForEachPairOfColumns) {
   const TensorView x = tensor({2, 8});
   const TensorView half = tensor({2, 4});
   expect_refusal([&] { rope(cpu_, tensor({2, 9}), tensor({2, 9}), half, half); }, "its last dimension must be even");
-  expect_refusal([&] { rope(cpu_, tensor({2, 8}), x, tensor({2, 6}), x); }, "cos must be fp16 [2, 4] or [2, 8]");
+  expect_refusal([&] { rope(cpu_, tensor({2, 8}), x, tensor({3, 4}), x); }, "may differ only in their last dimension");
+  expect_refusal([&] { rope(cpu_, tensor({2, 8}), x, tensor({2, 5}), tensor({2, 5})); }, "turn an even number");
+  expect_refusal([&] { rope(cpu_, tensor({2, 8}), x, half, half, {.rotary_dim = 6}); },
+                 "6 are to be turned, and cos has 4");
   expect_refusal([&] { rope_backward(cpu_, tensor({2, 8}), x, half, tensor({4})); }, "cos is [2, 4] but sin is [4]");
   expect_refusal([&] { rope(cpu_, x, x, half, half); }, "out overlaps x");
 }

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "ops/rows/problem.h"
+#include "ops/rows/ops.h"
 #include "ridgeline/rows.h"
 #include "runtime/cuda/check.h"
 #include "support/every_kernel.h"
@@ -13,6 +13,7 @@ namespace ridgeline::workloads {
 namespace {
 
 using ops::rows::Op;
+using ops::rows::op_name;
 
 struct Views {
   TensorView out;

@@ -23,7 +23,7 @@ std::vector<Plan> plans_for(const Problem& problem, const DeviceFacts& device) {
   std::vector<Plan> plans;
   for (const Strategy strategy : {Strategy::warp, Strategy::block, Strategy::cluster, Strategy::stream}) {
     if (!reduces(problem.op) && strategy != Strategy::stream) continue;
-    if (strategy == Strategy::cluster && !device.runs(Backend::sm90)) continue;
+    if (strategy == Strategy::cluster && !(device.runs(Backend::sm90) && facts_of(problem.op).any_shape)) continue;
     const Objection objection = why_not(strategy, problem, device);
     if (!objection || objection.only_slower) plans.push_back(make_plan(strategy, problem, device));
   }
@@ -40,7 +40,7 @@ Problem any_problem(int row_bits, int column_bits, int element_bits) {
   const std::int64_t step = *rc::gen::element(1, 1, 1, 2);
   const std::int64_t pitch = (columns * step) + *rc::gen::element(0, 0, 2, 4, 7);
   const TensorView x = unbacked(dtype, {rows, columns}, {pitch, step}, *rc::gen::element(0, 0, 0, 1, 6));
-  return problem_on(*rc::gen::elementOf(kOps), x, *rc::gen::element(dtype, fp32));
+  return problem_on(kOps.at(*rc::gen::inRange<std::size_t>(0, kOps.size())).op, x, *rc::gen::element(dtype, fp32));
 }
 
 void check_limits(const Problem& problem, const Plan& plan, const Tiling& tiling) {
@@ -63,7 +63,7 @@ RC_GTEST_PROP(RowPlans, StayWithinEachCardsLimits, ()) {
       for (const Plan& plan : plans) {
         check_limits(problem, plan, plan.tiling);
         RC_ASSERT(plan.shared_bytes + 8192 <= device.shared_bytes_per_block);
-        if (problem.op == Op::rms_norm_backward) {
+        if (facts_of(problem.op).gradients > 0) {
           // Share::stepped counts the step in 32 bits, times an element's bytes.
           RC_ASSERT(std::int64_t{plan.tiling.groups} * plan.tiling.teams < (1 << 29));
           // Past 8 groups, add_groups has 32-bit offsets.
@@ -128,7 +128,7 @@ void check_main_pass(const Problem& problem, const Plan& plan) {
   Census census(problem, plan);
   const Tiling& tiling = plan.tiling;
   const GroupSumLayout sums(problem);
-  const bool keeps_sums = problem.op == Op::rms_norm_backward;
+  const bool keeps_sums = facts_of(problem.op).gradients > 0;
   for (int block = 0; block < tiling.blocks(); ++block) {
     const int group = block / tiling.segments;
     for (int team = 0; team < tiling.teams; ++team) {

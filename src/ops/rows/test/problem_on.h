@@ -13,7 +13,7 @@ inline Problem problem_on(Op op, const TensorView& x, DType weight_dtype) {
   const TensorView totals = unbacked(DType::fp32, Dims(std::span(x.shape().begin(), x.shape().end() - 1)));
   return lower(op, {.by_role = {&x, op == Op::row_sum ? &totals : &x},
                     .weight = op >= Op::rms_norm ? &weight : nullptr,
-                    .dweight = op == Op::rms_norm_backward ? &weight : nullptr});
+                    .dweight = facts_of(op).gradients > 0 ? &weight : nullptr});
 }
 
 }  // namespace ridgeline::ops::rows

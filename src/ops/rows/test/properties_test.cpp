@@ -1,6 +1,8 @@
 // Seeded problems against the fp64 reference. The rig also finds changed inputs, broken guards and bits that vary.
 #include <gmock/gmock.h>
 
+#include <ranges>
+
 #include "harness/workloads/drawn.h"
 #include "ops/rows/copy.h"
 #include "runtime/elements.h"
@@ -23,7 +25,7 @@ using RowProperties = OnEachDevice;
 
 TEST_P(RowProperties, EveryKernelIsRightOnAnyShapeAndStrides) {
   harness::Rig rig(GetParam());
-  for (const RowOp op : ops::rows::kOps) {
+  for (const RowOp op : ops::rows::kOps | std::views::transform(&ops::rows::OpFacts::op)) {
     EXPECT_TRUE(rc::check(std::string(op_name(op)), [&] {
       if (!HasFailure())
         expect_right(rig, draw_rows(kShrinkingRandom, op, 17));  // the first failure's trace names its problem
@@ -57,7 +59,7 @@ TEST_P(RowProperties, TeamsTakeRowAfterRow) {
 
 TEST_P(RowProperties, ATransposedInputIsReadByItsStrides) {
   harness::Rig rig(GetParam());
-  for (const RowOp op : ops::rows::kOps)
+  for (const RowOp op : ops::rows::kOps | std::views::transform(&ops::rows::OpFacts::op))
     expect_right(rig, {.op = op, .shape = {64, 128}, .x_layout = {.strides = {1, 64}}});
 }
 

@@ -5,7 +5,7 @@
 #include <deque>
 #include <limits>
 
-#include "ops/rows/problem.h"
+#include "ops/rows/ops.h"
 #include "ridgeline/rows.h"
 #include "runtime/elements.h"
 #include "support/every_kernel.h"
@@ -14,6 +14,7 @@ namespace ridgeline {
 namespace {
 
 using ops::rows::Op;
+using ops::rows::op_name;
 using testing::Each;
 using testing::ElementsAre;
 using testing::IsNan;
@@ -122,6 +123,58 @@ TEST_P(RowValues, SwigluSurvivesAnExponentialThatOverflows) {
       Op::swiglu_backward, DType::fp32, {3},
       [&](const Context& context, const TensorView& dgate) { swiglu_backward(context, dgate, dup, up, gate, up); },
       [](const Values& dgate) { EXPECT_THAT(dgate, ElementsAre(0, 2, 4)); });
+}
+
+TEST_P(RowValues, GegluSurvivesACubeThatOverflows) {
+  const TensorView gate = input({-1e15, 0, 0x1p50}, DType::fp32);
+  const TensorView up = input({2, 2, 2}, DType::fp32);
+  const TensorView dup = input({0, 0, 0}, DType::fp32);
+  for (const bool approximate : {false, true}) {
+    check(
+        Op::geglu, DType::fp32, {3},
+        [&](const Context& context, const TensorView& out) { geglu(context, out, gate, up, {approximate}); },
+        [](const Values& out) { EXPECT_THAT(out, ElementsAre(0, 0, 0x1p51)); });
+    check(
+        Op::geglu_backward, DType::fp32, {3},
+        [&](const Context& context, const TensorView& dgate) {
+          geglu_backward(context, dgate, dup, up, gate, up, {approximate});
+        },
+        [](const Values& dgate) { EXPECT_THAT(dgate, ElementsAre(0, testing::DoubleNear(2, 1e-5), 4)); });
+  }
+}
+
+TEST_P(RowValues, LayerNormSurvivesALargeMean) {
+  for (const std::size_t length : {6, 512, 4098, 40000}) {
+    Values row(length, 30000.25);
+    const TensorView constant = input(row, DType::fp32);
+    for (std::size_t i = 0; i < length; i += 2) row[i] += 16;
+    const TensorView alternating = input(row, DType::fp32);
+    const TensorView weight = input(Values(length, 1), DType::fp32);
+    for (const TensorView* x : {&constant, &alternating}) {
+      check(
+          Op::layer_norm, DType::fp32, x->shape(),
+          [&](const Context& context, const TensorView& out) { layer_norm(context, out, *x, weight); },
+          [&](const Values& out) {
+            const double first = x == &constant ? 0 : 1;
+            EXPECT_NEAR(out.front(), first, first * 1e-3);
+            EXPECT_NEAR(out.back(), -first, first * 1e-3);
+          });
+    }
+  }
+}
+
+TEST_P(RowValues, RopeCopiesWhatItDoesNotTurn) {
+  const TensorView x = input({1, 2, 3, 4, kInf, 6}, DType::bf16);
+  const TensorView cos = input({1, 0}, DType::bf16);
+  const TensorView sin = input({0, 1}, DType::bf16);
+  for (const bool interleaved : {false, true}) {
+    check(
+        Op::rope, DType::bf16, {6},
+        [&](const Context& context, const TensorView& out) { rope(context, out, x, cos, sin, {interleaved}); },
+        [&](const Values& out) {
+          EXPECT_EQ(out, (interleaved ? Values{1, 2, -4, 3, kInf, 6} : Values{1, -4, 3, 2, kInf, 6}));
+        });
+  }
 }
 
 TEST_P(RowValues, RopePairsAColumnWithThatOfTheOtherHalf) {

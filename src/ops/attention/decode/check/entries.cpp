@@ -113,16 +113,16 @@ std::vector<DecodeSpec> edge_specs(bool quick) {
   specs.insert(specs.end(), {{.queries = 0, .lengths = {5}},
                              {.batch = 2, .lengths = {0}},
                              {.batch = 2, .heads = 3, .lengths = {0}, .page_size = 1, .sinks = fp32, .lse = true},
-                             // Every team has a part of one sequence.
+                             // Every split has a part of one sequence.
                              {.heads = 2, .kv_heads = 1, .lengths = {70000}, .dim = 72, .sinks = fp16, .lse = true},
-                             // Each team has many sequences, or most of a long one and many short.
+                             // Each split has many sequences, or most of a long one and many short.
                              {.batch = 333, .heads = 32, .lengths = {1, 40, 0, 17, 33}, .dim = 8, .page_size = 16},
                              {.batch = 40,
                               .heads = 48,
                               .lengths = {3, 0, 2, 20, 1, 9, 1, 1, 7, 5, 2, 2, 31, 600},
                               .dim = 8,
                               .heads_inside = true},
-                             // One team, with more warps than a card holds, and more pages than a warp does.
+                             // One split, with more warps than a card holds, and more pages than a warp does.
                              {.batch = 2, .heads = 1200, .lengths = {140, 9}, .dim = 8, .page_size = 2}});
   return specs;
 }

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "harness/workloads/choices.h"
+#include "ops/attention/check/spec.h"
 #include "ridgeline/attention_decode.h"
 #include "runtime/portable.h"
-#include "runtime/text.h"
 
 namespace ridgeline::workloads {
 namespace {
@@ -42,13 +42,7 @@ std::string text_of(const DecodeSpec& spec) {
       concat(spec.dtype, " q ", Dims{spec.batch, spec.heads, spec.queries, spec.dim}, ", ", spec.kv_heads,
              " KV heads, lengths [", list_of(spec.lengths), "] and ", spec.spare, " spare");
   if (spec.page_size > 0) text += concat(", pages of ", spec.page_size);
-  if (spec.window) text += concat(", window ", *spec.window);
-  if (spec.scale) text += concat(", scale ", *spec.scale);
-  if (spec.sinks) text += concat(", sinks ", *spec.sinks);
-  if (spec.lse) text += ", lse";
-  if (spec.heads_inside) text += ", heads inside";
-  if (spec.layout != Layout{}) text += concat(", ", spec.layout);
-  return text + concat(", deviation ", spec.deviation);
+  return text + text_of_options(spec) + concat(", deviation ", spec.deviation);
 }
 
 DecodeWorkload::DecodeWorkload(const DecodeSpec& spec) : spec_(spec) {

@@ -2,13 +2,13 @@
 #include "kernel/launch_order.cuh"
 #include "kernel/vector_access.cuh"
 #include "ops/attention/decode/results.cuh"
-#include "ops/attention/decode/team_share.cuh"
+#include "ops/attention/decode/split_share.cuh"
 #include "runtime/cuda/launch.h"
 
 namespace ridgeline::ops::attention::decode {
 namespace {
 
-constexpr int kSlotThreads = gpu::kWarpLanes;
+constexpr int kSlotThreads = gpu::kWarpThreads;
 constexpr int kColumns = 4;  // in a vector
 
 // A vector of a query's sums over some of its keys.
@@ -35,17 +35,17 @@ struct Part {
   }
 };
 
-// Merges every `step`-th team's part, from `first` on. They are loaded in batches, since latency is the whole cost.
-__device__ __forceinline__ Part gather(const Parameters& parameters, const Split& split, int member, int row,
+// Merges every `step`-th split's part, from `first` on. They are loaded in batches, since latency is the whole cost.
+__device__ __forceinline__ Part gather(const Parameters& parameters, const SplitRange& range, int member, int row,
                                        int column, int first, int step) {
   constexpr int kBatch = 5;
   Part merged;
-  for (int team = split.first_team + first; split.includes(team); team += kBatch * step) {
+  for (int split = range.first_split + first; range.includes(split); split += kBatch * step) {
     Part parts[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (!split.includes(team + (i * step))) continue;
-      const int at = parameters.partial_row(split.slot_of(team + (i * step)), member, row);
+      if (!range.includes(split + (i * step))) continue;
+      const int at = parameters.partial_row(range.slot_of(split + (i * step)), member, row);
       parts[i] = {parameters.weights[at], *reinterpret_cast<const gpu::Sums<kColumns>*>(
                                               parameters.sums + (at * parameters.problem.dim) + column)};
     }
@@ -63,21 +63,21 @@ template <class Element>
 __global__ void __launch_bounds__(2 * kSlotThreads, 8)
     decode_merge(const __grid_constant__ MergeParameters parameters) {
   const Problem& problem = parameters.problem;
-  const int team = static_cast<int>(blockIdx.x) / parameters.plan.team_warps;
-  const int member = static_cast<int>(blockIdx.x) % parameters.plan.team_warps;
+  const int split = static_cast<int>(blockIdx.x) / parameters.plan.split_warps;
+  const int member = static_cast<int>(blockIdx.x) % parameters.plan.split_warps;
   const auto thread = static_cast<int>(threadIdx.x);
   const QueryRows rows(parameters, member);
   gpu::preload_parameters(parameters);
   gpu::let_next_kernel_start();
 
   // The lengths need no wait: the split kernel let this one start only after its own.
-  Split split{};
-  for_each_sequence(problem, parameters.plan, parameters.tile_keys, team, [&](const Split& one, int, TileRange) {
-    if (one.teams > 1 && one.slot_of(team) == (2 * team) + static_cast<int>(threadIdx.y)) split = one;
+  SplitRange range{};
+  for_each_sequence(problem, parameters.plan, parameters.tile_keys, split, [&](const SplitRange& one, int, TileRange) {
+    if (one.splits > 1 && one.slot_of(split) == (2 * split) + static_cast<int>(threadIdx.y)) range = one;
   });
-  if (split.teams == 0) return gpu::wait_for_previous_kernel();  // the next kernel waits only for this one
+  if (range.splits == 0) return gpu::wait_for_previous_kernel();  // the next kernel waits only for this one
   const int row_vectors = problem.dim / kColumns;
-  const MergeShare share(split, team, rows.count() * row_vectors, kSlotThreads);
+  const MergeShare share(range, split, rows.count() * row_vectors, kSlotThreads);
   const int lane = thread % share.lanes;
   for (int first = share.begin; first < share.end; first += kSlotThreads / share.lanes) {
     const int vector = first + (thread / share.lanes);
@@ -85,16 +85,16 @@ __global__ void __launch_bounds__(2 * kSlotThreads, 8)
     const int column = vector % row_vectors * kColumns;
     const QueryRows::Query query = rows[row];
     gpu::wait_for_previous_kernel();
-    const Part own = vector < share.end ? gather(parameters, split, member, row, column, lane, share.lanes) : Part{};
+    const Part own = vector < share.end ? gather(parameters, range, member, row, column, lane, share.lanes) : Part{};
     const Part all = own.over_lanes(share.lanes);
     if (vector >= share.end || lane != 0) continue;
 
-    const float factor = normalise(problem, split.sequence, query, all.weights, column == 0);
+    const float factor = normalise(problem, range.sequence, query, all.weights, column == 0);
     const auto pair = [&](int i) {
       return gpu::pack_word<Element>(factor * all.sums.values[i], factor * all.sums.values[i + 1]);
     };
     Element* const out =
-        static_cast<Element*>(problem.out.data) + problem.out.offset(split.sequence, query.head, query.token);
+        static_cast<Element*>(problem.out.data) + problem.out.offset(range.sequence, query.head, query.token);
     *reinterpret_cast<uint2*>(out + column) = {pair(0), pair(2)};
   }
   gpu::wait_for_previous_kernel();  // in case the share was empty

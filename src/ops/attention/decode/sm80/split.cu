@@ -6,15 +6,15 @@
 #include "ops/attention/decode/cache_reader.cuh"
 #include "ops/attention/decode/kernels.h"
 #include "ops/attention/decode/query_tile.cuh"
-#include "ops/attention/decode/team_share.cuh"
+#include "ops/attention/decode/split_share.cuh"
 #include "runtime/cuda/launch.h"
-#include "runtime/scratch_arrays.h"
+#include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::attention::decode {
 namespace {
 
 template <class Element, int kDim, int kKeys, int kStages>
-__global__ void __launch_bounds__(gpu::kWarpLanes, 4) decode_split(const __grid_constant__ Parameters parameters) {
+__global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __grid_constant__ Parameters parameters) {
   extern __shared__ __align__(128) std::byte shared[];
   using KvTile = GatheredTile<kKeys, kDim>;
   using QTile = GatheredTile<kTileRows, kDim>;
@@ -24,16 +24,16 @@ __global__ void __launch_bounds__(gpu::kWarpLanes, 4) decode_split(const __grid_
 
   const Problem& problem = parameters.problem;
   const Plan& plan = parameters.plan;
-  const int team = static_cast<int>(blockIdx.x) / plan.team_warps;
-  const int member = static_cast<int>(blockIdx.x) % plan.team_warps;
+  const int split = static_cast<int>(blockIdx.x) / plan.split_warps;
+  const int member = static_cast<int>(blockIdx.x) % plan.split_warps;
   const QueryRows rows(parameters, member);
   const QueryRows::Query own_query = rows[own_lane()];
   gpu::preload_parameters(parameters);
 #if __CUDA_ARCH__ >= 900
   // Memory idles while the previous kernel ends. The lengths and pages may yet change, so this is only a guess.
   int early_tiles = plan.early_tiles;
-  for_each_sequence(problem, plan, kKeys, team, [&](const Split& split, int length, TileRange tiles) {
-    CacheReader<Element, kDim, kKeys> cache(problem, split.sequence, rows.kv_head(), problem.keys_read(length));
+  for_each_sequence(problem, plan, kKeys, split, [&](const SplitRange& range, int length, TileRange tiles) {
+    CacheReader<Element, kDim, kKeys> cache(problem, range.sequence, rows.kv_head(), problem.keys_read(length));
 #pragma unroll 1
     for (int step = 0; step < tiles.count && early_tiles > 0; ++step, --early_tiles) cache.prefetch(tiles.first + step);
   });
@@ -41,20 +41,20 @@ __global__ void __launch_bounds__(gpu::kWarpLanes, 4) decode_split(const __grid_
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();  // only now, since the merging kernel reads the lengths at once
 
-  for_each_sequence(problem, plan, kKeys, team, [&](const Split& split, int length, TileRange tiles) {
-    CacheReader<Element, kDim, kKeys> cache(problem, split.sequence, rows.kv_head(), problem.keys_read(length));
+  for_each_sequence(problem, plan, kKeys, split, [&](const SplitRange& range, int length, TileRange tiles) {
+    CacheReader<Element, kDim, kKeys> cache(problem, range.sequence, rows.kv_head(), problem.keys_read(length));
     const auto fill = [&](int stage, int step) {
       if (step < tiles.count) cache.copy(tiles.first + step, k_tile(stage), v_tile(stage));
       gpu::commit_copies();
     };
     if (tiles.count > 0) {
-      const std::int64_t offset = problem.q.offset(split.sequence, own_query.head, own_query.token);
+      const std::int64_t offset = problem.q.offset(range.sequence, own_query.head, own_query.token);
       q_tile.gather(static_cast<const Element*>(problem.q.data) + offset, rows.count(), problem.dim);
     }
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) fill(stage, stage);
 
-    QueryTile<Element, kDim, kKeys> queries(problem, rows, split.sequence, problem.mask_of(length));
+    QueryTile<Element, kDim, kKeys> queries(problem, rows, range.sequence, problem.mask_of(length));
     int stage = 0;
 #pragma unroll 1
     for (int step = 0; step < tiles.count; ++step) {
@@ -67,8 +67,8 @@ __global__ void __launch_bounds__(gpu::kWarpLanes, 4) decode_split(const __grid_
     }
 
     if (cache.met_missing_page() || !problem.holds_length(length)) queries.spoil();
-    if (split.teams == 1) return queries.write_result();
-    queries.write_partial(parameters, split.slot_of(team), member);
+    if (range.splits == 1) return queries.write_result();
+    queries.write_partial(parameters, range.slot_of(split), member);
   });
 }
 
@@ -81,20 +81,17 @@ auto instance(std::size_t tile, std::index_sequence<kTile...> /*tiles*/) {
 
 void run_sm80_split(const Problem& problem, std::size_t tile, const Call& call) {
   const Plan plan = plan_for(problem, kTiles[tile], call.device);
-  call.note(plan.teams, " teams of ", plan.team_warps);
+  call.note(plan.splits, " splits of ", plan.split_warps);
 
-  const std::int64_t slots = plan.teams > 1 ? 2 * plan.teams : 0;
-  const std::int64_t rows = slots * plan.team_warps * plan.rows;
-  ScratchArrays scratch;
-  const std::int64_t sums = scratch.reserve(rows * problem.dim * std::int64_t{sizeof(float)});
-  const std::int64_t weights = scratch.reserve(rows * std::int64_t{sizeof(gpu::ExpSum)});
-  scratch.allocate(call.context);
-  const Parameters parameters{problem, plan, scratch.at<float>(sums), scratch.at<gpu::ExpSum>(weights)};
+  const std::int64_t slots = plan.splits > 1 ? 2 * plan.splits : 0;
+  const std::int64_t rows = slots * plan.split_warps * plan.rows;
+  Parameters parameters{problem, plan, nullptr, nullptr};
+  const gpu::Scratch scratch(call.context, {{parameters.sums, rows * problem.dim}, {parameters.weights, rows}});
 
   constexpr auto kEach = std::make_index_sequence<kTiles.size()>{};
   gpu::launch(problem.q.dtype == DType::fp16 ? instance<__half>(tile, kEach) : instance<__nv_bfloat16>(tile, kEach),
-              {static_cast<unsigned>(plan.warps()), gpu::kWarpLanes, plan.shared_bytes}, call.context, parameters);
-  if (plan.teams > 1) merge_splits(parameters, kTiles[tile].keys, call.context);
+              {static_cast<unsigned>(plan.warps()), gpu::kWarpThreads, plan.shared_bytes}, call.context, parameters);
+  if (plan.splits > 1) merge_splits(parameters, kTiles[tile].keys, call.context);
 }
 
 }  // namespace ridgeline::ops::attention::decode

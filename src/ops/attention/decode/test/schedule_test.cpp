@@ -13,30 +13,31 @@
 namespace ridgeline::ops::attention::decode {
 namespace {
 
-// What is wrong with how the teams share the sequences; empty if nothing is.
-std::string fault_in_shares(const std::vector<TileRange>& sequences, int teams, int granule) {
+// What is wrong with how the splits share the sequences; empty if nothing is.
+std::string fault_in_shares(const std::vector<TileRange>& sequences, int splits, int granule) {
   int total = 0;
   for (const TileRange& tiles : sequences) total += tiles.cost_in(granule);
-  const Shares shares(total, teams);
-  const int fair_share = std::max(ceil_div(total, teams), kSmallestShare);
+  const Shares shares(total, splits);
+  const int fair_share = std::max(ceil_div(total, splits), kSmallestShare);
 
-  std::vector<int> loads(static_cast<std::size_t>(teams));
+  std::vector<int> loads(static_cast<std::size_t>(splits));
   std::set<int> slots;
   int start = 0;
   for (const TileRange& tiles : sequences) {
-    const Split split = shares.split(0, start, tiles);
-    if (split.teams < 1 || split.first_team + split.teams > teams) return "a sequence lacks a team";
+    const SplitRange range = shares.range(0, start, tiles);
+    if (range.splits < 1 || range.first_split + range.splits > splits) return "a sequence lacks a team";
     int next = tiles.first;
-    for (int team = split.first_team; split.includes(team); ++team) {
-      const TileRange own = shares.tiles_of(team, start, tiles);
+    for (int split = range.first_split; range.includes(split); ++split) {
+      const TileRange own = shares.tiles_of(split, start, tiles);
       if (own.first != next || own.count < std::min(tiles.count, 1)) return "a team's tiles are misplaced";
-      if (start >= shares.end(team) || start + tiles.cost() <= shares.begin(team)) return "a team would pass it by";
+      if (start >= shares.end(split) || start + tiles.cost() <= shares.begin(split)) return "a team would pass it by";
       next += own.count;
-      int& load = loads[static_cast<std::size_t>(team)];
+      int& load = loads[static_cast<std::size_t>(split)];
       load += own.count;
       if (load > fair_share) return "a team has more than its share";
-      const int slot = split.slot_of(team);
-      if (split.teams > 1 && (slot / 2 != team || !slots.insert(slot).second)) return "a slot is not the team's to use";
+      const int slot = range.slot_of(split);
+      if (range.splits > 1 && (slot / 2 != split || !slots.insert(slot).second))
+        return "a slot is not the team's to use";
     }
     if (next != tiles.first + tiles.count) return "tiles are left over";
     start += tiles.cost_in(granule);
@@ -46,11 +47,11 @@ std::string fault_in_shares(const std::vector<TileRange>& sequences, int teams, 
 
 TEST(DecodeSchedule, EveryTileOfShortSequencesIsTakenOnce) {
   constexpr int kCounts = 14;
-  for (int teams = 1; teams <= 13; ++teams) {
+  for (int splits = 1; splits <= 13; ++splits) {
     for (int i = 0; i < kCounts * kCounts * kCounts; ++i) {
       const std::vector<TileRange> sequences{{0, i % kCounts}, {5, i / kCounts % kCounts}, {0, i / kCounts / kCounts}};
       for (const int granule : {1, 4}) {
-        ASSERT_EQ(fault_in_shares(sequences, teams, granule), "") << teams << " teams, combination " << i;
+        ASSERT_EQ(fault_in_shares(sequences, splits, granule), "") << splits << " teams, combination " << i;
       }
     }
   }
@@ -63,20 +64,20 @@ RC_GTEST_PROP(DecodeSchedule, EveryTileOfAnyBatchIsTakenOnce, ()) {
   RC_ASSERT(fault_in_shares(sequences, static_cast<int>(draw(1, 1056)), 1 << draw(0, 6)) == "");
 }
 
-TEST(DecodeSchedule, EveryVectorIsMergedByOneTeam) {
+TEST(DecodeSchedule, EveryVectorIsMergedByOneSplit) {
   constexpr int kThreads = 32;
-  for (int teams = 2; teams <= 300; ++teams) {
+  for (int splits = 2; splits <= 300; ++splits) {
     for (const int vectors : {2, 6, 31, 32, 128, 130, 1024}) {
-      const Split split{0, 7, teams};
+      const SplitRange range{0, 7, splits};
       int next = 0;
-      for (int team = split.first_team; split.includes(team); ++team) {
-        const MergeShare share(split, team, vectors, kThreads);
+      for (int split = range.first_split; range.includes(split); ++split) {
+        const MergeShare share(range, split, vectors, kThreads);
         ASSERT_EQ(kThreads % share.lanes, 0);
         if (share.end <= share.begin) continue;
         ASSERT_EQ(share.begin, next);
         next = share.end;
       }
-      ASSERT_EQ(next, vectors) << teams << " teams";
+      ASSERT_EQ(next, vectors) << splits << " teams";
     }
   }
 }
@@ -107,7 +108,7 @@ TEST(DecodePlan, OneLongSequenceFillsEachCardEvenlyInOneWave) {
       EXPECT_LE(plan.shared_bytes, card.shared_bytes_per_block);
       const int places = card.sm_count * (card.shared_bytes_per_sm / (plan.shared_bytes + kReservedSharedBytes));
       EXPECT_LE(plan.warps(), places);
-      EXPECT_GT(plan.warps(), (places - plan.team_warps) * 15 / 16);
+      EXPECT_GT(plan.warps(), (places - plan.split_warps) * 15 / 16);
     }
   }
 }
@@ -116,13 +117,13 @@ TEST(DecodePlan, SharesEndWhereSequencesOfOneLengthDo) {
   for (const int batch : {2, 16, 32, 63, 64, 128, 192}) {
     const Plan plan = plan_for(problem_of({batch, 32, 1, 64}, {batch, 8, 8192, 64}), kTiles[0], h100());
     const int cost = TileRange::covering({0, 8192}, kTiles[0].keys).cost_in(plan.granule);
-    const int share = Shares(batch * cost, plan.teams).end(0);
+    const int share = Shares(batch * cost, plan.splits).end(0);
     EXPECT_EQ(std::max(cost, share) % std::min(cost, share), 0) << batch;
   }
 }
 
 TEST(DecodePlan, AShortCacheIsNotSplit) {
-  EXPECT_EQ(plan_for(problem_of({1, 32, 1, 64}, {1, 8, 16, 64}), kTiles[0], h100()).teams, 1);
+  EXPECT_EQ(plan_for(problem_of({1, 32, 1, 64}, {1, 8, 16, 64}), kTiles[0], h100()).splits, 1);
 }
 
 }  // namespace

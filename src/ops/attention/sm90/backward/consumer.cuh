@@ -3,6 +3,7 @@
 
 #include "ops/attention/sm90/backward/parameters.h"
 #include "ops/attention/sm90/pipelines.cuh"
+#include "ops/attention/tiled/score.cuh"
 
 namespace ridgeline::ops::attention::sm90::backward {
 
@@ -33,10 +34,11 @@ struct PiecePipeline {
 template <Tile kTile, DType kDType>
 class Consumer {
  public:
-  using Sums = gpu::Accumulator<kTile.tiling().slice_columns()>;
+  using Accumulators = gpu::Accumulator<kTile.tiling().slice_columns()>;
 
-  // The sums are the caller's, since the compiler leaves in local memory an object that is used as often as this.
-  __device__ __forceinline__ Consumer(const Parameters& parameters, int warp, Sums& dk, Sums& dv)
+  // The accumulators are the caller's, since the compiler leaves in local memory an object that is used as often as
+  // this.
+  __device__ __forceinline__ Consumer(const Parameters& parameters, int warp, Accumulators& dk, Accumulators& dv)
       : parameters_(parameters), index_(warp / gpu::kWarpgroupWarps), warp_row_(kWarpRows * warp), dk_(dk), dv_(dv) {}
 
   __device__ __forceinline__ void run() {
@@ -48,7 +50,7 @@ class Consumer {
         if constexpr (kLateDq) finish_dq();
         K::release(work_tiles_++);
       }
-      write(work_tile, dk_, parameters_.problem.dk, parameters_.problem.scale);
+      write(work_tile, dk_, parameters_.problem.dk, parameters_.problem.score.gradient_scale());
     });
   }
 
@@ -106,9 +108,7 @@ class Consumer {
     gpu::wgmma_wait<1>();
     scores.pin();
     const float* terms = terms_in<kTile>(Dout::slot_of(steps_)) + first_own_column();
-    const float scale = parameters_.problem.scale * kLog2E;
-    for_each_value(scores,
-                   [&](float& score, int, int column) { score = fmaf(score, scale, -of_column(terms, column)); });
+    to_log2_weights(scores, parameters_.problem.score, terms);
     if (!unmasked_.contains(index)) [[unlikely]]
       mask(scores, work_tile, index);
     for_each_value(scores, [](float& score, int, int) { score = quick_exp2(score); });
@@ -127,7 +127,7 @@ class Consumer {
     if (index == 0) V::release(work_tiles_);
     int i = 0;
     for_each_value(gradients, [&](float& gradient, int, int column) {
-      gradient = scores.values[i++] * (gradient - of_column(terms + kQueries, column));
+      gradient = Score::gradient(scores.values[i++], gradient, of_column(terms + kQueries, column));
     });
     Operand dscores;
     dscores.pack(gradients);
@@ -167,9 +167,9 @@ class Consumer {
   }
 
   template <class Queries>
-  __device__ __forceinline__ void multiply_along_queries(Sums& sums, const Operand& operand) const {
+  __device__ __forceinline__ void multiply_along_queries(Accumulators& acc, const Operand& operand) const {
     gpu::multiply_from_registers<AcrossLines>(
-        sums, operand, Queries::descriptor(Queries::slot_of(steps_), kTile.piece_column(first_piece_)),
+        acc, operand, Queries::descriptor(Queries::slot_of(steps_), kTile.piece_column(first_piece_)),
         /*accumulate=*/true);
   }
 
@@ -225,22 +225,22 @@ class Consumer {
     empty.wait_unbounded((earlier + 1) % 2);
 #pragma unroll
     for (int i = 0; i < Piece::kValues / 4; ++i) {
-      const float* sums = &dq.values[4 * i];
-      vectors[i * gpu::kWarpgroupThreads] = {sums[0], sums[1], sums[2], sums[3]};
+      const float* acc = &dq.values[4 * i];
+      vectors[i * gpu::kWarpgroupThreads] = {acc[0], acc[1], acc[2], acc[3]};
     }
     gpu::publish_shared_writes();
     __syncwarp();
     if (gpu::lane_index() == 0) full.arrive();
   }
 
-  __device__ __forceinline__ void write(const WorkTile& work_tile, const Sums& sums, const Heads& to,
+  __device__ __forceinline__ void write(const WorkTile& work_tile, const Accumulators& acc, const Heads& to,
                                         float factor) const {
     const Sequence& sequence = work_tile.sequence;
     const int column = kPieceSide * kTile.piece_column(first_piece_);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const int key = work_tile.first_key + warp_row_ + own_row(row);
-      write_row<kDType>(sums, row, factor, to.data,
+      write_row<kDType>(acc, row, factor, to.data,
                         to.offset(sequence.index, work_tile.kv_head, sequence.key_row + key) + column,
                         key < sequence.mask.keys ? parameters_.problem.dim - column : 0);
     }
@@ -249,8 +249,8 @@ class Consumer {
   const Parameters& parameters_;
   int index_;
   int warp_row_;  // in the tile
-  Sums& dk_;
-  Sums& dv_;
+  Accumulators& dk_;
+  Accumulators& dv_;
   UnmaskedSteps unmasked_;
   int first_piece_ = 0;      // of the work tile's slice
   unsigned work_tiles_ = 0;  // finished, of those that had steps

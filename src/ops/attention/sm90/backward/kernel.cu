@@ -139,8 +139,8 @@ __global__ void __launch_bounds__(kThreads, 1) attention_backward(const __grid_c
   } else {
     if constexpr (kTile.consumers > 1) gpu::grow_registers<240>();
     using Own = Consumer<kTile, kDType>;
-    typename Own::Sums dk;
-    typename Own::Sums dv;
+    typename Own::Accumulators dk;
+    typename Own::Accumulators dv;
     Own(parameters, warp - gpu::kWarpgroupWarps, dk, dv).run();
   }
 }

@@ -12,7 +12,7 @@ namespace ridgeline::ops::attention::sm90::backward {
 // The first kInputs have maps.
 enum Pipeline : std::uint8_t { kQ, kDout, kK, kV, kInputs, kDscores = kInputs, kFirstDq };
 
-// A piece of dq is a warpgroup's sums.
+// A piece of dq is a warpgroup's accumulators.
 constexpr int kPieceFloats = kPieceSide * kPieceSide;
 constexpr int kPieceBytes = 4 * kPieceFloats;
 constexpr int kStepPieces = 2;

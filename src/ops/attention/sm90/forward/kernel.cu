@@ -60,19 +60,19 @@ __device__ __forceinline__ void produce(const Parameters& parameters) {
 template <Tile kTile, DType kDType>
 class Consumer {
  public:
-  using Sums = gpu::Accumulator<kTile.dim>;
+  using Accumulators = gpu::Accumulator<kTile.dim>;
   using Weights = gpu::RegisterOperand<kTile.fp8 ? DType::e4m3 : kDType, kTile.keys>;
 
   // The arrays are the caller's, since the compiler leaves in local memory an object that is used as often as this.
-  __device__ __forceinline__ Consumer(const Problem& problem, int warp, Sums& sums, Weights& weights)
+  __device__ __forceinline__ Consumer(const Problem& problem, int warp, Accumulators& acc, Weights& weights)
       : problem_(problem),
         index_(warp / gpu::kWarpgroupWarps),
         warp_row_(kWarpRows * warp),
-        sums_(sums),
+        acc_(acc),
         weights_(weights) {}
 
   __device__ __forceinline__ void run() {
-    clear(sums_);
+    clear(acc_);
     weights_.clear();
     if (index_ == kTile.consumers - 1) end_turn();
     WorkTiles::for_each_slot([&](int slot, int steps) {
@@ -87,7 +87,7 @@ class Consumer {
     multiply_values();
     if (index_ != kTile.consumers - 1) end_turn();
     gpu::wgmma_wait<0>();
-    sums_.pin();
+    acc_.pin();
     if (unwritten_ < 0) return;
     V::release(steps_ - 1);
     write(finish_unwritten());
@@ -104,7 +104,7 @@ class Consumer {
   using Softmax = attention::Softmax<kTile.fp8>;
   using Trial = typename Softmax::Trial;
 
-  // fp8 products are too short to be worth a turn.
+  // fp8 GEMMs are too short to be worth a turn.
   static constexpr bool kTakesTurns = !kTile.fp8;
   // The words of weights that are worked out before the previous ones have been multiplied. Only this tile has both
   // idle tensor cores to fill and the registers.
@@ -112,11 +112,12 @@ class Consumer {
 
   __device__ __forceinline__ void start(const WorkTile& work_tile) {
     const int first_query = work_tile.first_query + warp_row_;
-    const bool positive = work_tile.scale > 0;
-    scale_ = positive ? work_tile.scale : 1;
-    unmasked_ = positive ? UnmaskedSteps(work_tile.sequence.mask.seen_by_all(first_query, first_query + kWarpRows - 1),
-                                         work_tile.first_key, kTile.keys)
-                         : UnmaskedSteps();
+    const Score score = work_tile.score;
+    scale_ = score.folded_scale();
+    unmasked_ = score.folds()
+                    ? UnmaskedSteps(work_tile.sequence.mask.seen_by_all(first_query, first_query + kWarpRows - 1),
+                                    work_tile.first_key, kTile.keys)
+                    : UnmaskedSteps();
   }
 
   __device__ __forceinline__ void first_step(int work_tile_slot, int index) {
@@ -125,7 +126,7 @@ class Consumer {
     const Factors previous = has_values ? finish_unwritten() : Factors{};
     softmax_ = {};
     Scores scores;
-    start_products(scores);
+    start_gemms(scores);
     start(WorkTiles::at(work_tile_slot));
     finish_scores(scores, WorkTiles::at(work_tile_slot), index);
     Factors rescale;
@@ -142,7 +143,7 @@ class Consumer {
   __device__ __forceinline__ void later_step(int work_tile_slot, int index) {
     const WorkTile& work_tile = WorkTiles::at(work_tile_slot);
     Scores scores;
-    start_products(scores);
+    start_gemms(scores);
     finish_scores(scores, work_tile, index);
     const int steps = kTile.fp8 ? gpu::uniform(work_tile.steps) : 0;
     if constexpr (kEarlyWords == 0) finish_values();
@@ -156,21 +157,21 @@ class Consumer {
     if (trial != Trial::fits) {
       Factors rescale;
       if (softmax_.online_softmax(scores, scale_, falls || Softmax::is_scouting(steps, index), falls, rescale))
-        multiply_sums(rescale);
+        rescale_acc(rescale);
       weights_.pack(scores);
     }
-    accumulates_ = !settled_.is_due(index);
+    accumulates_ = !promoted_.is_due(index);
     if (!accumulates_ || falls) {
-      settled_.take(sums_);
+      promoted_.take(acc_);
       may_fall_ = !falls || !accumulates_;
       if (accumulates_) {  // for the warpgroup, which a warp cannot change alone
-        clear(sums_);
-        sums_.pin();
+        clear(acc_);
+        acc_.pin();
       }
     }
   }
 
-  __device__ __forceinline__ void start_products(Scores& scores) {
+  __device__ __forceinline__ void start_gemms(Scores& scores) {
     K::wait_full(steps_);
     wait_for_turn();
     gpu::wgmma_begin();
@@ -185,7 +186,7 @@ class Consumer {
     K::release(steps_);
     if (index == 0) Q::release(work_tiles_++);
     if (!unmasked_.contains(index)) [[unlikely]]
-      hide_keys(scores, work_tile, warp_row_, index);
+      apply_score(scores, work_tile, warp_row_, index);
   }
 
   __device__ __forceinline__ void wait_for_turn() const {
@@ -208,24 +209,24 @@ class Consumer {
   }
 
   __device__ __forceinline__ void multiply_values() {
-    gpu::multiply_from_registers<ValueFormat>(sums_, weights_, V::descriptor(V::slot_of(steps_ - 1), 0), accumulates_);
+    gpu::multiply_from_registers<ValueFormat>(acc_, weights_, V::descriptor(V::slot_of(steps_ - 1), 0), accumulates_);
     gpu::wgmma_commit();
   }
 
   __device__ __forceinline__ void finish_values(bool has_values = true) {
-    // For the next step. Waiting here also stops ptxas from putting the softmax after the wait for the product.
+    // For the next step. Waiting here also stops ptxas from putting the softmax after the wait for the GEMM.
     V::wait_full(steps_);
     gpu::wgmma_wait<0>();
-    sums_.pin();
+    acc_.pin();
     if (has_values) V::release(steps_ - 1);
     ++steps_;
   }
 
-  __device__ __forceinline__ void multiply_sums(const Factors& factors) {
+  __device__ __forceinline__ void rescale_acc(const Factors& factors) {
     const auto multiply = [&](float& sum, int row, int) { sum *= factors[row]; };
-    for_each_value(sums_, multiply);
-    if constexpr (kTile.fp8) settled_.multiply(factors);
-    sums_.pin();
+    for_each_value(acc_, multiply);
+    if constexpr (kTile.fp8) promoted_.multiply(factors);
+    acc_.pin();
   }
 
   __device__ __forceinline__ Factors finish_unwritten() const {
@@ -235,7 +236,7 @@ class Consumer {
   __device__ __forceinline__ void write(const Factors& factors) {
     const WorkTile& work_tile = WorkTiles::at(unwritten_);
     const Sequence& sequence = work_tile.sequence;
-    settled_.give_back(sums_);
+    promoted_.give_back(acc_);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const int query = work_tile.first_query + warp_row_ + own_row(row);
@@ -243,11 +244,11 @@ class Consumer {
       const std::int64_t start = problem_.out.offset(sequence.index, work_tile.head, sequence.query_row + query);
       const int columns = query < sequence.queries ? problem_.dim : 0;
       if constexpr (!kTile.fp8) {
-        write_row<kDType>(sums_, row, factor, problem_.out.data, start, columns);
+        write_row<kDType>(acc_, row, factor, problem_.out.data, start, columns);
       } else if (problem_.out.dtype == DType::fp16) {
-        write_row<DType::fp16>(sums_, row, factor, problem_.out.data, start, columns);
+        write_row<DType::fp16>(acc_, row, factor, problem_.out.data, start, columns);
       } else {
-        write_row<DType::bf16>(sums_, row, factor, problem_.out.data, start, columns);
+        write_row<DType::bf16>(acc_, row, factor, problem_.out.data, start, columns);
       }
     }
     WorkTiles::release(unwritten_);
@@ -256,15 +257,15 @@ class Consumer {
   const Problem& problem_;
   int index_;
   int warp_row_;  // in the tile
-  Sums& sums_;
+  Accumulators& acc_;
   Weights& weights_;
   Softmax softmax_ = {};
-  PromotedAccumulator<kTile> settled_;
+  PromotedAccumulator<kTile> promoted_;
   UnmaskedSteps unmasked_;
   float scale_ = 1;
   unsigned work_tiles_ = 0;  // whose queries have been released
   unsigned steps_ = 0;       // finished, in all work tiles
-  int unwritten_ = -1;       // the slot of the work tile whose sums these are
+  int unwritten_ = -1;       // the slot of the work tile whose accumulators these are
   bool accumulates_ = false;
   bool may_fall_ = false;  // the running max, which does so once between two promotions, since that step is slow
 };
@@ -298,9 +299,9 @@ __global__ void __launch_bounds__(kThreads, 1) attention_forward(const __grid_co
   } else {
     gpu::grow_registers<kTile.consumers == 2 ? 240 : 160>();
     using Own = Consumer<kTile, kDType>;
-    typename Own::Sums sums;
+    typename Own::Accumulators acc;
     typename Own::Weights weights;
-    Own(parameters.problem, warp - gpu::kWarpgroupWarps, sums, weights).run();
+    Own(parameters.problem, warp - gpu::kWarpgroupWarps, acc, weights).run();
   }
 }
 

@@ -20,8 +20,8 @@ bool three_consumers_pay(const Problem& problem, const DeviceFacts& device) {
   if (sequences.causal && keys < kLongEnough) return false;
 
   const auto waves = [&](int consumers) {
-    const JobOrder jobs{sequences.query_blocks(consumers * kGroupRows), problem.heads};
-    return static_cast<double>(ceil_div(jobs.count(), device.sm_count));
+    const TileOrder entries{sequences.query_blocks(consumers * kGroupRows), problem.heads};
+    return static_cast<double>(ceil_div(entries.count(), device.sm_count));
   };
   constexpr double kCostOfAWave = 1.25;  // over that of two consumers
   return kCostOfAWave * waves(3) < waves(2);
@@ -41,8 +41,8 @@ Objection why_not(const Problem& problem, std::size_t tile, const DeviceFacts& d
   if (!fits_maps(problem)) return cannot("it takes packed tensors under 32 GiB");
   if (problem.dim > shape.dim) return cannot("its tile's dim is smaller");
   if (problem.sequences.count == 0 || problem.sequences.keys.length == 0) return cannot("it needs at least one key");
-  if (std::max(jobs_of(problem, shape.tiling()).count(),
-               JobOrder{problem.sequences.key_blocks(shape.keys), problem.kv_heads}.count()) > kMaxJobs) {
+  if (std::max(tile_order(problem, shape.tiling()).count(),
+               TileOrder{problem.sequences.key_blocks(shape.keys), problem.kv_heads}.count()) > kMaxWorkTiles) {
     return cannot("it takes up to 2^30 tiles");
   }
   if (fp8 && !shape.fp8 && problem.dim <= kMaxFp8Dim) return slower("it would widen fp8 first");
@@ -76,16 +76,17 @@ void run(Problem problem, std::size_t tile, const Call& call) {
     parameters.maps[kV] = Map(problem.v, problem.kv_extents(), packed, shape.pipeline(kV));
   }
 
-  const auto jobs = static_cast<int>(jobs_of(problem, shape.tiling()).count());
-  const gpu::Scratch list(call.context, packed ? WorkTileList<WorkTile>::bytes(jobs) : 0);
+  const auto entries = static_cast<int>(tile_order(problem, shape.tiling()).count());
+  auto& list = parameters.list;
+  list.count = packed ? entries : 0;
+  const gpu::Scratch scratch(call.context, {{list.drawn, packed ? 2 : 0}, {list.work_tiles, list.count}});
   if (packed) {
-    parameters.list = WorkTileList<WorkTile>::in(list.data(), jobs);
     list_work_tiles(problem, shape, parameters.list, call.context);
   } else {
     parameters.schedule = FixedSchedule(problem, shape, call.device.sm_count);
   }
 
-  const int blocks = packed ? std::min(jobs, call.device.sm_count) : parameters.schedule.blocks();
+  const int blocks = packed ? std::min(entries, call.device.sm_count) : parameters.schedule.blocks();
   gpu::launch(instance(tile, dtype),
               {static_cast<unsigned>(blocks), static_cast<unsigned>(shape.threads()), shape.shared_bytes()},
               call.context, parameters);

@@ -1,5 +1,5 @@
 // Tensor cores keep only about 14 bits of an fp8 sum. So every few steps, and before weights much smaller than the
-// last, a consumer adds its sums to fp32 ones in shared memory, and starts afresh.
+// last, a consumer adds its accumulators to fp32 ones in shared memory, and starts afresh.
 #pragma once
 
 #include "ops/attention/sm90/forward/tiles.h"
@@ -11,9 +11,9 @@ namespace ridgeline::ops::attention::sm90::forward {
 template <Tile kTile>
 class PromotedAccumulator {
  public:
-  using Sums = gpu::Accumulator<kTile.dim>;
+  using Accumulators = gpu::Accumulator<kTile.dim>;
 
-  // Steps count down, and a work tile's first has no sums of its own yet.
+  // Steps count down, and a work tile's first has no accumulators of its own yet.
   static __device__ __forceinline__ bool is_due(int step) {
     return kTile.fp8 && static_cast<unsigned>(step) % kPeriod == kPeriod - 1;
   }
@@ -22,18 +22,18 @@ class PromotedAccumulator {
     for (int row = 0; row < 2; ++row) pending_[row] *= factors[row];
   }
 
-  __device__ __forceinline__ void take(Sums& sums) {
-    if (holds_) add_to(sums);
+  __device__ __forceinline__ void take(Accumulators& acc) {
+    if (holds_) add_to(acc);
     holds_ = true;
 #pragma unroll
-    for (int i = 0; i < Sums::kValues; i += 4)
-      vector(i) = {sums.values[i], sums.values[i + 1], sums.values[i + 2], sums.values[i + 3]};
+    for (int i = 0; i < Accumulators::kValues; i += 4)
+      vector(i) = {acc.values[i], acc.values[i + 1], acc.values[i + 2], acc.values[i + 3]};
     pending_ = {1, 1};
   }
 
   // At the end of a work tile.
-  __device__ __forceinline__ void give_back(Sums& sums) {
-    if (kTile.fp8 && holds_) add_to(sums);
+  __device__ __forceinline__ void give_back(Accumulators& acc) {
+    if (kTile.fp8 && holds_) add_to(acc);
     holds_ = false;
   }
 
@@ -45,14 +45,14 @@ class PromotedAccumulator {
     return vectors[(first_value / 4 * kTile.consumers * gpu::kWarpgroupThreads) + threadIdx.x - gpu::kWarpgroupThreads];
   }
 
-  __device__ __forceinline__ void add_to(Sums& sums) const {
+  __device__ __forceinline__ void add_to(Accumulators& acc) const {
 #pragma unroll
-    for (int i = 0; i < Sums::kValues; i += 4) {
+    for (int i = 0; i < Accumulators::kValues; i += 4) {
       const auto promoted = __builtin_bit_cast(std::array<float, 4>, float4(vector(i)));
 #pragma unroll
-      for (int j = 0; j < 4; ++j) sums.values[i + j] = fmaf(promoted[j], pending_[j / 2], sums.values[i + j]);
+      for (int j = 0; j < 4; ++j) acc.values[i + j] = fmaf(promoted[j], pending_[j / 2], acc.values[i + j]);
     }
-    sums.pin();
+    acc.pin();
   }
 
   Factors pending_ = {};  // what they have yet to be multiplied by

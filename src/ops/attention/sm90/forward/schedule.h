@@ -11,9 +11,9 @@ namespace ridgeline::ops::attention::sm90::forward {
 
 using WorkTile = ForwardWorkTile;
 
-// For sequences of one length, where it saves the kernel that would list the work tiles. Blocks take jobs in turn, head
-// after head, so that those in flight share their keys in L2. Under a causal mask a job is a late tile and then an
-// early one, which together cost the same as any other such pair.
+// For sequences of one length, where it saves the kernel that would list the work tiles. Blocks take entries in turn,
+// head after head, so that those in flight share their keys in L2. Under a causal mask an entry is a late tile and then
+// an early one, which together cost the same as any other such pair.
 class FixedSchedule {
  public:
   FixedSchedule() = default;
@@ -27,8 +27,8 @@ class FixedSchedule {
         sequence.mask.end_key(0) < sequence.mask.keys && sequence.mask.first_key(sequence.queries - 1) == 0;
     paired_ = triangular && matrices * tiles_ > sm_count;
     per_head_ = Divisor(paired_ ? ceil_div(tiles_, 2) : tiles_);
-    jobs_ = matrices * per_head_.value();
-    blocks_ = std::min(jobs_, sm_count);
+    entries_ = matrices * per_head_.value();
+    blocks_ = std::min(entries_, sm_count);
   }
 
   RIDGELINE_HOST_DEVICE int blocks() const { return blocks_; }
@@ -36,16 +36,16 @@ class FixedSchedule {
   // Calls visit(sequence, head, kv_head, tile) for each of the block's work tiles, of which there is at least one.
   template <class Visit>
   RIDGELINE_HOST_DEVICE void for_each_work_tile(int block, Visit visit) const {
-    int job = block;
+    int entry = block;
     bool second = false;
     do {
-      const auto [matrix, place] = per_head_.divide(job);
+      const auto [matrix, place] = per_head_.divide(entry);
       const auto [sequence, head] = heads_.divide(matrix);
       const int late = tiles_ - 1 - place;
       visit(sequence, head, group_.divide(head).quotient, second ? place : late);
       second = paired_ && !second && place < late;
-      if (!second) job += blocks_;
-    } while (job < jobs_);
+      if (!second) entry += blocks_;
+    } while (entry < entries_);
   }
 
  private:
@@ -53,7 +53,7 @@ class FixedSchedule {
   Divisor group_;
   Divisor per_head_;
   int tiles_ = 0;
-  int jobs_ = 0;
+  int entries_ = 0;
   int blocks_ = 0;
   bool paired_ = false;
 };

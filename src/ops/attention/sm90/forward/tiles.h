@@ -34,7 +34,7 @@ struct Tile {
     return input == kQ ? q : input == kK ? k : k.next(kv_stages, fp8 ? dim : keys, boxes);
   }
 
-  // In fp8 the pipelines are followed by promoted sums.
+  // In fp8 the pipelines are followed by promoted accumulators.
   RIDGELINE_HOST_DEVICE constexpr int shared_bytes() const {
     return pipeline(kV).end() + (fp8 ? 4 * queries() * dim : 0);
   }

@@ -1,8 +1,8 @@
 // A block computes one tile. One warp fills the pipeline, and eight multiply and store as the sm80 kernel's do.
 #include "kernel/arch/sm90/cluster.cuh"
 #include "kernel/arch/sm90/tma.cuh"
+#include "kernel/gemm/sm90/mainloop.cuh"
 #include "kernel/launch_order.cuh"
-#include "kernel/pipeline/pipeline.cuh"
 #include "ops/matmul/sm80/mma_engine.cuh"
 #include "ops/matmul/sm80/output.cuh"
 #include "ops/matmul/sm90/fp64/launch.h"
@@ -20,26 +20,27 @@ constexpr unsigned kBothBlocks = 0b11;
 static_assert(kQuarter.warps() == kWarps && kQuarter.depth == kDepth);
 
 template <sm80::Tile kShape>
-__device__ __forceinline__ Task task_of_block(const Parameters& parameters) {
+__device__ __forceinline__ WorkTile work_tile_of_block(const Parameters& parameters) {
   constexpr bool kWhole = kShape.rows == kTile.rows;
   const int block = gpu::fresh_block_index();
   const int quarter = block - parameters.whole_tiles;
   const int tile = kWhole ? block : parameters.whole_tiles + (quarter / 4);
-  Task task = parameters.tiled.schedule.task(parameters.paired ? tile / 2 : tile, parameters.paired ? tile % 2 : 0);
-  task.shares = kWhole && parameters.paired && task.shares;
+  WorkTile work_tile =
+      parameters.tiled.schedule.work_tile(parameters.paired ? tile / 2 : tile, parameters.paired ? tile % 2 : 0);
+  work_tile.shares = kWhole && parameters.paired && work_tile.shares;
   if constexpr (!kWhole) {
-    task.row += quarter / 2 % 2 * kShape.rows;
-    task.column += quarter % 2 * kShape.columns;
+    work_tile.row += quarter / 2 % 2 * kShape.rows;
+    work_tile.column += quarter % 2 * kShape.columns;
   }
-  return task;
+  return work_tile;
 }
 
 // Of an operand that the pair shares, each block loads one half for both.
 template <bool kAcross, int kExtent>
-__device__ __forceinline__ void load(std::byte* target, const Loads& loads, const Task& task, bool shared, int start,
-                                     int k, gpu::Barrier& full) {
-  const int inner = task.inner_batch & loads.inner_batch_mask;
-  const int outer = task.outer_batch & loads.outer_batch_mask;
+__device__ __forceinline__ void load(std::byte* target, const Loads& loads, const WorkTile& work_tile, bool shared,
+                                     int start, int k, gpu::Barrier& full) {
+  const int inner = work_tile.inner_batch & loads.inner_batch_mask;
+  const int outer = work_tile.outer_batch & loads.outer_batch_mask;
   const int first = shared ? gpu::rank_in_cluster() * (kExtent / 2) : 0;
   const int end = shared ? first + (kExtent / 2) : kExtent;
 #pragma unroll 1
@@ -56,23 +57,15 @@ __device__ __forceinline__ void load(std::byte* target, const Loads& loads, cons
 
 template <sm80::Tile kShape, bool kAcrossA, bool kAcrossB>
 __device__ __forceinline__ void produce(const Parameters& parameters, gpu::SlotBarriers* barriers) {
-  const Task task = task_of_block<kShape>(parameters);
-  constexpr int kBytes = kShape.stage_bytes();
-  gpu::PipelineWriter pipeline(barriers, kStages);
-#pragma unroll 1
-  for (int step = 0; step < task.steps; ++step, pipeline.advance()) {
-    gpu::Barrier& full = pipeline.wait_empty();
-    if (gpu::elect_one()) {
-      std::byte* const stage = gpu::dynamic_shared_memory() + (pipeline.slot() * kStageBytes);
-      full.arrive_expecting(kBytes);
-      load<kAcrossA, kShape.rows>(stage, parameters.a, task, task.shares && kPair.a == 2, task.row, step * kDepth,
-                                  full);
-      load<kAcrossB, kShape.columns>(stage + kOffsetOfB, parameters.b, task, task.shares && kPair.b == 2, task.column,
-                                     step * kDepth, full);
-    }
-    __syncwarp();
-  }
-  pipeline.wait_until_drained();
+  const WorkTile work_tile = work_tile_of_block<kShape>(parameters);
+  Producer producer({barriers, kStages, kStageBytes});
+  producer.fill(0, kDepth, work_tile.steps, kShape.stage_bytes(), [&](std::byte* stage, int k, gpu::Barrier& full) {
+    load<kAcrossA, kShape.rows>(stage, parameters.a, work_tile, work_tile.shares && kPair.a == 2, work_tile.row, k,
+                                full);
+    load<kAcrossB, kShape.columns>(stage + kOffsetOfB, parameters.b, work_tile, work_tile.shares && kPair.b == 2,
+                                   work_tile.column, k, full);
+  });
+  producer.drain();
 }
 
 template <bool kAcross>
@@ -92,22 +85,23 @@ class Reader {
   unsigned first_;
 };
 
-__device__ __forceinline__ void add_product(double (&sums)[4], const double (&a)[8], const double (&b)[4]) {
+__device__ __forceinline__ void mma(double (&acc)[4], const double (&a)[8], const double (&b)[4]) {
   asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7, %8, %9, %10, %11}, "
       "{%12, %13, %14, %15}, {%0, %1, %2, %3};"
-      : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+      : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3])
       : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(a[4]), "d"(a[5]), "d"(a[6]), "d"(a[7]), "d"(b[0]), "d"(b[1]),
         "d"(b[2]), "d"(b[3]));
 }
 
 // A step's last products hide the first reads of the next.
 template <sm80::Tile kShape, bool kAcrossA, bool kAcrossB>
-__device__ __forceinline__ void multiply(sm80::MmaSums<kShape>& sums, const Task& task, gpu::SlotBarriers* barriers) {
+__device__ __forceinline__ void multiply(sm80::MmaAccumulators<kShape>& acc, const WorkTile& work_tile,
+                                         gpu::SlotBarriers* barriers) {
   constexpr int kBlocksA = kShape.warp_rows / 16;
   constexpr int kBlocksB = kShape.warp_columns / 8;
   const Reader<kAcrossA> of_a(sm80::WarpPlace<kShape>::row());
   const Reader<kAcrossB> of_b(sm80::WarpPlace<kShape>::column());
-  gpu::PipelineReader pipeline(barriers, kStages, task.shares ? kBothBlocks : 1U << gpu::rank_in_cluster());
+  gpu::PipelineReader pipeline(barriers, kStages, work_tile.shares ? kBothBlocks : 1U << gpu::rank_in_cluster());
   double a[2][8];
   double b[kBlocksB][4];
   const auto read_a = [&](int i) {
@@ -126,7 +120,7 @@ __device__ __forceinline__ void multiply(sm80::MmaSums<kShape>& sums, const Task
 #pragma unroll
   for (int j = 0; j < kBlocksB; ++j) read_b(j);
 #pragma unroll 1
-  for (int left = task.steps; left > 0; --left) {
+  for (int left = work_tile.steps; left > 0; --left) {
 #pragma unroll
     for (int i = 0; i < kBlocksA; ++i) {
       const bool is_last = i + 1 == kBlocksA;
@@ -139,7 +133,7 @@ __device__ __forceinline__ void multiply(sm80::MmaSums<kShape>& sums, const Task
       read_a((i + 1) % kBlocksA);
 #pragma unroll
       for (int j = 0; j < kBlocksB; ++j) {
-        add_product(sums.blocks[i][j], a[i % 2], b[j]);
+        mma(acc.blocks[i][j], a[i % 2], b[j]);
         if (is_last) read_b(j);
       }
     }
@@ -148,11 +142,11 @@ __device__ __forceinline__ void multiply(sm80::MmaSums<kShape>& sums, const Task
 
 template <sm80::Tile kShape, bool kAcrossA, bool kAcrossB>
 __device__ __forceinline__ void consume(const Parameters& parameters, gpu::SlotBarriers* barriers) {
-  sm80::MmaSums<kShape> sums;
-  multiply<kShape, kAcrossA, kAcrossB>(sums, task_of_block<kShape>(parameters), barriers);
+  sm80::MmaAccumulators<kShape> acc;
+  multiply<kShape, kAcrossA, kAcrossB>(acc, work_tile_of_block<kShape>(parameters), barriers);
   gpu::let_next_kernel_start();
   gpu::sync_threads(1, kWarps * gpu::kWarpThreads);
-  sm80::store_sums<kShape>(parameters.tiled, task_of_block<kShape>(parameters), sums);
+  sm80::store_accumulators<kShape>(parameters.tiled, work_tile_of_block<kShape>(parameters), acc);
 }
 
 template <bool kAcrossA, bool kAcrossB>
@@ -160,7 +154,7 @@ __global__ void __launch_bounds__(kThreads, 1) matmul_fp64(const __grid_constant
   __shared__ gpu::SlotBarriers barriers[kStages];
   const bool whole = static_cast<int>(blockIdx.x) < parameters.whole_tiles;
   if (threadIdx.x < kStages) {
-    barriers[threadIdx.x].init(1, whole && task_of_block<kTile>(parameters).shares ? 2 * kWarps : kWarps);
+    barriers[threadIdx.x].init(1, whole && work_tile_of_block<kTile>(parameters).shares ? 2 * kWarps : kWarps);
     gpu::publish_barriers();
   }
   __syncthreads();

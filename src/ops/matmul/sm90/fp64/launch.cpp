@@ -28,7 +28,7 @@ Blocks blocks_for(int tiles, const DeviceFacts& device) {
 
 // With an odd number of tiles in a matrix, a pair would compute one twice.
 sm80::Plan paired_if_even(sm80::Plan plan, const Problem& problem) {
-  if (plan.jobs / problem.batch.count() % 2 != 0) return plan;
+  if (plan.work_count / problem.batch.count() % 2 != 0) return plan;
   plan.sharing = kPair;
   plan.band = round_up(plan.band, kPair.blocks());
   return plan;
@@ -44,7 +44,7 @@ Objection why_not(const Problem& problem, const DeviceFacts& device) {
   if (!plan) return cannot("it needs k > 0, at most 2^30 tiles and extents up to 2^30");
   const auto k = static_cast<double>(problem.k);
   const double useful = static_cast<double>(problem.m * problem.n * problem.batch.count()) * k;
-  const Blocks blocks = blocks_for(plan->jobs, device);
+  const Blocks blocks = blocks_for(plan->work_count, device);
   const double tiles = round_up(blocks.whole, device.sm_count) + (round_up(blocks.quarters, device.sm_count) / 3.5);
   const double spent = tiles * (k + kStartAndEnd) * kTile.rows * kTile.columns;
   return useful < kLeastUsefulShare * spent ? slower("its tiles are too few or too shallow") : Objection{};
@@ -54,10 +54,10 @@ void run(const Problem& given, const Call& call) {
   const Problem problem = with_row_major_output(given);
   const sm80::Plan plan =
       paired_if_even(sm80::plan_for_tile(sm80::shape_of(problem), kTile, call.device).value(), problem);
-  const Blocks blocks = blocks_for(plan.jobs, call.device);
-  run_passes(problem, Backend::sm80, sm80::copied_bytes(problem), 1, call.context, [&](const Problem& product) {
-    const Parameters parameters{loads_of(operand_a(product)), loads_of(operand_b(product)),
-                                sm80::parameters_for(product, plan), blocks.whole, plan.sharing == kPair};
+  const Blocks blocks = blocks_for(plan.work_count, call.device);
+  run_passes(problem, Backend::sm80, sm80::copied_bytes(problem), 1, call.context, [&](const Problem& gemm) {
+    const Parameters parameters{loads_of(operand_a(gemm)), loads_of(operand_b(gemm)), sm80::parameters_for(gemm, plan),
+                                blocks.whole, plan.sharing == kPair};
     gpu::launch(instance_for(parameters.tiled.a.across, parameters.tiled.b.across),
                 {.grid = static_cast<unsigned>(blocks.whole + blocks.quarters),
                  .block = kThreads,

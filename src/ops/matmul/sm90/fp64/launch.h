@@ -1,5 +1,5 @@
 // fp64 on Hopper, which wgmma lacks. The power limit sets its pace, so it spends less than the sm80 kernel on each
-// product: larger tiles, loads by TMA that two blocks share, and the deepest mma.sync.
+// GEMM: larger tiles, loads by TMA that two blocks share, and the deepest mma.sync.
 #pragma once
 
 #include <cuda.h>

@@ -1,4 +1,4 @@
-// A warp's product of matrices on mma.sync, patch by patch.
+// A warp's GEMM of matrices on mma.sync, patch by patch.
 #pragma once
 
 #include <climits>
@@ -16,22 +16,22 @@ struct Patch {
   std::uint32_t words[4];
 };
 
-// The `index`th left patch of some sums, rounded.
+// The `index`th left patch of some accumulators, rounded.
 template <DType kDType, int kWidth>
-__device__ __forceinline__ Patch patch_of(const Fragment<kWidth>& sums, int index) {
+__device__ __forceinline__ Patch patch_of(const Fragment<kWidth>& acc, int index) {
   Patch patch;
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    patch.words[i] = operand_word<kDType>((4 * index) + i, [&](int at) { return sums.values[at]; });
+    patch.words[i] = operand_word<kDType>((4 * index) + i, [&](int at) { return acc.values[at]; });
   return patch;
 }
 
-// sums += left * right', where the fragments lie one below the other and both operands are kDepth patches deep.
+// acc += left * right', where the fragments lie one below the other and both operands are kDepth patches deep.
 // left(row, depth) and right(row, depth) count in patches, and are asked for each once. Only the first kColumns
-// are worked out. kFastSums leaves fp8 sums at the tensor cores' precision.
+// are worked out. kFastSums leaves fp8 accumulators at the tensor cores' precision.
 template <DType kDType, int kDepth, DType kRightDType = kDType, int kColumns = INT_MAX, bool kFastSums = false,
           int kStrips, int kWidth, class Left, class Right>
-__device__ __forceinline__ void multiply_patches(Fragment<kWidth> (&sums)[kStrips], Left left, Right right) {
+__device__ __forceinline__ void multiply_patches(Fragment<kWidth> (&acc)[kStrips], Left left, Right right) {
 #pragma unroll
   for (int depth = 0; depth < kDepth; ++depth) {
     Patch a[kStrips];
@@ -43,7 +43,7 @@ __device__ __forceinline__ void multiply_patches(Fragment<kWidth> (&sums)[kStrip
 #pragma unroll
       for (int i = 0; i < 2 * kStrips; ++i) {
         if ((column * kPatchRows) + (8 * (i % 2)) >= kColumns) continue;
-        auto& four = reinterpret_cast<float (&)[4]>(sums[i / 2].values[(8 * column) + (4 * (i % 2))]);
+        auto& four = reinterpret_cast<float (&)[4]>(acc[i / 2].values[(8 * column) + (4 * (i % 2))]);
         const std::uint32_t half[] = {b.words[2 * (i % 2)], b.words[(2 * (i % 2)) + 1]};
         if constexpr (size_of(kDType) == 1 && kNarrowFp8Sums && !kFastSums) {
           float part[4] = {};

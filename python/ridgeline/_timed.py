@@ -50,7 +50,7 @@ class Knob:
 
 
 @dataclass
-class Contestant:
+class TimedVariant:
     name: str
     calls: Sequence[Callable[[], Any]]  # what is timed, on each copy of the inputs
     family: Family
@@ -94,18 +94,18 @@ class Contestant:
             first[...] = second[...] = -1 if "int" in str(first.dtype) else float("nan")
 
 
-def refused(name: str, error: Exception, family: Family) -> Contestant:
+def refused(name: str, error: Exception, family: Family) -> TimedVariant:
     """One that could not be set up, and is recorded as skipped."""
     reason = _reason_of(error)
 
     def refuse() -> None:
         raise VariantFailed(reason)
 
-    return Contestant(name, [refuse], family, [])
+    return TimedVariant(name, [refuse], family, [])
 
 
-class Lineup(ABC):
-    """The Python side of measure::Lineup. Closing `scope` restores the current stream."""
+class VariantSource(ABC):
+    """The Python side of measure::VariantSource. Closing `scope` restores the current stream."""
 
     def __init__(self, family: Family) -> None:
         self.family = family
@@ -113,7 +113,7 @@ class Lineup(ABC):
 
     @abstractmethod
     def prepare(self, cases: list[Case], card: int | None) -> list[str]:
-        """Hears of every case before any is timed. Returns the names that contestants may have."""
+        """Hears of every case before any is timed. Returns the names that timed_variants may have."""
 
     def enter(self, card: int | None, stream: int, backend: Any) -> None:
         """Comes before each case."""
@@ -122,7 +122,7 @@ class Lineup(ABC):
             self.scope.enter_context(self.family.on_stream(card, stream))
 
     @abstractmethod
-    def contestants(self, case: Case, inputs: list[dict[str, Any]], outputs: dict[str, Any]) -> list[Contestant]:
+    def timed_variants(self, case: Case, inputs: list[dict[str, Any]], outputs: dict[str, Any]) -> list[TimedVariant]:
         """There is a set of inputs for each copy. The arrays speak DLPack, and last only for this case."""
 
     def versions(self) -> dict[str, str]:

@@ -1,6 +1,7 @@
-#include "python_lineup.h"
+#include "python_variants.h"
 
 #include <cuda_runtime_api.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -66,7 +67,7 @@ nb::dict arrays_of(const std::vector<const GuardedTensor*>& tensors, Device devi
     const auto* const type =
         std::ranges::find(kDLPackTypes, tensor->dtype(), [](const auto& one) { return one.first; });
     nb::ndarray<nb::array_api> array(tensor->view().data(), shape.size(), shape.data(), {}, tensor->strides().begin(),
-                                     type->second, device_type, device_id);
+                                     {type->second.code, type->second.bits, 1}, device_type, device_id);
     arrays[tensor->name().c_str()] = array.cast(nb::rv_policy::reference);
   }
   return arrays;
@@ -87,8 +88,8 @@ void require_work_if_capturing(const std::string& variant, Stream stream) {
 // A result is kept until its copy's turn comes again. Otherwise the allocator would give every call the same memory.
 class Calls {
  public:
-  explicit Calls(nb::handle contestant)
-      : calls_(nb::cast<std::vector<nb::object>>(contestant.attr("calls"))), results_(calls_.size()) {}
+  explicit Calls(nb::handle variant)
+      : calls_(nb::cast<std::vector<nb::object>>(variant.attr("calls"))), results_(calls_.size()) {}
 
   void call(std::size_t copy) {
     results_.at(copy).reset();
@@ -106,10 +107,10 @@ class Calls {
   std::vector<nb::object> results_;
 };
 
-harness::Variant variant_of(nb::handle contestant, const workloads::Workload& workload) {
-  const auto name = nb::cast<std::string>(contestant.attr("name"));
-  const auto calls = std::make_shared<Calls>(contestant);
-  const auto run = [calls, deliver = nb::object(contestant.attr("deliver"))](const Context& context) {
+harness::Variant variant_of(nb::handle variant, const workloads::Workload& workload) {
+  const auto name = nb::cast<std::string>(variant.attr("name"));
+  const auto calls = std::make_shared<Calls>(variant);
+  const auto run = [calls, deliver = nb::object(variant.attr("deliver"))](const Context& context) {
     const auto [delivered, note] = nb::cast<std::pair<bool, std::string>>(deliver());
     if (!delivered) throw Unsupported(note);
     if (context.trace != nullptr) *context.trace = note;
@@ -120,10 +121,10 @@ harness::Variant variant_of(nb::handle contestant, const workloads::Workload& wo
     calls->call(workload.selected_copy());
     if (std::exchange(first, false) && context.stream != nullptr) require_work_if_capturing(name, context.stream);
   };
-  const auto peak_bytes = [held = nb::borrow(contestant)] { return nb::cast<double>(held.attr("peak_bytes")); };
+  const auto peak_bytes = [held = nb::borrow(variant)] { return nb::cast<double>(held.attr("peak_bytes")); };
   harness::Variant variant{.name = name, .run = run, .timed = timed, .peak_bytes = peak_bytes};
-  variant.may_refuse_capture = !nb::tuple(contestant.attr("excuses")).empty();
-  if (const nb::object knob = contestant.attr("knob"); !knob.is_none()) {
+  variant.may_refuse_capture = !nb::tuple(variant.attr("excuses")).empty();
+  if (const nb::object knob = variant.attr("knob"); !knob.is_none()) {
     variant.knobs.push_back({nb::cast<std::vector<std::string>>(knob.attr("names")),
                              [set = nb::object(knob.attr("set"))](std::size_t setting) { set(setting); }});
   }
@@ -132,17 +133,17 @@ harness::Variant variant_of(nb::handle contestant, const workloads::Workload& wo
 
 }  // namespace
 
-std::vector<std::string> PythonLineup::prepare(const workloads::Catalog& catalog,
-                                               std::span<const workloads::Case> cases, Device device) {
+std::vector<std::string> PythonVariants::prepare(const workloads::Catalog& catalog,
+                                                 std::span<const workloads::Case> cases, Device device) {
   nb::list descriptions;
   for (const workloads::Case& which : cases) descriptions.append(description_of(which, *catalog.make(which)));
-  return nb::cast<std::vector<std::string>>(lineup_.attr("prepare")(descriptions, card_of(device)));
+  return nb::cast<std::vector<std::string>>(variant_source_.attr("prepare")(descriptions, card_of(device)));
 }
 
-std::vector<harness::Variant> PythonLineup::variants_for(const workloads::Case& which, workloads::Workload& workload,
-                                                         int copies, const Context& context) {
-  lineup_.attr("enter")(card_of(context.device), reinterpret_cast<std::uintptr_t>(context.stream),
-                        name_of(context.backend));
+std::vector<harness::Variant> PythonVariants::variants_for(const workloads::Case& which, workloads::Workload& workload,
+                                                           int copies, const Context& context) {
+  variant_source_.attr("enter")(card_of(context.device), reinterpret_cast<std::uintptr_t>(context.stream),
+                                name_of(context.backend));
   std::vector<const GuardedTensor*> inputs = workload.input_tensors();
   if (const auto* model = dynamic_cast<const ModelWorkload*>(&workload)) inputs.push_back(&model->right_result());
   std::ranges::copy(workload.weight_tensors(), std::back_inserter(inputs));
@@ -151,15 +152,15 @@ std::vector<harness::Variant> PythonLineup::variants_for(const workloads::Case& 
     workload.select_copy(copy);
     sets[copy] = arrays_of(inputs, context.device);
   }
-  const nb::object contestants = lineup_.attr("contestants")(description_of(which, workload), sets,
-                                                             arrays_of(workload.output_tensors(), context.device));
+  const nb::object timed_variants = variant_source_.attr("timed_variants")(
+      description_of(which, workload), sets, arrays_of(workload.output_tensors(), context.device));
   std::vector<harness::Variant> variants;
-  for (const nb::handle contestant : contestants) variants.push_back(variant_of(contestant, workload));
+  for (const nb::handle variant : timed_variants) variants.push_back(variant_of(variant, workload));
   return variants;
 }
 
-std::map<std::string, std::string> PythonLineup::versions() const {
-  return nb::cast<std::map<std::string, std::string>>(lineup_.attr("versions")());
+std::map<std::string, std::string> PythonVariants::versions() const {
+  return nb::cast<std::map<std::string, std::string>>(variant_source_.attr("versions")());
 }
 
 }  // namespace ridgeline::python

@@ -4,14 +4,16 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "ops/rows/problem.h"
+#include "kernel/rowwise/problem.h"
 #include "runtime/portable.h"
 
-namespace ridgeline::ops::rows {
+namespace ridgeline::rowwise {
 
 constexpr int kMaxThreads = 512;  // in a block
 constexpr int kMaxClusterBlocks = 16;
 constexpr int kMaxLooseColumns = 16;  // of a peeled row; its team needs a thread for each
+
+constexpr int kMostSlotsAhead = 2;  // with these, a thread that takes row after row can load the next while it computes
 
 // A row is cut into segments, and a team of threads holds a segment: thread t has its accesses t, t + team and so on.
 // A block is some teams on different rows. Block b has segment b % segments of the rows of group b / segments.
@@ -96,4 +98,22 @@ RIDGELINE_HOST_DEVICE Span span_of(const Problem& problem, const Tiling& tiling,
           .has_loose = segment == 0 && thread < body.loose_count(problem.columns)};
 }
 
-}  // namespace ridgeline::ops::rows
+// Each group's part of a gradient, in scratch memory.
+struct GroupSums {
+  float* data = nullptr;  // null if there is one group, which writes the gradient itself
+  std::int64_t pitch = 0;
+
+  // dbias's follow dweight's.
+  RIDGELINE_HOST_DEVICE GroupSums of(int which, int groups) const { return {data + (pitch * which * groups), pitch}; }
+};
+
+struct Parameters {
+  Tiling tiling = {};
+  bool starts_next_early = true;
+  int part_count = 0;
+  void* parts = nullptr;  // [rows, part_count] statistics, from a stream's first pass
+  GroupSums group_sums = {};
+  Problem problem = {};
+};
+
+}  // namespace ridgeline::rowwise

@@ -1,4 +1,4 @@
-// A warp's sums over its share of k.
+// A warp's accumulators over its share of k.
 #pragma once
 
 #include "kernel/arch/sm80/mma.cuh"
@@ -17,7 +17,7 @@ struct Steps {
 
 // For fp16 and bf16. mma.sync puts k in another order than the streams, which does not matter since both agree.
 template <int kTileRows, int kTileColumns>
-class TensorSums {
+class TensorAccumulators {
  public:
   static constexpr int kRows = kTileRows;
   static constexpr int kColumns = kTileColumns;
@@ -43,7 +43,7 @@ class TensorSums {
     for (int i = 0; i < kRows / 8; ++i) {
 #pragma unroll
       for (int j = 0; j < kColumns / 8; ++j) {
-        const float* pair = &sums_[i / 2][j][2 * (i % 2)];
+        const float* pair = &acc_[i / 2][j][2 * (i % 2)];
         *reinterpret_cast<float2*>(corner + (8 * i * pitch) + (8 * j)) = {pair[0], pair[1]};
       }
     }
@@ -78,19 +78,19 @@ class TensorSums {
         const auto& lower = x[kRows == 8 ? 0 : (2 * i) + 1];
 #pragma unroll
         for (int j = 0; j < kColumns / 8; ++j) {
-          gpu::mma_16x8x16<Element>(sums_[i][j], {upper[0], lower[0], upper[1], lower[1]}, y[j]);
+          gpu::mma_16x8x16<Element>(acc_[i][j], {upper[0], lower[0], upper[1], lower[1]}, y[j]);
         }
       }
     }
   }
 
-  float sums_[kPatchRows][kColumns / 8][4] = {};
+  float acc_[kPatchRows][kColumns / 8][4] = {};
 };
 
-// For the other dtypes, without tensor cores: with a few rows, the arithmetic keeps up with memory. Each thread sums a
-// quarter of k for all the rows of four columns.
+// For the other dtypes, without tensor cores: with a few rows, the arithmetic keeps up with memory. Each thread // sums
+// a quarter of k for all the rows of four columns.
 template <class Bits, class SumType>
-class ScalarSums {
+class ScalarAccumulators {
  public:
   static constexpr int kRows = kWarpTiles[kScalarWarpTile].rows;
   static constexpr int kColumns = kWarpTiles[kScalarWarpTile].columns;
@@ -116,7 +116,7 @@ class ScalarSums {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       // The four lanes of a column add their quarters, and each is left with one of their four columns.
-      const Sum(&own)[4] = sums_[i];
+      const Sum(&own)[4] = acc_[i];
       const auto fold = [&](Sum low, Sum high, int bit) {
         return ((lane & bit) != 0 ? high : low) + __shfl_xor_sync(~0U, (lane & bit) != 0 ? low : high, bit);
       };
@@ -154,13 +154,13 @@ class ScalarSums {
         for (int i = 0; i < kUsedRows; ++i) {
           const Sum row = value(a, i, problem.a.dtype);
 #pragma unroll
-          for (int j = 0; j < kColumns / 8; ++j) sums_[i][j] += row * columns[j];
+          for (int j = 0; j < kColumns / 8; ++j) acc_[i][j] += row * columns[j];
         }
       }
     }
   }
 
-  Sum sums_[kRows][kColumns / 8] = {};
+  Sum acc_[kRows][kColumns / 8] = {};
 };
 
 }  // namespace ridgeline::ops::matmul::skinny

@@ -6,7 +6,7 @@ import torch
 
 from .._arrays import FAMILIES
 from .._backend import backend as held_to
-from .._contestants import Case, Contestant, Lineup, refused
+from .._timed import Case, TimedVariant, VariantSource, refused
 from . import _models, _ops
 from ._precompile import precompile, use_own_cache
 from ._variants import OPTIONAL, Inputs, Variant, version_of
@@ -24,7 +24,7 @@ def _version(peer: str) -> str:
     return _models.version() if peer.startswith("transformers") else str(torch.__version__)
 
 
-class TorchLineup(Lineup):
+class TorchVariants(VariantSource):
     def __init__(self) -> None:
         super().__init__(FAMILIES[torch.Tensor])
         self._cache = use_own_cache()
@@ -45,23 +45,25 @@ class TorchLineup(Lineup):
         if card is not None:  # the harness allocates beside torch, and needs the room
             self.scope.callback(torch.cuda.empty_cache)
 
-    def contestants(self, case: Case, inputs: list[dict[str, Any]], outputs: dict[str, Any]) -> list[Contestant]:
+    def timed_variants(self, case: Case, inputs: list[dict[str, Any]], outputs: dict[str, Any]) -> list[TimedVariant]:
         copies, destinations = [_tensors(arrays) for arrays in inputs], list(_tensors(outputs).values())
         if "model" in case:
-            found = _models.contestants(case, copies[0]["right"], destinations[0])
+            found = _models.timed_variants(case, copies[0]["right"], destinations[0])
         else:
             variants = _ops.variants(case, destinations[0].is_cuda)
-            found = [self._contestant(name, make, copies, destinations) for name, make in variants.items()]
+            found = [self._timed_variant(name, make, copies, destinations) for name, make in variants.items()]
         self._peers.update(one.name for one in found if one.name != "ridgeline")
         return found
 
-    def _contestant(self, name: str, make: Callable[[], Variant], copies: list[Inputs], outs: list[Any]) -> Contestant:
+    def _timed_variant(
+        self, name: str, make: Callable[[], Variant], copies: list[Inputs], outs: list[Any]
+    ) -> TimedVariant:
         try:
             bind, knob, note = make()
             calls = [bind(inputs) for inputs in copies]
         except Exception as error:
             return refused(name, error, self.family)
-        return Contestant(name, calls, self.family, outs, (Exception,), knob=knob, note=note)
+        return TimedVariant(name, calls, self.family, outs, (Exception,), knob=knob, note=note)
 
     def versions(self) -> dict[str, str]:
         return {peer: _version(peer) for peer in self._peers if OPTIONAL.get(peer, "torch") in sys.modules}

@@ -3,14 +3,14 @@
 #include <utility>
 
 #include "dlpack.h"
-#include "harness/lineup.h"
+#include "harness/variant_source.h"
 
 namespace ridgeline::python {
 
-// Hands the harness's questions to a Python object: _contestants.Lineup. The GIL is held throughout.
-class PythonLineup final : public harness::Lineup {
+// Hands the harness's questions to a Python object: _timed.VariantSource. The GIL is held throughout.
+class PythonVariants final : public harness::VariantSource {
  public:
-  explicit PythonLineup(nb::object lineup) : lineup_(std::move(lineup)) {}
+  explicit PythonVariants(nb::object variant_source) : variant_source_(std::move(variant_source)) {}
 
   std::vector<std::string> prepare(const workloads::Catalog& catalog, std::span<const workloads::Case> cases,
                                    Device device) override;
@@ -19,7 +19,7 @@ class PythonLineup final : public harness::Lineup {
   std::map<std::string, std::string> versions() const override;
 
  private:
-  nb::object lineup_;
+  nb::object variant_source_;
 };
 
 }  // namespace ridgeline::python

@@ -4,10 +4,10 @@
 #include <array>
 #include <cstdint>
 
+#include "kernel/rowwise/tiling.h"
 #include "kernel/vector_access.cuh"
-#include "ops/rows/entry_points.h"
 
-namespace ridgeline::ops::rows {
+namespace ridgeline::rowwise {
 
 using RoleSet = unsigned;
 constexpr RoleSet kAnyRoles = 0;
@@ -92,16 +92,6 @@ class Share {
     return other;
   }
 
-  // For rope: the same columns of the row's second half.
-  __device__ __forceinline__ Share second_half() const {
-    Share other = *this;
-    other.firsts_[kX] += problem_->columns * column_stride(kX);
-    other.firsts_[kOut] += problem_->columns * column_stride(kOut);
-    other.firsts_[kCos] += problem_->columns * column_stride(kCos);
-    other.firsts_[kSin] += problem_->columns * column_stride(kSin);
-    return other;
-  }
-
   __device__ __forceinline__ const Problem& problem() const { return *problem_; }
   __device__ __forceinline__ const Span& span() const { return span_; }
   __device__ __forceinline__ std::int64_t row() const { return row_; }
@@ -118,9 +108,19 @@ class Share {
     repeat<kLoose + (kLayout == Layout::peeled ? 1 : 0)>(visit);
   }
 
-  // Elements that the row does not fill come from the word `filler`.
-  __device__ __forceinline__ void load(Packed<T>& values, Role role, std::uint32_t filler = 0) const {
-    load_if(true, values, role, filler);
+  // These three are not for peeled rows. column(i) is where element i's slot starts.
+  __device__ __forceinline__ bool fills(int i) const { return filled_.has(i / kWidth); }
+  __device__ __forceinline__ std::int64_t column(int i) const { return span_.first + (i / kWidth * span_.step); }
+  __device__ __forceinline__ int count() const {
+    int count = 0;
+    repeat<kSlots>([&](int slot) { count += filled_.has(slot) ? kWidth : 0; });
+    return count;
+  }
+
+  // Elements that the row does not fill are zero, or else -inf.
+  __device__ __forceinline__ void load(Packed<T>& values, Role role) const { load_if(true, values, role, 0); }
+  __device__ __forceinline__ void load_masked(Packed<T>& values, Role role) const {
+    load_if(true, values, role, gpu::kMinusInfinities<T>);
   }
 
   // An absent tensor reads as zero.
@@ -128,21 +128,39 @@ class Share {
     load_if(has(role), values, role, 0);
   }
 
-  __device__ __forceinline__ void load_if(bool wanted, Packed<T>& values, Role role) const {
-    load_if(wanted, values, role, 0);
+  // These reach a slot at place(its column) instead. A negative place reads as zero.
+  template <class Place>
+  __device__ __forceinline__ void gather(Packed<T>& values, Role role, Place place) const {
+    repeat<kSlots>([&](int slot) {
+      const std::int64_t at = place(column(slot * kWidth));
+      load_slot(at >= 0 && filled_.has(slot), values.slots[slot][0], address_of(role, at), 0);
+    });
+  }
+
+  template <class Place, class Value>
+  __device__ __forceinline__ void scatter(Role role, Place place, Value value) const {
+    repeat<kSlots>([&](int slot) { store_slot(slot, address_of(role, place(column(slot * kWidth))), value); });
+  }
+
+  // An absent one reads as zero.
+  template <class U>
+  __device__ __forceinline__ void load_bias(Packed<U>& values) const {
+    values = {};
+    if (problem_->bias.data != nullptr) load_columns(values, problem_->bias, [] { return 0; });
   }
 
   template <class U>
   __device__ __forceinline__ void load_weight(Packed<U>& values) const {
-    load_weight(values, [] { return 0; });
+    load_columns(values, problem_->weight, [] { return 0; });
   }
 
   // Calls meanwhile() once the loads have started. It returns zero; if the compiler cannot know that, shifting the
   // weights, which waits for them, stays behind it.
   template <class U, class Meanwhile>
-  __device__ __forceinline__ void load_weight(Packed<U>& values, Meanwhile meanwhile) const {
-    const std::int64_t stride = kLayout == Layout::strided ? problem_->weight.stride : 1;
-    const U* first = static_cast<const U*>(problem_->weight.data) + (span_.first * stride);
+  __device__ __forceinline__ void load_columns(Packed<U>& values, const ColumnVector& vector,
+                                               Meanwhile meanwhile) const {
+    const std::int64_t stride = kLayout == Layout::strided ? vector.stride : 1;
+    const U* first = static_cast<const U*>(vector.data) + (span_.first * stride);
     values = {};
     if constexpr (kLayout == Layout::strided) {
       repeat<kSlots>([&](int slot) {
@@ -168,14 +186,7 @@ class Share {
   // Writes value(i) for each element that the row fills.
   template <class Value>
   __device__ __forceinline__ void store(Role role, Value value) const {
-    repeat<kSlots>([&](int slot) {
-      if constexpr (kLayout == Layout::strided) {
-        gpu::store_element_if(filled_.has(slot), address(role, slot), gpu::pack_word<T>(value(slot), 0));
-      } else {
-        const gpu::Vector vector = gpu::pack_vector<T>([&](int i) { return value((slot * kWidth) + i); });
-        gpu::store_vector_if(filled_.has(slot), address(role, slot), vector);
-      }
-    });
+    repeat<kSlots>([&](int slot) { store_slot(slot, address(role, slot), value); });
     if constexpr (kLayout == Layout::peeled) {
       gpu::store_element_if(filled_.has_loose, firsts_[role] + span_.loose, gpu::pack_word<T>(value(kLoose), 0));
     }
@@ -230,16 +241,33 @@ class Share {
     return firsts_[role] + (slot * (span_.step * column_stride(role)));
   }
 
+  __device__ __forceinline__ T* address_of(Role role, std::int64_t column) const {
+    return firsts_[role] + ((column - span_.first) * column_stride(role));
+  }
+
+  __device__ __forceinline__ static void load_slot(bool wanted, gpu::Vector& vector, const T* source,
+                                                   std::uint32_t filler) {
+    vector = {filler, filler, filler, filler};
+    if constexpr (kLayout == Layout::strided) {
+      gpu::load_element_if(wanted, vector[0], source);
+    } else {
+      gpu::load_vector_if(wanted, vector, source);
+    }
+  }
+
+  template <class Value>
+  __device__ __forceinline__ void store_slot(int slot, T* target, Value value) const {
+    if constexpr (kLayout == Layout::strided) {
+      gpu::store_element_if(filled_.has(slot), target, gpu::pack_word<T>(value(slot), 0));
+    } else {
+      gpu::store_vector_if(filled_.has(slot), target,
+                           gpu::pack_vector<T>([&](int i) { return value((slot * kWidth) + i); }));
+    }
+  }
+
   __device__ __forceinline__ void load_if(bool wanted, Packed<T>& values, Role role, std::uint32_t filler) const {
-    repeat<kSlots>([&](int slot) {
-      gpu::Vector& vector = values.slots[slot][0];
-      vector = {filler, filler, filler, filler};
-      if constexpr (kLayout == Layout::strided) {
-        gpu::load_element_if(wanted && filled_.has(slot), vector[0], address(role, slot));
-      } else {
-        gpu::load_vector_if(wanted && filled_.has(slot), vector, address(role, slot));
-      }
-    });
+    repeat<kSlots>(
+        [&](int slot) { load_slot(wanted && filled_.has(slot), values.slots[slot][0], address(role, slot), filler); });
     if constexpr (kLayout == Layout::peeled) {
       values.loose = filler;
       gpu::load_element_if(wanted && filled_.has_loose, values.loose, firsts_[role] + span_.loose);
@@ -290,4 +318,4 @@ class Share {
   float* total_;
 };
 
-}  // namespace ridgeline::ops::rows
+}  // namespace ridgeline::rowwise

@@ -24,7 +24,7 @@ __device__ constexpr int column_offset(int j) { return (kPanelColumns * (j / 2))
 
 // A consumer's panels, each transposed: an accumulator's rows are the tile's columns.
 template <Tile kTile>
-struct Sums {
+struct Accumulators {
   using Panel = gpu::Accumulator<kTile.rows>;
   Panel panels[kTile.panels()];
 

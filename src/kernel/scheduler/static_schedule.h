@@ -1,4 +1,4 @@
-// Which block of a tiled kernel computes which tile. Clusters take jobs in turn; a job is a tile for each block.
+// Which block of a tiled kernel computes which tile. An index stands for a work tile of each block of a cluster.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,9 @@
 #include "runtime/divisor.h"
 #include "runtime/portable.h"
 
-namespace ridgeline::ops::matmul {
+namespace ridgeline::gemm {
+
+constexpr int kMaxStages = 16;  // of the pipeline that work tiles pass through
 
 // A cluster's tiles form a rectangle. The blocks that need the same lines of an operand each load a part for all.
 struct Sharing {
@@ -26,7 +28,7 @@ struct Sharing {
 };
 
 // A tile, over one part of k.
-struct Task {
+struct WorkTile {
   int row;
   int column;
   int outer_batch;
@@ -64,12 +66,12 @@ struct Work {
 
 // Where pairs form along an odd number of tiles, the last line of them pairs up across it instead, and shares nothing.
 // A large cluster's blocks that reach past the edge repeat the last tile.
-constexpr std::int64_t jobs_per_matrix(std::int64_t rows, std::int64_t columns, Sharing sharing) {
+constexpr std::int64_t cluster_tiles_of(std::int64_t rows, std::int64_t columns, Sharing sharing) {
   if (sharing.is_large()) return ceil_div(rows, sharing.b) * ceil_div(columns, sharing.a);
   return ceil_div(rows * columns, sharing.blocks());
 }
 
-// Jobs run across a band of the clusters' longer axis, then along the other, so that those in flight share their
+// Work tiles run across a band of the clusters' longer axis, then along the other, so that those in flight share their
 // operands in L2.
 class Schedule {
  public:
@@ -77,7 +79,7 @@ class Schedule {
   Schedule(const Work& work, Sharing sharing, int band_tiles)
       : paired_(sharing.runs_down() ? work.rows : work.columns),
         other_(sharing.runs_down() ? work.columns : work.rows),
-        per_matrix_(static_cast<int>(jobs_per_matrix(work.rows.count, work.columns.count, sharing))),
+        per_matrix_(static_cast<int>(cluster_tiles_of(work.rows.count, work.columns.count, sharing))),
         splits_(work.splits),
         inner_batches_(work.inner_batches),
         size_(per_matrix_.value() * work.splits * work.inner_batches * work.outer_batches),
@@ -89,7 +91,7 @@ class Schedule {
     const int groups = sharing.is_large() ? ceil_div(paired_.count, length_.value()) : paired_.count / length_.value();
     const int lines = ceil_div(other_.count, breadth_);
     const int band = std::max(std::min(band_tiles / length_.value(), groups), 1);
-    sharing_jobs_ = groups * lines;
+    sharing_tiles_ = groups * lines;
     whole_bands_ = groups / band;
     per_band_ = Divisor(band * lines);
     band_ = Divisor(band);
@@ -98,8 +100,8 @@ class Schedule {
 
   RIDGELINE_HOST_DEVICE int size() const { return size_; }
 
-  RIDGELINE_HOST_DEVICE Task task(int job, int rank) const {
-    const auto [matrix, in_matrix] = per_matrix_.divide(job);
+  RIDGELINE_HOST_DEVICE WorkTile work_tile(int index, int rank) const {
+    const auto [matrix, in_matrix] = per_matrix_.divide(index);
     const auto [batch, split] = splits_.divide(matrix);
     const auto [outer_batch, inner_batch] = inner_batches_.divide(batch);
     const auto [band, in_band] = per_band_.divide(in_matrix);
@@ -107,11 +109,11 @@ class Schedule {
     const Divisor::Result in_last_band = last_band_.divide(in_band);
     const auto [line, group] = band < whole_bands_ ? in_whole_band : in_last_band;
 
-    const bool left_over = in_matrix >= sharing_jobs_;
+    const bool left_over = in_matrix >= sharing_tiles_;
     const auto [across, along] = length_.divide(rank);
     const int paired =
         left_over ? paired_.last_start : paired_.start((((band * band_.value()) + group) * length_.value()) + along);
-    const int other = other_.start(left_over ? (2 * (in_matrix - sharing_jobs_)) + rank : (line * breadth_) + across);
+    const int other = other_.start(left_over ? (2 * (in_matrix - sharing_tiles_)) + rank : (line * breadth_) + across);
     const bool longer = split < longer_splits_;
     return {.row = pairs_rows_ ? paired : other,
             .column = pairs_rows_ ? other : paired,
@@ -137,9 +139,9 @@ class Schedule {
   int breadth_ = 1;
   int steps_ = 0;
   int longer_splits_ = 0;
-  int sharing_jobs_ = 0;
+  int sharing_tiles_ = 0;
   int whole_bands_ = 0;
   bool pairs_rows_ = false;
 };
 
-}  // namespace ridgeline::ops::matmul
+}  // namespace ridgeline::gemm

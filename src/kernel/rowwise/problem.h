@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <string_view>
 
 #include "ridgeline/tensor.h"
 #include "runtime/portable.h"
@@ -15,53 +14,19 @@
 #define RIDGELINE_KEEP_LOOP
 #endif
 
-namespace ridgeline::ops::rows {
+namespace ridgeline::rowwise {
 
-enum class Op : std::uint8_t {
-  add,
-  swiglu,
-  swiglu_backward,
-  rope,
-  rope_backward,
-  row_sum,
-  softmax,
-  softmax_backward,
-  rms_norm,
-  rms_norm_backward
-};
-
-inline constexpr std::array kOps{Op::add,     Op::swiglu,  Op::swiglu_backward,  Op::rope,     Op::rope_backward,
-                                 Op::row_sum, Op::softmax, Op::softmax_backward, Op::rms_norm, Op::rms_norm_backward};
-
-constexpr std::string_view op_name(Op op) {
-  constexpr std::array<std::string_view, kOps.size()> kNames{
-      "add",     "swiglu",  "swiglu_backward",  "rope",     "rope_backward",
-      "row_sum", "softmax", "softmax_backward", "rms_norm", "rms_norm_backward"};
-  return kNames[static_cast<std::size_t>(op)];
-}
-
-// Each element stands alone, so rows may run along any dimension.
-constexpr bool is_elementwise(Op op) { return op <= Op::swiglu_backward; }
-// The problem's columns are the first half of a row of x or out, and the second half follows them.
-constexpr bool is_rope(Op op) { return op == Op::rope || op == Op::rope_backward; }
-// Whether its results depend on a statistic of the whole row.
-constexpr bool reduces(Op op) { return op >= Op::row_sum; }
+enum class Op : std::uint8_t;  // the skeleton never looks at it
 
 // The part that a tensor with rows plays in an op.
 enum Role : std::uint8_t {
-  kX,       // softmax_backward's y, swiglu's gate and rope_backward's dy too
-  kOut,     // out, dx or dgate; row_sum's has a zero column stride
+  kX,       // the input that gives the problem its shape
+  kOut,     // with a zero column stride if a row has one result
   kAddend,  // add's y, or the residual
-  kSum,     // an output of rms_norm; its gradient is an input of rms_norm_backward
+  kSum,     // an output of a norm, whose gradient is an input of its backward pass
   kDy,
   kRoleCount
 };
-
-// swiglu and rope use the places of tensors that they lack.
-constexpr Role kUp = kAddend;
-constexpr Role kDup = kSum;
-constexpr Role kCos = kAddend;
-constexpr Role kSin = kDy;
 
 template <class T>
 using ByRole = std::array<T, kRoleCount>;
@@ -80,7 +45,7 @@ constexpr int width_of(Layout layout, int element_bytes) {
   return layout == Layout::strided ? 1 : kVectorBytes / element_bytes;
 }
 
-// One element a column: the weight or its gradient.
+// One element a column: a weight, a bias or a gradient of those.
 struct ColumnVector {
   void* data = nullptr;
   std::int64_t stride = 0;
@@ -99,7 +64,9 @@ struct Problem {
   ByRole<std::int64_t> row_stride = {};  // of the outermost leading dimension
   ColumnVector weight = {};
   ColumnVector dweight = {};
+  std::int64_t turned = 0;  // how many of a row's pairs rope turns
   float eps = 0;
+  float weight_offset = 0;
   float inverse_columns = 0;
   std::uint8_t inner_rank = 0;  // further leading dimensions
 
@@ -107,13 +74,20 @@ struct Problem {
   std::uint8_t first_head = 0;
   std::uint8_t head_step = 0;
   Layout layout = Layout::strided;
-  Op op = Op::add;
+  Op op = {};
   DType dtype = DType::fp32;
   DType weight_dtype = DType::fp32;
-  bool angles_per_half = false;  // rope's cos and sin have a second half too
+  bool own_angles = false;  // rope's tables have a column for each element, rather than for each pair
+  bool interleaved = false;
+  bool approximate = false;
+
+  ColumnVector bias = {};
+  ColumnVector dbias = {};
 
   ByRole<std::int64_t> column_stride = {};
   std::array<InnerDimension, Dims::kMaxRank - 2> inner = {};  // innermost first
+
+  RIDGELINE_HOST_DEVICE const ColumnVector& gradient(int which) const { return which == 0 ? dweight : dbias; }
 
   // Where the row starts in each tensor, in elements.
   RIDGELINE_HOST_DEVICE ByRole<std::int64_t> offsets_of(std::int64_t row) const {
@@ -130,4 +104,4 @@ struct Problem {
   }
 };
 
-}  // namespace ridgeline::ops::rows
+}  // namespace ridgeline::rowwise

@@ -7,12 +7,12 @@
 #include <cstdint>
 
 #include "kernel/launch_order.cuh"
-#include "ops/rows/column_sums.cuh"
-#include "ops/rows/formulas.cuh"
+#include "kernel/rowwise/column_sums.cuh"
+#include "kernel/rowwise/formula.h"
 
-namespace ridgeline::ops::rows {
+namespace ridgeline::rowwise {
 
-constexpr int kMaxWarps = kMaxThreads / gpu::kWarpLanes;
+constexpr int kMaxWarps = kMaxThreads / gpu::kWarpThreads;
 constexpr int kBarriersPerBlock = 16;
 
 // For a row that one team holds. With barriers of their own a block's teams drift apart, so that one computes while
@@ -27,14 +27,14 @@ class TeamExchange {
   template <class Summarize>
   __device__ __forceinline__ Statistic total(std::int64_t /*row*/, Summarize summarize) {
     const Statistic of_warp = summarize().over_lanes(team_);
-    if (team_ <= gpu::kWarpLanes) return of_warp;
+    if (team_ <= gpu::kWarpThreads) return of_warp;
 
     // A warp can be one row ahead of another, so rows take turns at two buffers.
     __shared__ Statistic of_warps[2][kMaxWarps];
-    const int warps = team_ / gpu::kWarpLanes;
+    const int warps = team_ / gpu::kWarpThreads;
     Statistic* of_team = of_warps[turn_] + (threadIdx.y * warps);
     turn_ ^= 1U;
-    if (threadIdx.x % gpu::kWarpLanes == 0) of_team[threadIdx.x / gpu::kWarpLanes] = of_warp;
+    if (threadIdx.x % gpu::kWarpThreads == 0) of_team[threadIdx.x / gpu::kWarpThreads] = of_warp;
     meet();
     __builtin_assume(warps <= kMaxWarps);
     return gpu::merge_all(of_team, warps);
@@ -70,14 +70,16 @@ __device__ __forceinline__ void wait_for_inputs(const Parameters& parameters) {
   if (parameters.starts_next_early) gpu::let_next_kernel_start();
 }
 
-// rms_norm_backward's teams take row after row, so that there are few sums for dweight to add up afterwards.
+// Teams that sum gradients take row after row, so that there are few sums to add up afterwards.
 // An SM holds too few of their threads to keep memory busy while they compute, so each turn asks for the next row.
 template <class Traits, class Exchange>
 __device__ __forceinline__ void take_turns(const Parameters& parameters, Exchange& exchange,
                                            typename Traits::Share share, int group) {
   constexpr bool kAhead = Traits::kLoadsAhead;
   const int step = parameters.tiling.row_step();
-  ColumnSums<Traits> dweight(parameters);
+  auto gradients = [&]<int... kWhich>(std::integer_sequence<int, kWhich...>) {
+    return std::array<ColumnSums<Traits>, Traits::kGradients>{ColumnSums<Traits>(parameters, kWhich)...};
+  }(std::make_integer_sequence<int, Traits::kGradients>{});
   // Every team takes as many turns as the block's first.
   std::int64_t rows_left = parameters.problem.rows - parameters.tiling.first_row(group, 0);
   if constexpr (kAhead) share.keep_addresses();
@@ -98,12 +100,13 @@ __device__ __forceinline__ void take_turns(const Parameters& parameters, Exchang
       if (kAhead && goes_on) formula.load_rows(next);
       return mine;
     });
-    formula.write(share, total, dweight, [] {});
+    formula.write(share, total, gradients, [] {});
     if (!goes_on) break;
     share = kAhead ? next : share.after(step);  // larger shares have no registers to keep `next` in
     if constexpr (!kAhead) formula.load_rows(share);
   }
-  dweight.write(share.span(), group);
+#pragma unroll
+  for (const ColumnSums<Traits>& gradient : gradients) gradient.write(share.span(), group);
 }
 
 template <class Traits, class Exchange>
@@ -116,7 +119,7 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerSm<Traits>)
   Exchange exchange(parameters);
   const typename Traits::Share share(parameters, row, segment);
 
-  if constexpr (Traits::kOp == Op::rms_norm_backward) {
+  if constexpr (Traits::kGradients > 0) {
     take_turns<Traits>(parameters, exchange, share, group);
   } else {
     wait_for_inputs(parameters);
@@ -130,9 +133,9 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocksPerSm<Traits>)
 template <template <class> class ExchangeOf>
 struct RowKernels {
   template <class Traits>
-  static EntryPoint of() {
+  static auto of() {
     return row_kernel<Traits, ExchangeOf<typename Formula<Traits>::Statistic>>;
   }
 };
 
-}  // namespace ridgeline::ops::rows
+}  // namespace ridgeline::rowwise

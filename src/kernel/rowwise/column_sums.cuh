@@ -3,20 +3,21 @@
 #include <cstdint>
 
 #include "kernel/reduce.cuh"
-#include "ops/rows/share.cuh"
+#include "kernel/rowwise/share.cuh"
 
-namespace ridgeline::ops::rows {
+namespace ridgeline::rowwise {
 
-// A block's part of dweight. Each thread sums its columns over its rows, in registers or in shared memory of its
-// own. Several teams' sums are added up in shared memory.
+// A block's part of Problem::gradient(which). Each thread sums its columns over its rows, in registers or in shared
+// memory of its own. Several teams' sums are added up in shared memory.
 template <class Traits>
 class ColumnSums {
  public:
   using Share = typename Traits::Share;
 
-  __device__ __forceinline__ explicit ColumnSums(const Parameters& parameters)
+  __device__ __forceinline__ ColumnSums(const Parameters& parameters, int which)
       : parameters_(parameters),
-        wanted_(parameters.problem.dweight.data != nullptr),
+        which_(which),
+        wanted_(parameters.problem.gradient(which).data != nullptr),
         mine_(packs_of(threadIdx.x + (threadIdx.y * blockDim.x))) {
     if constexpr (!Traits::kSumsInRegisters) for_each_of_mine([](float& sum, int /*i*/) { sum = 0; });
   }
@@ -63,12 +64,12 @@ class ColumnSums {
       for (int p = 0; p < kPacks; ++p) mine_[p] = packs[p];
       __syncwarp();
     }
-    const int lane = static_cast<int>(threadIdx.x % gpu::kWarpLanes);
+    const int lane = static_cast<int>(threadIdx.x % gpu::kWarpThreads);
     float* first = parameters_.group_sums.data + (group * parameters_.group_sums.pitch) + span.first;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       const int slot = p / kPacksPerSlot;
-      const int pack = (p % kPacksPerSlot * gpu::kWarpLanes) + lane;  // among the warp's, in that slot
+      const int pack = (p % kPacksPerSlot * gpu::kWarpThreads) + lane;  // among the warp's, in that slot
       if constexpr (kPacksPerSlot > 1) {
         packs[p] =
             packs_of(threadIdx.x - lane + (pack / kPacksPerSlot))[(slot * kPacksPerSlot) + (pack % kPacksPerSlot)];
@@ -88,9 +89,9 @@ class ColumnSums {
   static constexpr int kPitch = column_sums_per_thread(Share::kLayout, Share::kWidth, Share::kSlots) / kPackSize;
   using Pack = gpu::Sums<kPackSize>;
 
-  __device__ __forceinline__ static Pack* packs_of(unsigned rank) {
+  __device__ __forceinline__ Pack* packs_of(unsigned rank) const {
     extern __shared__ float4 column_sums[];
-    return reinterpret_cast<Pack*>(column_sums) + (rank * kPitch);
+    return reinterpret_cast<Pack*>(column_sums) + ((rank + (which_ * blockDim.x * blockDim.y)) * kPitch);
   }
 
   template <class Update>
@@ -120,23 +121,24 @@ class ColumnSums {
 
   template <int kCount>
   __device__ __forceinline__ void store(const gpu::Sums<kCount>& sums, int group, std::int64_t column) const {
-    const auto [data, pitch] = parameters_.group_sums;
-    if (data != nullptr) {
+    if (parameters_.group_sums.data != nullptr) {
+      const auto [data, pitch] = parameters_.group_sums.of(which_, parameters_.tiling.groups);
       *reinterpret_cast<gpu::Sums<kCount>*>(data + (group * pitch) + column) = sums;
       return;
     }
-    const ColumnVector& dweight = parameters_.problem.dweight;
+    const ColumnVector& gradient = parameters_.problem.gradient(which_);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      Weight* target = static_cast<Weight*>(dweight.data) + ((column + i) * dweight.stride);
+      Weight* target = static_cast<Weight*>(gradient.data) + ((column + i) * gradient.stride);
       gpu::store_element_if(true, target, gpu::pack_word<Weight>(sums.values[i], 0));
     }
   }
 
   const Parameters& parameters_;
+  int which_;
   bool wanted_;
   Pack* mine_;
   typename Share::Floats held_{};
 };
 
-}  // namespace ridgeline::ops::rows
+}  // namespace ridgeline::rowwise

@@ -11,9 +11,9 @@
 namespace ridgeline::harness {
 
 // Supplies all of a case's variants, in place of the C++ call. Python's benchmarks come in this way.
-class Lineup {
+class VariantSource {
  public:
-  virtual ~Lineup() = default;
+  virtual ~VariantSource() = default;
 
   // Hears of every case before any is timed. Returns the names that variants may have.
   virtual std::vector<std::string> prepare(const workloads::Catalog& catalog, std::span<const workloads::Case> cases,

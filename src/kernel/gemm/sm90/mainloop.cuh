@@ -1,0 +1,204 @@
+// The two ends of the Hopper GEMM's pipeline: a producer warp's loads, and a consumer warpgroup's loop over k.
+#pragma once
+
+#include "kernel/arch/sm90/tma.cuh"
+#include "kernel/arch/sm90/wgmma_registers.cuh"
+#include "kernel/pipeline/pipeline.cuh"
+
+namespace ridgeline::gemm {
+
+// Ids for gpu::sync_threads.
+constexpr int kStartBarrier = 0;
+constexpr int kLeadBarrier = 1;
+constexpr int kFirstConsumerBarrier = 2;
+constexpr int kFirstTurnBarrier = 5;
+
+// They come first in dynamic shared memory.
+struct Stages {
+  gpu::SlotBarriers* barriers;
+  int count;
+  unsigned bytes;  // of each
+};
+
+class Producer {
+ public:
+  __device__ __forceinline__ explicit Producer(const Stages& stages)
+      : pipeline_(stages.barriers, stages.count), stage_bytes_(stages.bytes) {}
+
+  // Calls visit(work_tile, is_last), which must fill() its stages.
+  template <class Scheduler, class Visit>
+  __device__ __forceinline__ void run(Scheduler& scheduler, Visit visit) {
+    scheduler.for_each(visit, pipeline_);
+    drain();
+  }
+
+  __device__ __forceinline__ void drain() { pipeline_.wait_until_drained(); }
+
+  // One lane calls load(stage, k, full) for each step, after which the stage gets that many bytes.
+  template <class Load>
+  __device__ __forceinline__ void fill(int k, int k_of_step, int steps, int bytes, Load load) {
+#pragma unroll 1
+    do {
+      std::byte* const stage = gpu::dynamic_shared_memory() + (pipeline_.slot() * stage_bytes_);
+      gpu::Barrier& full = pipeline_.wait_empty();
+      if (gpu::elect_one()) {  // only now, since a loop that the whole warp runs stays in uniform registers
+        load(stage, k, full);
+        full.arrive_expecting(bytes);
+      }
+      __syncwarp();
+      k += k_of_step;
+      pipeline_.advance();
+    } while (--steps > 0);
+  }
+
+ private:
+  gpu::PipelineWriter pipeline_;
+  unsigned stage_bytes_;
+};
+
+// Operand policies. A and B are the gpu::OperandFormat of wgmma's two operands, which says whether each is K-major.
+template <class A, class B>
+struct FromShared {};
+
+// Each step's result is added to the accumulator in true fp32, since the tensor cores keep fewer bits for fp8.
+template <class A, class B>
+struct Promoted {};
+
+// A Source reads a thread's part of A in load(stage), and widens or transposes it in move_into(Source::Operand&).
+template <class Source, class B>
+struct ThroughRegisters {
+  Source source;
+};
+
+// With kTakesTurns, two consumers go through registers in turn, so that one prepares its operand while the other
+// multiplies.
+template <bool kTakesTurns>
+class Mainloop {
+ public:
+  // The offsets are those of this consumer's operands in a stage. `writers` is as PipelineReader takes it.
+  __device__ __forceinline__ Mainloop(const Stages& stages, unsigned writers, int consumer, unsigned a_offset,
+                                      unsigned b_offset)
+      : pipeline_(stages.barriers, stages.count, writers),
+        stage_bytes_(stages.bytes),
+        consumer_(consumer),
+        b_(gpu::descriptor_address(gpu::shared_address(gpu::dynamic_shared_memory())) + (b_offset / 16)),
+        a_(b_ + (a_offset / 16) - (b_offset / 16)) {}
+
+  __device__ __forceinline__ int stages() const { return pipeline_.slots(); }
+
+  // Calls visit(work_tile, is_last), which must multiply() its stages.
+  template <class Scheduler, class Visit>
+  __device__ __forceinline__ void run(Scheduler& scheduler, Visit visit) {
+    if (consumer_ == 1) end_turn();
+    scheduler.for_each(visit, pipeline_);
+    if (consumer_ == 0) wait_for_turn();
+  }
+
+  // Leaves the last step in flight, for finish(). A stage is released only once the wgmmas that read it have retired.
+  // Panels are 64 rows of A each.
+  template <class A, class B, class Panel, int kPanels, class During>
+  __device__ __forceinline__ int multiply(FromShared<A, B>, Panel (&acc)[kPanels], int steps, During during) {
+    int running = 0;
+    int step = 0;
+#pragma unroll 1
+    do {
+      pipeline_.wait_full();
+      gpu::wgmma_begin();
+#pragma unroll
+      for (int p = 0; p < kPanels; ++p) multiply_panel<A, B>(acc[p], p, /*accumulate=*/step > 0);
+      gpu::wgmma_commit();
+      gpu::wgmma_wait<1>();
+      if (step > 0) pipeline_.release(running);
+      running = pipeline_.slot();
+      pipeline_.advance();
+      during(step);
+    } while (++step < steps);
+    return running;
+  }
+
+  template <class Accumulator>
+  __device__ __forceinline__ void finish(Accumulator& acc, int last_stage) {
+    gpu::wgmma_wait<0>();
+    acc.pin();
+    pipeline_.release(last_stage);
+  }
+
+  // The other consumer has the tensor cores while this one adds.
+  template <class A, class B, class Panel, int kPanels>
+  __device__ __forceinline__ void multiply(Promoted<A, B>, Panel (&acc)[kPanels], int steps) {
+#pragma unroll
+    for (Panel& panel : acc) panel = {};
+    Panel part;
+#pragma unroll 1
+    do {
+      pipeline_.wait_full();
+#pragma unroll
+      for (int p = 0; p < kPanels; ++p) {
+        gpu::wgmma_begin();
+        multiply_panel<A, B>(part, p, /*accumulate=*/false);
+        gpu::wgmma_commit();
+        gpu::wgmma_wait<0>();
+        part.pin();
+        if (p == kPanels - 1) pipeline_.release(pipeline_.slot());
+#pragma unroll
+        for (int i = 0; i < part.kValues; ++i) acc[p].values[i] += part.values[i];
+        acc[p].pin();
+      }
+      pipeline_.advance();
+    } while (--steps > 0);
+  }
+
+  // Each step is read while the one before it runs. Nothing stays in flight from step to step, since ptxas would then
+  // hold registers for each width's operand at once.
+  template <class Source, class B, class Panel, class During>
+  __device__ __forceinline__ void multiply(ThroughRegisters<Source, B> operands, Panel& acc, int steps, During during) {
+    const auto load_next = [&] {
+      pipeline_.wait_full();
+      operands.source.load(gpu::dynamic_shared_memory() + (pipeline_.slot() * stage_bytes_));
+    };
+    load_next();
+    int step = 0;
+#pragma unroll 1
+    do {
+      typename Source::Operand a;
+      operands.source.move_into(a);
+      const int running = pipeline_.slot();
+      const std::uint32_t b = b_ + to_stage();
+      pipeline_.advance();
+      wait_for_turn();
+      gpu::wgmma_begin();
+      gpu::multiply_from_registers<B>(acc, a, b, /*accumulate=*/step > 0);
+      gpu::wgmma_commit();
+      end_turn();
+      if (step + 1 < steps) load_next();
+      gpu::wgmma_wait<0>();
+      pipeline_.release(running);
+      during(step);
+    } while (++step < steps);
+    acc.pin();
+  }
+
+ private:
+  __device__ __forceinline__ std::uint32_t to_stage() const { return pipeline_.slot() * (stage_bytes_ / 16); }
+
+  template <class A, class B, class Panel>
+  __device__ __forceinline__ void multiply_panel(Panel& acc, int panel, bool accumulate) {
+    constexpr std::uint32_t kToNextPanel = gpu::kWgmmaRows * A::kLineBytes / 16;
+    acc.template multiply_async<A, B>(a_ + to_stage() + (panel * kToNextPanel), b_ + to_stage(), accumulate);
+  }
+
+  __device__ __forceinline__ void wait_for_turn() const {
+    if (kTakesTurns) gpu::sync_threads(kFirstTurnBarrier + consumer_, 2 * gpu::kWarpgroupThreads);
+  }
+  __device__ __forceinline__ void end_turn() const {
+    if (kTakesTurns) gpu::signal_threads(kFirstTurnBarrier + 1 - consumer_, 2 * gpu::kWarpgroupThreads);
+  }
+
+  gpu::PipelineReader pipeline_;
+  unsigned stage_bytes_;
+  int consumer_;
+  std::uint32_t b_;  // descriptor addresses in the first stage
+  std::uint32_t a_;
+};
+
+}  // namespace ridgeline::gemm
