@@ -12,7 +12,7 @@ struct alignas(16) PairTerms {
   float scales[2];
   float biases[2];
 
-  // `pair` counts within the work tile's tile, and may lie past the weights' end.
+  // `pair` counts within the work tile, and may lie past the weights' end.
   static __device__ __forceinline__ PairTerms of(const Matrices& weights, const GroupedTile& work_tile, int pair) {
     pair = min((work_tile.column_tile * kTilePairs) + pair, weights.pairs() - 1);
     PairTerms terms{};
