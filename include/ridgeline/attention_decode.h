@@ -18,6 +18,8 @@ struct AttentionDecodeOptions {
   std::optional<TensorView> sinks = {};
   // An output, [batch, heads, queries] in fp32: the log of the softmax's denominator, which includes the sink.
   std::optional<TensorView> lse = {};
+  // [batch] in int32, for a contiguous cache with padding on the left: the row of each sequence's first key.
+  std::optional<TensorView> starts = {};
 };
 
 // Causal attention of each sequence's newest tokens to its cached keys and values, which already include theirs.
@@ -30,8 +32,9 @@ struct AttentionDecodeOptions {
 // lengths is [batch] in int32: each sequence's keys, the last of which is the last query's own. A query that sees no
 // key gives zeros. Keys, values and page ids that none of a sequence's queries sees may hold anything.
 //
-// Only the device reads lengths and pages, so a captured graph follows their changes, and their faults cannot throw.
-// A sequence's out and lse are all NaN if its length is outside [0, capacity] or it needs a page that does not exist.
+// Only the device reads lengths, starts and pages, so a captured graph follows their changes, and their faults cannot
+// throw. A sequence's out and lse are all NaN if its keys do not lie in the cache or it needs a page that does not
+// exist.
 void attention_decode(const Context& context, const TensorView& out, const TensorView& q, const TensorView& k_cache,
                       const TensorView& v_cache, const TensorView& lengths, const AttentionDecodeOptions& options = {});
 

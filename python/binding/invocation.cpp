@@ -45,6 +45,9 @@ std::optional<std::string>& kernel_trace() {
 
 Invocation::Invocation(const char* op, nb::handle first, std::string_view backend)
     : op_(op), python_family_(Family::of(first)), family_(*nb::inst_ptr<Family>(python_family_)), first_array_(first) {
+  constexpr std::string_view kInvariant = "+invariant";
+  context_.batch_invariant = backend.ends_with(kInvariant);
+  if (context_.batch_invariant) backend.remove_suffix(kInvariant.size());
   const std::optional<Backend> named = backend_named(backend);
   if (!named) fail<InvalidArgument>(op, ": there is no back end '", backend, "'");
   context_.backend = *named;

@@ -23,7 +23,8 @@ class Invocation final : private ScratchAllocator {
     TensorView view;
   };
 
-  // The family and device are those of `first`, which must be the first array that is viewed.
+  // The family and device are those of `first`, which must be the first array that is viewed. The back end's name may
+  // end in "+invariant".
   Invocation(const char* op, nb::handle first, std::string_view backend);
 
   TensorView view(const char* name, nb::handle array) { return view(name, array, /*takes_int64=*/false); }

@@ -1,4 +1,5 @@
 // ridgeline._measure: the harness of `ridgeline bench`, on variants that are Python callables.
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>

@@ -32,10 +32,11 @@ std::optional<int> card_of(Device device) {
 std::vector<std::int64_t> list_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
 std::map<std::string, std::int64_t> sizes_of(const ModelWorkload& model) {
-  const auto& [layers, width, hidden, heads, kv_heads, dim, vocabulary, experts, top_k, window] = model.sizes();
-  return {{"layers", layers},     {"width", width},  {"hidden", hidden},         {"heads", heads},
-          {"kv_heads", kv_heads}, {"dim", dim},      {"vocabulary", vocabulary}, {"experts", experts},
-          {"top_k", top_k},       {"window", window}};
+  const auto& [layers, width, hidden, heads, kv_heads, dim, vocabulary, experts, top_k, window, mxfp4] = model.sizes();
+  return {{"layers", layers},         {"width", width},       {"hidden", hidden},
+          {"heads", heads},           {"kv_heads", kv_heads}, {"dim", dim},
+          {"vocabulary", vocabulary}, {"experts", experts},   {"top_k", top_k},
+          {"window", window},         {"mxfp4", mxfp4}};
 }
 
 nb::dict description_of(const workloads::Case& which, const workloads::Workload& workload) {
@@ -122,13 +123,16 @@ harness::Variant variant_of(nb::handle variant, const workloads::Workload& workl
     if (std::exchange(first, false) && context.stream != nullptr) require_work_if_capturing(name, context.stream);
   };
   const auto peak_bytes = [held = nb::borrow(variant)] { return nb::cast<double>(held.attr("peak_bytes")); };
-  harness::Variant variant{.name = name, .run = run, .timed = timed, .peak_bytes = peak_bytes};
-  variant.may_refuse_capture = !nb::tuple(variant.attr("excuses")).empty();
-  if (const nb::object knob = variant.attr("knob"); !knob.is_none()) {
-    variant.knobs.push_back({nb::cast<std::vector<std::string>>(knob.attr("names")),
-                             [set = nb::object(knob.attr("set"))](std::size_t setting) { set(setting); }});
+  harness::Variant ours{.name = name, .run = run, .timed = timed, .peak_bytes = peak_bytes};
+  if (const nb::object own_time = variant.attr("own_time"); !own_time.is_none()) {
+    ours.own_time = [own_time] { return nb::cast<double>(own_time()); };
   }
-  return variant;
+  ours.may_refuse_capture = !nb::tuple(variant.attr("excuses")).empty();
+  if (const nb::object knob = variant.attr("knob"); !knob.is_none()) {
+    ours.knobs.push_back({nb::cast<std::vector<std::string>>(knob.attr("names")),
+                          [set = nb::object(knob.attr("set"))](std::size_t setting) { set(setting); }});
+  }
+  return ours;
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 """Transformer kernels for PyTorch, NumPy and CuPy."""
 
 from . import _arrays, _native
-from ._backend import backend
+from ._backend import backend, batch_invariant
 from ._benchmark import Benchmark, Result, benchmark
 from ._mxfp4 import MXFP4
 from ._ops.attention import attention, attention_decode, attention_packed
@@ -19,6 +19,7 @@ __all__ = [
     "attention_decode",
     "attention_packed",
     "backend",
+    "batch_invariant",
     "benchmark",
     "dequantize_mxfp4",
     "geglu",
@@ -38,6 +39,6 @@ if _arrays.HAVE_TORCH:
     from . import nn as nn
     from ._moe.gpt_oss import load_gpt_oss_moe
     from ._moe.layer import MoE
-    from ._patch import Patch, from_pretrained, patch, unpatch
+    from ._patch import Patch, from_pretrained, generate, patch, unpatch
 
-    __all__ += ["MoE", "Patch", "from_pretrained", "load_gpt_oss_moe", "patch", "unpatch"]
+    __all__ += ["MoE", "Patch", "from_pretrained", "generate", "load_gpt_oss_moe", "patch", "unpatch"]

@@ -81,3 +81,14 @@ def from_pretrained(name: str | os.PathLike[str], **options: Any) -> Any:
     loaded = load(name, options)
     patch(loaded[0] if options.get("output_loading_info") else loaded)
     return loaded
+
+
+def generate(model: torch.nn.Module, input_ids: torch.Tensor | None = None, **options: Any) -> Any:
+    """As model.generate, with its options and its results, but each step is replayed as one CUDA graph.
+
+    What cannot be replayed takes the ordinary steps, and the logger "ridgeline" says why at the level INFO.
+    """
+    _require_module("generate", model)
+    from .transformers._generation import entry
+
+    return entry.generate(model, input_ids, options)

@@ -59,6 +59,7 @@ class TimedVariant:
     peak_bytes: float = 0  # of the card's memory, if deliver() measures that
     knob: Knob | None = None
     note: str = ""  # how a peer is called
+    own_time: Callable[[], float] | None = None  # makes a call, and gives the microseconds of the part that counts
 
     def deliver(self) -> tuple[bool, str]:
         """Copies one call's results to the harness. Returns (True, the kernels that ran) or (False, why not)."""

@@ -27,7 +27,7 @@ def run_example(monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", ["fine_tune.py", "gpt_oss_generate.py"])
+@pytest.mark.parametrize("name", ["fine_tune.py", "generate.py"])
 def test_without_a_gpu_the_model_is_called_a_toy(run_example, name):
     assert "this is a toy" in run_example(name, "cpu")
 
@@ -40,6 +40,6 @@ def test_fine_tuning_a_saved_model(run_example, tmp_path, device):
 def test_generating_from_a_checkpoint_in_the_published_layout(run_example, tmp_path, device):
     write_gpt_oss(tmp_path, top_k=2)
     write_tokenizer(tmp_path)
-    printed = run_example("gpt_oss_generate.py", device, tmp_path, "--prompt", "w7 w8", "--batch", 2, "--new-tokens", 3)
-    assert "Mxfp4Experts" in printed
+    printed = run_example("generate.py", device, tmp_path, "--prompt", "w7 w8", "--batch", 2, "--new-tokens", 3)
+    assert printed.count("of the memory bound") == 2
     assert len(re.findall(r"^w\d+ w\d+ w\d+$", printed, re.MULTILINE)) == 2

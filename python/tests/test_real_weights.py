@@ -31,10 +31,19 @@ def test_greedy_text_is_the_same_in_fp32(downloaded):
     options = {"max_new_tokens": 10, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
     right = model.generate(**inputs, **options)
     with rl.patch(model):
-        got = model.generate(**inputs, **options)
-    assert torch.equal(got.sequences, right.sequences)
-    assert "Paris" in tokenizer.decode(got.sequences[0])
-    torch.testing.assert_close(got.logits, right.logits, rtol=0, atol=1e-3)
+        outputs = model.generate(**inputs, **options), rl.generate(model, **inputs, **options)
+    for got in outputs:
+        assert torch.equal(got.sequences, right.sequences)
+        assert "Paris" in tokenizer.decode(got.sequences[0])
+        torch.testing.assert_close(got.logits, right.logits, rtol=0, atol=1e-3)
+
+
+def test_generation_ends_at_a_stop_string(downloaded):
+    tokenizer, model, inputs = downloaded
+    options = {"max_new_tokens": 20, "do_sample": False, "stop_strings": ["Paris", "three", "3"], "tokenizer": tokenizer}
+    got = rl.generate(model, **inputs, **options)
+    assert torch.equal(got, model.generate(**inputs, **options))
+    assert tokenizer.decode(got[0], skip_special_tokens=True).endswith("Paris")
 
 
 @torch.no_grad()

@@ -161,6 +161,7 @@ std::vector<Result> Bench::check_and_time(const Result& blank) {
   const std::vector<Variant> variants = variants_for(blank.which);
   std::vector<Result> results;
   Calls calls;
+  std::vector<std::function<double()>> own_times;
   for (const Variant& variant : variants) {
     Result result = blank;
     result.variant = variant.name;
@@ -171,11 +172,14 @@ std::vector<Result> Bench::check_and_time(const Result& blank) {
       for (const Knob& knob : variant.knobs) tune(variant, knob, result);
     }
     if (result.status == Status::ok) calls.emplace_back([&] { variant.call_to_time()(rig_.context()); });
+    if (result.status == Status::ok && variant.own_time) own_times.push_back(variant.own_time);
     results.push_back(std::move(result));
   }
 
-  const std::vector<workloads::Timing> timings = with_stopwatch(
-      std::move(calls), settings_.timing == TimingMode::sustained ? &Sampler::sustain : &Sampler::measure);
+  const auto sample = settings_.timing == TimingMode::sustained ? &Sampler::sustain : &Sampler::measure;
+  const std::vector<workloads::Timing> timings = own_times.empty()
+                                                     ? with_stopwatch(std::move(calls), sample)
+                                                     : (sampler_.*sample)(*make_stopwatch(std::move(own_times)));
   auto timing = timings.begin();
   for (Result& result : results) {
     if (result.status != Status::ok) continue;

@@ -24,6 +24,8 @@ struct Variant {
   std::function<double()> peak_bytes = {};  // asked after `run`
   std::vector<Knob> knobs = {};
   bool may_refuse_capture = false;  // and is then skipped
+  // If only part of a call counts, this makes one and gives that part's microseconds. All of a case's have it, or none.
+  std::function<double()> own_time = {};
 
   const Implementation& call_to_time() const { return timed ? timed : run; }
 };

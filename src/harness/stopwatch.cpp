@@ -172,7 +172,28 @@ class CardStopwatch : public DeviceStopwatch {
   std::vector<Interval> intervals_;
 };
 
+class TrustingStopwatch : public Stopwatch {
+ public:
+  explicit TrustingStopwatch(std::vector<std::function<double()>> variants) : variants_(std::move(variants)) {}
+
+  std::size_t variant_count() const override { return variants_.size(); }
+  int set_calls(std::size_t /*variant*/, int /*calls*/) override { return 1; }
+
+  std::vector<double> sample(std::span<const std::size_t> order) override {
+    std::vector<double> times(order.size());
+    std::ranges::transform(order, times.begin(), [&](std::size_t index) { return variants_[index](); });
+    return times;
+  }
+
+ private:
+  std::vector<std::function<double()>> variants_;
+};
+
 }  // namespace
+
+std::unique_ptr<Stopwatch> make_stopwatch(std::vector<std::function<double()>> variants) {
+  return std::make_unique<TrustingStopwatch>(std::move(variants));
+}
 
 std::int64_t pool_bytes(Device device) {
   constexpr std::int64_t kHostL2 = std::int64_t{2} << 20;  // of a recent server's core

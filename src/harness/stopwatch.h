@@ -46,4 +46,7 @@ struct Method {
 std::unique_ptr<Stopwatch> make_stopwatch(Device device, Stream stream, Method method,
                                           std::vector<std::function<void()>> variants);
 
+// For variants that time themselves, and give microseconds.
+std::unique_ptr<Stopwatch> make_stopwatch(std::vector<std::function<double()>> variants);
+
 }  // namespace ridgeline::harness

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     class _DecodeOptions(TypedDict, total=False):
         pages: Any
+        starts: Any
         scale: float | None
         window: int | None
         sinks: Any
@@ -181,6 +182,7 @@ def attention_decode(
     lengths: Any,
     *,
     pages: Any = None,
+    starts: Any = None,
     scale: float | None = None,
     window: int | None = None,
     sinks: Any = None,
@@ -189,9 +191,10 @@ def attention_decode(
     """Causal attention of each sequence's newest tokens, q [batch, heads, queries, dim], to a cache that includes them.
 
     The caches are [batch, kv_heads, capacity, dim], or [pages, kv_heads, page_size, dim] with `pages`, which is int32
-    [batch, pages_per_sequence]. `lengths` is int32 [batch], on q's device. There is no gradient.
+    [batch, pages_per_sequence]. `lengths` is int32 [batch], on q's device. So is `starts`, the row of each
+    sequence's first key in a contiguous cache. There is no gradient.
     """
-    arrays = q, k_cache, v_cache, lengths, pages, sinks
+    arrays = q, k_cache, v_cache, lengths, pages, sinks, starts
     return _attend(ATTENTION_DECODE, _native.attention_decode_without_lse, arrays, (scale, window), return_lse)
 
 
@@ -244,7 +247,7 @@ def _decode_dims(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, lengths: Tensor, pages: Tensor | None, *rest: Any
 ) -> Dims:
     cache = "bH.." if pages is None else ".H.."
-    return Dims(("bH..", cache, cache, "b", "b.", "H"), ("bH..", "bH."))
+    return Dims(("bH..", cache, cache, "b", "b.", "H", "b"), ("bH..", "bH."))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -293,8 +296,8 @@ ATTENTION = _attention._replace(general=_autocast_attention)
 
 _decode = define(
     _native.attention_decode,
-    "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor lengths, Tensor? pages, Tensor? sinks, float? scale,"
-    " SymInt? window, str backend) -> (Tensor, Tensor)",
+    "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor lengths, Tensor? pages, Tensor? sinks, Tensor? starts,"
+    " float? scale, SymInt? window, str backend) -> (Tensor, Tensor)",
     lambda q, *rest: _fake_results("attention_decode", q, False, q.dtype),
     backward=refuse_gradient("attention_decode has no gradient; use no_grad, or attention to train"),
     dims=_decode_dims,

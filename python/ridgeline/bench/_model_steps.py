@@ -15,9 +15,11 @@ from .._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
 from .._patch import from_pretrained, unpatch
 
 _LEARNING_RATE = 5e-5
+LLAMA: dict[str, Any] = {"model_type": "llama", "rms_norm_eps": 1e-5, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}}
+QWEN3: dict[str, Any] = {"model_type": "qwen3", "rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}
 
 
-def _random_model(model_type: str, sizes: dict[str, int], device: torch.device, **settings: Any) -> Any:
+def random_model(model_type: str, sizes: dict[str, int], device: torch.device, **settings: Any) -> Any:
     from transformers import AutoConfig, AutoModelForCausalLM
 
     config = AutoConfig.for_model(
@@ -29,7 +31,7 @@ def _random_model(model_type: str, sizes: dict[str, int], device: torch.device, 
         num_key_value_heads=sizes["kv_heads"],
         head_dim=sizes["dim"],
         vocab_size=sizes["vocabulary"],
-        **settings,
+        **copy.deepcopy(settings),
     )
     torch.manual_seed(0)
     with device:
@@ -62,7 +64,7 @@ class Training(Steps):
     """Forward, backward and fused AdamW. The batch stays the same, so right gradients make the loss fall fast."""
 
     def __init__(self, sizes: dict[str, int], batch: int, length: int, out: Tensor, **config: Any) -> None:
-        self.model = _random_model(sizes=sizes, device=out.device, **config).train()
+        self.model = random_model(sizes=sizes, device=out.device, **config).train()
         self._tokens = torch.randint(sizes["vocabulary"], (batch, length), device=out.device)
         self._optimizer = torch.optim.AdamW(self.model.parameters(), _LEARNING_RATE, fused=True)
         self._checked_steps = len(out)
@@ -104,7 +106,7 @@ class GptOssInference(Steps):
 
     def __init__(self, sizes: dict[str, int], batch: int, length: int, out: Tensor) -> None:
         experts = {"num_local_experts": sizes["experts"], "num_experts_per_tok": sizes["top_k"]}
-        self.model = _random_model("gpt_oss", sizes, out.device, sliding_window=sizes["window"], **experts).eval()
+        self.model = random_model("gpt_oss", sizes, out.device, sliding_window=sizes["window"], **experts).eval()
         for layer in self.model.model.layers:
             for weight in layer.mlp.experts.gate_up_proj.detach(), layer.mlp.experts.down_proj.detach():
                 weight.copy_(dequantize_mxfp4(quantize_mxfp4(weight.mT)).mT)
@@ -190,15 +192,8 @@ class GptOssDecoding(GptOssInference):
 
 
 STEPS: dict[str, Callable[..., Steps]] = {
-    "llama_train": functools.partial(
-        Training, model_type="llama", rms_norm_eps=1e-5, rope_parameters={"rope_type": "default", "rope_theta": 5e5}
-    ),
-    "qwen3_train": functools.partial(
-        Training,
-        model_type="qwen3",
-        tie_word_embeddings=True,
-        rope_parameters={"rope_type": "default", "rope_theta": 1e6},
-    ),
+    "llama_train": functools.partial(Training, **LLAMA),
+    "qwen3_train": functools.partial(Training, tie_word_embeddings=True, **QWEN3),
     "gpt_oss_prefill": GptOssPrefill,
     "gpt_oss_decode": GptOssDecoding,
 }

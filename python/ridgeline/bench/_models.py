@@ -17,7 +17,7 @@ from torch import Tensor
 from .._arrays import FAMILIES
 from .._patch import patch
 from .._timed import Case, TimedVariant, refused
-from . import _model_steps
+from . import _generation, _model_steps
 from ._model_steps import Steps, twin_of
 from ._variants import optional
 
@@ -147,6 +147,8 @@ def timed_variants(case: Case, right: Tensor, out: Tensor) -> list[TimedVariant]
         return [refused("ridgeline", reason, FAMILIES[Tensor])]
     gc.collect()  # the last case's models
     torch.compiler.reset()  # so that flex attention is compiled for this case's shapes
+    if case["op"] in _generation.SETTINGS:
+        return _generation.timed_variants(case, right, out)
     steps = _model_steps.STEPS[case["op"]](case["model"], *case["shape"], out)
     stock = steps.model
     note = _make_fastest(stock, steps.bind(stock))

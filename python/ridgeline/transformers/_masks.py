@@ -1,9 +1,11 @@
 """Ridgeline's mask function. The mask is the one that Transformers describes, built only if someone reads it."""
 
+import contextlib
 import operator
 import threading
 import weakref
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -84,6 +86,22 @@ def _current_pass() -> _Pass:
     return current
 
 
+class Padding(NamedTuple):
+    """What the host knows of a padding mask without reading it. By default it hides nothing."""
+
+    left: Tensor | None = None  # [batch] in int32: how many keys it hides, if those are each row's first
+    is_scattered: bool = False
+
+
+@contextlib.contextmanager
+def replayed_step(padding: Padding) -> Iterator[None]:
+    _latest.padding = padding
+    try:
+        yield
+    finally:
+        del _latest.padding
+
+
 class Description:
     """The arguments from which Transformers would build a mask, and the plans that have been made for them."""
 
@@ -98,6 +116,8 @@ class Description:
         self.read: Tensor | None = None  # by foreign code, which may then have written to it
         self.shared = _current_pass()
         self.planned: tuple[Any, Any, Plan | None] | None = None  # with the documents that it is for
+
+        self.padding: Padding | None = None if is_dynamo_compiling() else _latest.__dict__.get("padding")
 
         steps = _steps_of(options)
         self.causal = "le" in steps or ("ge" not in steps and "allow_is_bidirectional_skip" not in options)
@@ -120,15 +140,23 @@ class Description:
             if padding.dim() != 2 or padding.shape[0] != batch:
                 return None
             covers = isinstance(used, Tensor) or padding.shape[1] >= options["kv_offset"] + used
-            if not covers or is_tracing(padding) or not padding.all():
+            if not covers or self._may_hide_keys(padding):
                 real = _real_keys(padding, options["kv_offset"], keys)
         window = options["local_size"] if "gt" in steps else None
         if window is not None and window >= keys:
             window = None
         return Visibility(batch, queries, keys, used, self.causal, window, self.device, real)
 
+    def _may_hide_keys(self, padding: Tensor) -> bool:
+        if self.padding is not None:
+            return self.padding.is_scattered or self.padding.left is not None
+        return is_tracing(padding) or not padding.all()
+
     def _decoding(self) -> Plan:
-        visibility = self.visibility
+        visibility, left = self.visibility, None if self.padding is None else self.padding.left
+        if left is not None and visibility is not None and self.causal and not self.partitioned:
+            starts = (left - self.options["kv_offset"]).clamp(min=0)
+            return _sequences.decoding_after(starts, visibility.used, visibility.window)
         if visibility is None or visibility.real is not None or self.partitioned:
             return _sequences.decoding_of(masking_utils.sdpa_mask(**self.options | _NO_SKIPPING)[:, 0, 0])
         return _sequences.decoding_of_first(visibility.batch, visibility.used, visibility.window, self.device)

@@ -121,13 +121,14 @@ class Decoding(NamedTuple):
     window: int | None = None
     places: Tensor | None = None  # [batch, keys], if the keys that it sees are not the first
     row_starts: Tensor | None = None  # [batch, 1]: the keys of the rows before
+    starts: Tensor | None = None  # [batch], if those that it sees follow padding
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
         pages = None
         if self.places is not None and self.row_starts is not None:
             pages = torch.add(self.places, self.row_starts, alpha=k.shape[1])
             k, v = _as_pages(k), _as_pages(v)
-        out: Tensor = attention_decode(q, k, v, self.lengths, pages=pages, window=self.window, **options)
+        out: Tensor = attention_decode(q, k, v, self.lengths, pages=pages, starts=self.starts, window=self.window, **options)
         return out.transpose(1, 2)
 
 
@@ -142,6 +143,10 @@ def decoding_of_first(batch: int, used: int | Tensor, window: int | None, device
     if isinstance(used, Tensor):
         return Decoding(used.int().repeat(batch), window)
     return Decoding(torch.full((batch,), used, dtype=torch.int32, device=device), window)
+
+
+def decoding_after(starts: Tensor, used: int | Tensor, window: int | None) -> Decoding:
+    return Decoding((used - starts).int(), window, starts=starts)
 
 
 def decoding_of(seen: Tensor) -> Decoding:

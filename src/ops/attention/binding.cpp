@@ -4,6 +4,7 @@
 
 #include "binding/invocation.h"
 #include "binding/ops.h"
+#include "ops/attention/decode/append.h"
 #include "ridgeline/attention.h"
 #include "ridgeline/attention_decode.h"
 #include "runtime/elements.h"
@@ -109,7 +110,7 @@ nb::object call_attention_backward(Array dout, Array dlse, Array out, Array lse,
 
 template <bool kWithLse>
 nb::object call_attention_decode(Array q, Array k_cache, Array v_cache, Array lengths, Array pages, Array sinks,
-                                 nb::handle scale, nb::handle window, Name backend) {
+                                 Array starts, nb::handle scale, nb::handle window, Name backend) {
   const char* const op = "attention_decode";
   Invocation call(op, q, backend);
   const TensorView q_view = call.view("q", q);
@@ -121,11 +122,37 @@ nb::object call_attention_decode(Array q, Array k_cache, Array v_cache, Array le
                                        .scale = option_unless_none<float>(op, "scale", scale),
                                        .window = option_unless_none<std::int64_t>(op, "window", window),
                                        .sinks = call.view_unless_none("sinks", sinks),
-                                       .lse = results.lse_view()};
+                                       .lse = results.lse_view(),
+                                       .starts = call.view_unless_none("starts", starts)};
   call.run([&](const Context& context) {
     attention_decode(context, results.out.view, q_view, k_view, v_view, lengths_view, options);
   });
   return results.arrays();
+}
+
+// From a tuple of its fields.
+ops::attention::decode::NewHeads new_heads_of(Invocation& call, nb::handle fields) {
+  const auto view = [&](const char* name, int i) { return call.view_unless_none(name, nb::object(fields[i])); };
+  return {call.view("out", nb::object(fields[0])),
+          call.view("x", nb::object(fields[1])),
+          view("weight", 2),
+          nb::cast<float>(fields[3]),
+          nb::cast<float>(fields[4]),
+          view("cos", 5),
+          view("sin", 6),
+          nb::cast<bool>(fields[7]),
+          nb::cast<std::int64_t>(fields[8])};
+}
+
+void call_append(Array count, int first, nb::handle q, nb::handle k, nb::handle v, Name backend) {
+  Invocation call("append", count, backend);
+  const TensorView count_view = call.view_of_ids("count", count);
+  const auto q_heads = q.is_none() ? std::nullopt : std::optional(new_heads_of(call, q));
+  const auto k_heads = new_heads_of(call, k);
+  const auto v_heads = new_heads_of(call, v);
+  call.run([&](const Context& context) {
+    ops::attention::decode::append(context, q_heads, k_heads, v_heads, count_view, first);
+  });
 }
 
 }  // namespace
@@ -136,6 +163,7 @@ void bind_attention(nb::module_& module) {
   bind<call_attention_backward>(module, "attention_backward");
   bind<call_attention_decode<true>>(module, "attention_decode");
   bind<call_attention_decode<false>>(module, "attention_decode_without_lse");
+  bind<call_append>(module, "append");
 }
 
 }  // namespace ridgeline::python

@@ -15,12 +15,14 @@ Objection no_objection(const AnyProblem& /*problem*/, const DeviceFacts& /*devic
   return {};
 }
 
-template <std::size_t... kTile, std::size_t... kMmaTile>
+template <bool kInvariant, std::size_t... kTile, std::size_t... kMmaTile>
 KernelTable<Problem> forward_table(std::index_sequence<kTile...> /*tiles*/,
                                    std::index_sequence<kMmaTile...> /*mma_tiles*/) {
   namespace wgmma = sm90::forward;
   return {{{wgmma::name_of(kTile), Backend::sm90},
-           [](const Problem& problem, const DeviceFacts& device) { return wgmma::why_not(problem, kTile, device); },
+           [](const Problem& problem, const DeviceFacts& device) {
+             return wgmma::why_not(problem, kTile, device, kInvariant);
+           },
            [](const Problem& problem, const Call& call) { wgmma::run(problem, kTile, call); }}...,
           {{sm80::name_of(sm80::kForwardTiles[kMmaTile]), Backend::sm80},
            [](const Problem& problem, const DeviceFacts& device) {
@@ -47,10 +49,12 @@ KernelTable<BackwardProblem> backward_table(std::index_sequence<kTile...> /*tile
 
 }  // namespace
 
-const KernelTable<Problem>& kernels() {
-  static const auto table = forward_table(std::make_index_sequence<sm90::forward::kTiles.size()>{},
-                                          std::make_index_sequence<sm80::kForwardTiles.size()>{});
-  return table;
+const KernelTable<Problem>& kernels(bool batch_invariant) {
+  constexpr auto kTiles = std::make_index_sequence<sm90::forward::kTiles.size()>{};
+  constexpr auto kMmaTiles = std::make_index_sequence<sm80::kForwardTiles.size()>{};
+  static const auto fastest = forward_table<false>(kTiles, kMmaTiles);
+  static const auto invariant = forward_table<true>(kTiles, kMmaTiles);
+  return batch_invariant ? invariant : fastest;
 }
 
 const KernelTable<BackwardProblem>& backward_kernels() {

@@ -5,7 +5,7 @@
 
 namespace ridgeline::ops::attention {
 
-const KernelTable<Problem>& kernels();
+const KernelTable<Problem>& kernels(bool batch_invariant = false);
 const KernelTable<BackwardProblem>& backward_kernels();
 
 void run_cpu(const Problem& problem, const Call& call);

@@ -40,7 +40,7 @@ void forward(const Context& context, const Operands& operands, const AttentionOp
                      {"scale_v", options.scale_v}});
   if (out.element_count() == 0) return;
   const ops::attention::Extents extents = problem.q_extents();
-  run(context, operands, ops::attention::kernels(), problem,
+  run(context, operands, ops::attention::kernels(context.batch_invariant), problem,
       {{{problem.out, extents},
         {.tensor = problem.lse, .extents = {1, extents.heads, extents.length, 1}, .value = -INFINITY}}});
 }

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <array>
 #include <utility>
+#include <vector>
 
 #include "binding/invocation.h"
 #include "binding/ops.h"
+#include "ops/matmul/gemv/linears.h"
 #include "ridgeline/matmul.h"
 #include "runtime/elements.h"
 
@@ -108,11 +110,50 @@ nb::object call_matmul_backward(Array dz, Array a, Array b, bool need_a, bool ne
   return nb::make_tuple(da ? da->array : nb::none(), db ? db->array : nb::none());
 }
 
+ops::matmul::gemv::Gate gate_of(nb::handle name) {
+  using enum ops::matmul::gemv::Gate;
+  if (name.is_none()) return none;
+  const auto text = nb::cast<Name>(name);
+  if (text == "silu") return silu;
+  return text == "tanh" ? gelu_tanh : gelu;
+}
+
+// Gives x after the norm, or None, and then each layer's result.
+nb::object call_linears(Array x, nb::handle weights, nb::handle biases, nb::handle gate, Array norm_weight, float eps,
+                        float weight_offset, Array residual, Array ahead, Name backend) {
+  namespace gemv = ops::matmul::gemv;
+  Invocation call("linears", x, backend);
+  const TensorView x_view = call.view("x", x);
+  gemv::LinearsOptions options{.gate = gate_of(gate),
+                               .residual = call.view_unless_none("residual", residual),
+                               .ahead = call.view_unless_none("ahead", ahead)};
+  nb::list results;
+  results.append(nb::none());
+  if (!norm_weight.is_none()) {
+    const auto normed = call.output_like("normed", x_view);
+    options.norm = {normed.view, call.view("the norm's weight", norm_weight), eps, weight_offset};
+    results[0] = normed.array;
+  }
+  std::vector<gemv::LayerViews> layers;
+  for (std::size_t i = 0; i < nb::len(weights); ++i) {
+    const TensorView weight = call.view("weight", nb::object(weights[i]));
+    std::optional<Invocation::Output> out;
+    if (i == 0 || options.gate == gemv::Gate::none) {
+      out = call.output("out", product_shape(x_view.shape(), weight.transposed().shape()), x_view.dtype());
+      results.append(out->array);
+    }
+    layers.push_back({out ? out->view : layers[0].out, weight, call.view_unless_none("bias", nb::object(biases[i]))});
+  }
+  call.run([&](const Context& context) { gemv::linears(context, x_view, layers, options); });
+  return results;
+}
+
 }  // namespace
 
 void bind_matmul(nb::module_& module) {
   bind<call_matmul>(module, "matmul");
   bind<call_linear>(module, "linear");
+  bind<call_linears>(module, "linears");
   bind<call_matmul_into>(module, "matmul_into");
   bind<call_matmul_backward>(module, "matmul_backward");
 }

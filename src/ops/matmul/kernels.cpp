@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/matmul/gemv/linears.h"
 #include "ops/matmul/operands.h"
 #include "ops/matmul/skinny/kernel.h"
 #include "ops/matmul/sm80/launch.h"
@@ -109,9 +110,30 @@ Kernel<Problem> tiled_row(const char* name) {
           }};
 }
 
+template <class Shape>
+Shape unsplit(Shape shape) {
+  shape.may_split = false;
+  return shape;
+}
+
+// Every tile of wgmma takes the same steps along k.
+void run_unsplit_wgmma(const Problem& problem, const Call& call) {
+  const sm90::Plan plan = sm90::best_plan(unsplit(sm90::shape_of(problem)), call.device).value();
+  call.note('(', plan, ')');
+  sm90::run_plan(problem, plan, call.context);
+}
+
+void run_unsplit_medium(const Problem& problem, const Call& call) {
+  const auto plan = sm80::best_plan(unsplit(sm80::shape_of(problem)), call.device, sm80::Size::medium);
+  sm80::run_plan(problem, plan.value(), call.context);
+}
+
+Objection unless_only_slower(const Objection& objection) { return objection.only_slower ? Objection{} : objection; }
+
 template <std::size_t... kTile>
 KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
   return {
+      {{"sm80_gemv", Backend::sm80}, gemv::why_not, gemv::run},
       {{"sm90_wgmma", Backend::sm90},
        [](const Problem& problem, const DeviceFacts& device) { return why_not_wgmma(problem, device, {}); },
        [](const Problem& problem, const Call& call) { run_wgmma(problem, call, {}); }},
@@ -131,6 +153,23 @@ KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
 
 const KernelTable<Problem>& kernels() {
   static const KernelTable<Problem> table = make_table(std::make_index_sequence<sm90::kTiles.size()>{});
+  return table;
+}
+
+const KernelTable<Problem>& invariant_kernels() {
+  static const KernelTable<Problem> table{
+      {{"sm90_wgmma", Backend::sm90},
+       [](const Problem& problem, const DeviceFacts& device) {
+         return unless_only_slower(why_not_wgmma(problem, device, {}));
+       },
+       run_unsplit_wgmma},
+      {{"sm80_medium", Backend::sm80},
+       [](const Problem& problem, const DeviceFacts& device) {
+         return unless_only_slower(why_not_tiled(problem, device, sm80::Size::medium));
+       },
+       run_unsplit_medium},
+      {{"sm80_scalar", Backend::sm80}, no_objection, run_sm80_scalar},
+      {{"cpu", Backend::cpu}, no_objection, run_cpu}};
   return table;
 }
 

@@ -7,6 +7,9 @@ namespace ridgeline::ops::matmul {
 
 const KernelTable<Problem>& kernels();
 
+// These add each sum up in one order, whatever the problem's other extents.
+const KernelTable<Problem>& invariant_kernels();
+
 void run_sm80_scalar(const Problem& problem, const Call& call);
 void run_cpu(const Problem& problem, const Call& call);
 

@@ -17,9 +17,12 @@ void matmul(const Context& context, const TensorView& out, const TensorView& a, 
       {{"a", a}, {"b", b}, {"bias", options.bias}, {"scale_a", options.scale_a}, {"scale_b", options.scale_b}});
   if (out.element_count() == 0) return;
 
-  const ops::matmul::Lowering problems(out, a, b, options);
+  MatmulOptions permitted = options;
+  if (context.batch_invariant) permitted.accumulation = Accumulation::exact;  // only some tiles have the fast kind
+  const ops::matmul::Lowering problems(out, a, b, permitted);
+  const auto& table = context.batch_invariant ? ops::matmul::invariant_kernels() : ops::matmul::kernels();
   const auto kernel_for = [&](const ops::matmul::Problem& problem) -> const auto& {
-    return choose_kernel("matmul", ops::matmul::kernels(), problem, call);
+    return choose_kernel("matmul", table, problem, call);
   };
   // The problems can differ in alignment, and a refusal must come before anything is written.
   for (std::int64_t i = 1; i < problems.size(); ++i) kernel_for(problems[i]);

@@ -2,6 +2,7 @@
 
 #include "binding/invocation.h"
 #include "binding/ops.h"
+#include "ops/moe/layer.h"
 #include "ops/moe/route.h"
 #include "ops/mxfp4/binding.h"
 #include "ridgeline/moe.h"
@@ -82,12 +83,13 @@ ExpertWeights weights_of(const TensorView& view, const Dims& shape, const PackOp
   return PackedExperts{flattened(view), shape, options, option_of<int>("moe", "encoding", encoding)};
 }
 
-// With ids, the router is not used.
-nb::object call_moe(Array x, Array ids, Array weights, Array scale_x, Array router_weight, Array router_bias, Array w1,
-                    Array b1, Array scale1, Array w2, Array b2, Array scale2, std::int64_t expert_count,
-                    std::int64_t hidden, std::int64_t width, nb::handle encoding1, nb::handle encoding2, bool e4m3,
-                    nb::handle gate_order, float alpha, float limit, float linear_offset, std::int64_t top_k,
-                    std::int64_t first_expert, nb::handle out_dtype, Name backend) {
+// With logits or ids, the router is not used.
+nb::object call_fused_moe(Array logits, Array residual, Array x, Array ids, Array weights, Array scale_x,
+                          Array router_weight, Array router_bias, Array w1, Array b1, Array scale1, Array w2, Array b2,
+                          Array scale2, std::int64_t expert_count, std::int64_t hidden, std::int64_t width,
+                          nb::handle encoding1, nb::handle encoding2, bool e4m3, nb::handle gate_order, float alpha,
+                          float limit, float linear_offset, std::int64_t top_k, std::int64_t first_expert,
+                          nb::handle out_dtype, Name backend) {
   Invocation call("moe", x, backend);
   const TensorView x_view = call.view("x", x);
   const PackOptions packing = pack_options(e4m3, gate_order);
@@ -101,20 +103,34 @@ nb::object call_moe(Array x, Array ids, Array weights, Array scale_x, Array rout
       .gate_order = packing.gate_order,
       .swiglu = {alpha, limit, linear_offset}};
   const auto out = call.output("out", x_view.shape(), out_dtype);
-  if (ids.is_none()) {
+  if (ids.is_none() && logits.is_none()) {
     const TensorView router = call.view("router_weight", router_weight);
     const MoeOptions options{
         .top_k = top_k, .router_bias = call.view_unless_none("router_bias", router_bias), .first_expert = first_expert};
     call.run([&](const Context& context) { moe(context, out.view, x_view, router, experts, options); });
   } else {
-    const TensorView ids_view = call.view_of_ids("expert_ids", ids);
-    const TensorView weights_view = call.view("expert_weights", weights);
+    ops::moe::Fusion fusion{.logits = call.view_unless_none("logits", logits),
+                            .top_k = top_k,
+                            .residual = call.view_unless_none("residual", residual)};
+    if (!fusion.logits) {
+      fusion.ids = call.view_of_ids("expert_ids", ids);
+      fusion.weights = call.view("expert_weights", weights);
+    }
     const MoeExpertsOptions options{.scale_x = call.view_unless_none("scale_x", scale_x), .first_expert = first_expert};
-    call.run([&](const Context& context) {
-      moe_experts(context, out.view, x_view, ids_view, weights_view, experts, options);
-    });
+    call.run(
+        [&](const Context& context) { ops::moe::run_experts(context, out.view, x_view, experts, fusion, options); });
   }
   return out.array;
+}
+
+template <class... Arguments>
+nb::object call_moe(Arguments... arguments) {
+  return call_fused_moe(nb::none(), nb::none(), arguments...);
+}
+
+template <class... Arguments>
+constexpr auto unfused(nb::object (* /*fused*/)(Array, Array, Arguments...)) {
+  return call_moe<Arguments...>;
 }
 
 }  // namespace
@@ -126,7 +142,8 @@ void bind_moe(nb::module_& module) {
   bind<call_moe_route>(module, "moe_route");
   bind<call_route_as_topk>(module, "route_as_topk");
   bind<call_moe_shard>(module, "moe_shard");
-  bind<call_moe>(module, "moe");
+  bind<unfused(call_fused_moe)>(module, "moe");
+  bind<call_fused_moe>(module, "fused_moe");
 }
 
 }  // namespace ridgeline::python

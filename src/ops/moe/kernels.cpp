@@ -1,6 +1,7 @@
 // The table of kernels for the experts.
 #include "ops/moe/kernels.h"
 
+#include "ops/moe/few/launch.h"
 #include "ops/moe/sm80/launch.h"
 #include "ops/moe/sm90/launch.h"
 
@@ -20,12 +21,15 @@ Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device) {
 
 }  // namespace
 
-const KernelTable<Problem>& kernels() {
-  static const KernelTable<Problem> table{{{"sm90_wgmma", Backend::sm90}, why_not_wgmma, sm90::run},
-                                          {{"sm80_mma", Backend::sm80}, why_not_sorted, sm80::run},
-                                          {{"sm80_scalar", Backend::sm80}, no_objection, run_scalar},
-                                          {{"cpu", Backend::cpu}, no_objection, run_scalar}};
-  return table;
+const KernelTable<Problem>& kernels(bool batch_invariant) {
+  static const KernelTable<Problem> fastest{{{"sm80_few", Backend::sm80}, few::why_not, few::run},
+                                            {{"sm90_wgmma", Backend::sm90}, why_not_wgmma, sm90::run},
+                                            {{"sm80_mma", Backend::sm80}, why_not_sorted, sm80::run},
+                                            {{"sm80_scalar", Backend::sm80}, no_objection, run_scalar},
+                                            {{"cpu", Backend::cpu}, no_objection, run_scalar}};
+  static const KernelTable<Problem> invariant{
+      {fastest[1].id, why_not_sorted, sm90::run}, fastest[2], fastest[3], fastest[4]};
+  return batch_invariant ? invariant : fastest;
 }
 
 }  // namespace ridgeline::ops::moe

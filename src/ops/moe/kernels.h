@@ -5,7 +5,7 @@
 
 namespace ridgeline::ops::moe {
 
-const KernelTable<Problem>& kernels();
+const KernelTable<Problem>& kernels(bool batch_invariant = false);
 
 // On the CPU or any card.
 void run_scalar(const Problem& problem, const Call& call);

@@ -13,8 +13,20 @@ Problem checked_experts(const char* op, Device device, const TensorView& out, co
                         const TensorView& ids, const TensorView& weights, const Experts& experts,
                         const MoeExpertsOptions& options);
 
-// Queues the router, and gives its choices to the problem. They lie in the scratch that it returns.
+// Queues the router, and gives the problem its choices, or only its logits. They lie in the scratch that it returns.
 gpu::Scratch run_router(const Context& context, Problem& problem, const TensorView& x, const TensorView& router_weight,
-                        const MoeOptions& options);
+                        const MoeOptions& options, bool only_logits = false);
+
+// The experts in a step of generation: routed by logits [tokens, experts] or else as moe_experts() is, and added to any
+// residual, which is aligned bf16.
+struct Fusion {
+  std::optional<TensorView> logits = {};
+  std::int64_t top_k = 0;
+  std::optional<TensorView> ids = {};
+  std::optional<TensorView> weights = {};
+  std::optional<TensorView> residual = {};
+};
+void run_experts(const Context& context, const TensorView& out, const TensorView& x, const Experts& experts,
+                 const Fusion& fusion, const MoeExpertsOptions& options);
 
 }  // namespace ridgeline::ops::moe

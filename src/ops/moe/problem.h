@@ -20,6 +20,9 @@ struct Problem {
   Grid scale_x = {};
   Grid ids = {};
   Grid weights = {};
+  Grid logits = {};  // of the known experts; only the few-token kernel takes them in place of ids and weights
+  int known_experts = 0;
+  Grid residual = {};  // is added to the result
   Matrices w1 = {};
   Matrices w2 = {};
   Swiglu swiglu = {};
@@ -31,7 +34,10 @@ struct Problem {
 
   // -1 for an id that names none of these experts.
   RIDGELINE_HOST_DEVICE int expert_of(int token, int choice) const {
-    const std::int64_t expert = ids.element<int>(token, choice) - first_expert;
+    return own_expert(ids.element<int>(token, choice));
+  }
+  RIDGELINE_HOST_DEVICE int own_expert(int id) const {
+    const std::int64_t expert = id - first_expert;
     return expert >= 0 && expert < w1.experts ? static_cast<int>(expert) : -1;
   }
 };

@@ -74,7 +74,7 @@ struct FindOutputs : Buffers {
       const float* input = hidden + (((std::int64_t{token} * problem.top_k) + choice) * problem.hidden());
       sum += problem.weights.at(token, choice) * output_of(problem.w2, expert, column / 2, column % 2, input, lanes);
     }
-    if (lanes.index == 0) problem.out.store(token, column, sum);
+    if (lanes.index == 0) problem.out.store(token, column, sum + problem.residual.at(token, column, 0));
   }
 };
 

@@ -57,33 +57,39 @@ void run_plan(const Problem& problem, const Plan& plan, const Context& context) 
   }
 }
 
-template <Strategy kStrategy>
+template <Strategy kStrategy, bool kInvariant>
 Kernel<Problem> row_of(const char* name, Backend backend) {
-  return {{name, backend},
-          [](const Problem& problem, const DeviceFacts& device) { return why_not(kStrategy, problem, device); },
-          [](const Problem& problem, const Call& call) {
-            const Plan plan = make_plan(kStrategy, problem, call.device);
-            call.note(plan);
-            run_plan(problem, plan, call.context);
-          }};
+  return {
+      {name, backend},
+      [](const Problem& problem, const DeviceFacts& device) { return why_not(kStrategy, problem, device, kInvariant); },
+      [](const Problem& problem, const Call& call) {
+        const Plan plan = make_plan(kStrategy, problem, call.device, kInvariant);
+        call.note(plan);
+        run_plan(problem, plan, call.context);
+      }};
 }
 
-}  // namespace
-
-const KernelTable<Problem>& kernels(Op op) {
+template <bool kInvariant>
+const KernelTable<Problem>& table_of(Op op) {
   static const Kernel<Problem> cpu{
       {"cpu", Backend::cpu}, [](const Problem&, const DeviceFacts&) { return Objection{}; }, run_cpu};
-  static const KernelTable<Problem> one_pass{row_of<Strategy::stream>("sm80_stream", Backend::sm80), cpu};
+  static const KernelTable<Problem> one_pass{row_of<Strategy::stream, kInvariant>("sm80_stream", Backend::sm80), cpu};
   static const KernelTable<Problem> reducing{
-      row_of<Strategy::warp>("sm80_warp", Backend::sm80),
-      row_of<Strategy::block>("sm80_block", Backend::sm80),
-      row_of<Strategy::cluster>("sm90_cluster", Backend::sm90),
-      row_of<Strategy::stream>("sm80_stream", Backend::sm80),
+      row_of<Strategy::warp, kInvariant>("sm80_warp", Backend::sm80),
+      row_of<Strategy::block, kInvariant>("sm80_block", Backend::sm80),
+      row_of<Strategy::cluster, kInvariant>("sm90_cluster", Backend::sm90),
+      row_of<Strategy::stream, kInvariant>("sm80_stream", Backend::sm80),
       cpu,
   };
   static const KernelTable<Problem> without_clusters{reducing[0], reducing[1], reducing[3], cpu};
   if (!reduces(op)) return one_pass;
   return facts_of(op).any_shape ? reducing : without_clusters;
+}
+
+}  // namespace
+
+const KernelTable<Problem>& kernels(Op op, bool batch_invariant) {
+  return batch_invariant ? table_of<true>(op) : table_of<false>(op);
 }
 
 }  // namespace ridgeline::ops::rows

@@ -5,7 +5,7 @@
 
 namespace ridgeline::ops::rows {
 
-const KernelTable<Problem>& kernels(Op op);
+const KernelTable<Problem>& kernels(Op op, bool batch_invariant = false);
 
 void run_cpu(const Problem& problem, const Call& call);
 

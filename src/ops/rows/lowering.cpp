@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <limits>
 #include <span>
+#include "ridgeline/error.h"
+#include "runtime/text.h"
 
 namespace ridgeline::ops::rows {
 namespace {
@@ -138,6 +140,18 @@ Problem lower(Op op, const Operands& operands) {
   set_dimensions(problem, operands);
   set_layout(problem);
   return problem;
+}
+
+// Where a peeled row's vectors begin depends on its address.
+void make_invariant(Problem& problem) {
+  if (!reduces(problem.op) || problem.layout == Layout::aligned) return;
+  const int width = width_of(Layout::aligned, size_of(problem.dtype));
+  if (problem.columns > 0 && problem.columns % width == 0) {
+    fail<Unsupported>(op_name(problem.op), ": to be batch-invariant, rows of ", problem.columns,
+                      " must be dense and aligned to 16 bytes; copy the tensors first");
+  }
+  problem.layout = Layout::strided;
+  problem.first_head = problem.head_step = 0;
 }
 
 }  // namespace ridgeline::ops::rows

@@ -18,4 +18,7 @@ struct Operands {
 // The operands must be valid. Rows come in the order of the output's memory.
 Problem lower(Op op, const Operands& operands);
 
+// Makes the layout follow from a row's length alone, or throws Unsupported.
+void make_invariant(Problem& problem);
+
 }  // namespace ridgeline::ops::rows

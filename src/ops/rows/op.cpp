@@ -61,8 +61,9 @@ void run(Op op, const Context& context, std::initializer_list<Argument> outputs,
   const auto has_elements = [](const Argument& output) { return output.view && output.view->element_count() > 0; };
   if (std::ranges::none_of(outputs, has_elements)) return;
 
-  const ops::rows::Problem problem = ops::rows::lower(op, operands);
-  const auto& kernel = choose_kernel(op_name(op), ops::rows::kernels(op), problem, call);
+  ops::rows::Problem problem = ops::rows::lower(op, operands);
+  if (context.batch_invariant && context.device.kind == Device::Kind::cuda) ops::rows::make_invariant(problem);
+  const auto& kernel = choose_kernel(op_name(op), ops::rows::kernels(op, context.batch_invariant), problem, call);
   const gpu::DeviceGuard guard(context.device);
   run_kernel(kernel, problem, call);
 }

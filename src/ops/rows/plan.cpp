@@ -18,6 +18,7 @@ constexpr int kThreadsToFillAnSm = 1024;
 constexpr int kPortableClusterBlocks = 8;
 constexpr int kLanesPerCacheLine = 8;
 constexpr int kMaxParts = 256;
+constexpr Count kInvariantRows = 4096;
 constexpr Count kMaxBlocks = std::numeric_limits<int>::max();
 
 // A count that does not fit gives a grid that why_not() refuses.
@@ -26,7 +27,7 @@ int saturated(Count count) { return static_cast<int>(std::min(count, kMaxBlocks)
 // Cuts a problem up for one strategy.
 class Planner {
  public:
-  Planner(Strategy strategy, const Problem& problem, const DeviceFacts& device)
+  Planner(Strategy strategy, const Problem& problem, const DeviceFacts& device, bool invariant)
       : problem_(problem),
         strategy_(strategy),
         has_first_pass_(strategy == Strategy::stream && reduces(problem.op)),
@@ -36,7 +37,9 @@ class Planner {
         budget_(budget_of(problem, strategy, layout_)),
         sms_(device.sm_count),
         cluster_limit_(device.largest_cluster),
-        rows_(std::max<Count>(problem.rows, 1)),
+        invariant_(invariant),
+        true_rows_(std::max<Count>(problem.rows, 1)),
+        rows_(invariant ? kInvariantRows : true_rows_),
         accesses_(std::max<Count>(problem.columns / width_, 1)) {}
 
   bool fits(Count threads) const { return accesses_ <= threads * budget_.most_slots; }
@@ -57,7 +60,7 @@ class Planner {
   // Planning a small problem twice would show in the time of an eager call.
   bool needs_too_many_blocks() const {
     constexpr Count kSurelyFew = 1 << 20;
-    if (rows_ < kSurelyFew && accesses_ < kSurelyFew && rows_ * accesses_ < kSurelyFew) return false;
+    if (true_rows_ < kSurelyFew && accesses_ < kSurelyFew && true_rows_ * accesses_ < kSurelyFew) return false;
     const Plan whole = plan();
     return std::max(whole.tiling.blocks(), whole.first_pass.blocks()) >= kMaxBlocks;
   }
@@ -143,7 +146,7 @@ class Planner {
 
   // A block an SM. It computes on a whole batch however little of it is filled, so most must be.
   std::optional<Tiling> in_batches() const {
-    if (strategy_ != Strategy::block || !has_batch_kernel(problem_)) return std::nullopt;
+    if (invariant_ || strategy_ != Strategy::block || !has_batch_kernel(problem_)) return std::nullopt;
     const Tiling tiling = with_groups({.team = kMaxThreads, .slots = batch_slots(size_of(problem_.dtype))}, sms_);
     const Count room = Count{tiling.team} * tiling.slots;
     const Count rows = ceil_div(rows_, tiling.groups);
@@ -179,7 +182,7 @@ class Planner {
     // Once the card is full, more parts only give the second pass more to merge.
     const Count enough = std::min<Count>(ceil_div(8 * sms_, rows_), kMaxParts);
     const Count parts = std::min(ceil_div(accesses_, team * slots), enough);
-    return {.team = team, .slots = slots, .segments = saturated(parts), .groups = saturated(rows_)};
+    return {.team = team, .slots = slots, .segments = saturated(parts), .groups = saturated(true_rows_)};
   }
 
   // The pass that writes.
@@ -201,7 +204,7 @@ class Planner {
 
   // A team takes one row, unless it keeps sums for dweight. Then up to `resident` groups share the rows evenly.
   Tiling with_groups(Tiling tiling, Count resident) const {
-    Count groups = ceil_div(rows_, tiling.teams);
+    Count groups = ceil_div(true_rows_, tiling.teams);
     if (keeps_sums_) {
       // A thread's sums belong to its columns, so all of a block's rows must have one body. Bodies repeat this often.
       const int period = width_ / std::gcd(width_, int{problem_.head_step});
@@ -222,7 +225,9 @@ class Planner {
   Budget budget_;
   Count sms_;
   int cluster_limit_;
-  Count rows_;
+  bool invariant_;
+  Count true_rows_;
+  Count rows_;      // that the plan is made for
   Count accesses_;  // in a row's body, at most
 };
 
@@ -256,21 +261,21 @@ std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
                 << 'x' << tiling.slots << (plan.batched ? " batched" : "");
 }
 
-Objection why_not(Strategy strategy, const Problem& problem, const DeviceFacts& device) {
-  const Planner planner(strategy, problem, device);
+Objection why_not(Strategy strategy, const Problem& problem, const DeviceFacts& device, bool invariant) {
+  const Planner planner(strategy, problem, device, invariant);
   const Objection objection = objection_to(strategy, planner, device);
   if (objection && !objection.only_slower) return objection;
 
   if (planner.needs_too_many_blocks()) return cannot("it would need 2^31 blocks or more");
   // Reached where the caller has ruled clusters out.
-  if (planner.reads_twice() && Planner(Strategy::block, problem, device).fits(kMaxThreads)) {
+  if (planner.reads_twice() && Planner(Strategy::block, problem, device, invariant).fits(kMaxThreads)) {
     return slower("it reads each row twice");
   }
   return objection;
 }
 
-Plan make_plan(Strategy strategy, const Problem& problem, const DeviceFacts& device) {
-  return Planner(strategy, problem, device).plan();
+Plan make_plan(Strategy strategy, const Problem& problem, const DeviceFacts& device, bool invariant) {
+  return Planner(strategy, problem, device, invariant).plan();
 }
 
 }  // namespace ridgeline::ops::rows

@@ -28,9 +28,10 @@ struct Plan {
 // "batched" may follow.
 std::ostream& operator<<(std::ostream& stream, const Plan& plan);
 
-Objection why_not(Strategy strategy, const Problem& problem, const DeviceFacts& device);
+// With `invariant`, how a row is cut up does not depend on how many there are.
+Objection why_not(Strategy strategy, const Problem& problem, const DeviceFacts& device, bool invariant = false);
 
 // The strategy must be able to take the problem.
-Plan make_plan(Strategy strategy, const Problem& problem, const DeviceFacts& device);
+Plan make_plan(Strategy strategy, const Problem& problem, const DeviceFacts& device, bool invariant = false);
 
 }  // namespace ridgeline::ops::rows

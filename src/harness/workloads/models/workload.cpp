@@ -9,16 +9,24 @@ namespace ridgeline::workloads {
 namespace {
 
 constexpr std::int64_t kCheckedSteps = 20;
+constexpr std::int64_t kNewTokens = 256;
 
 // The published models, of which the large ones are cut to 8 layers, and the toys that stand in for them on the CPU.
 constexpr ModelSizes kLlama3{8, 4096, 14336, 32, 8, 128, 128256};
 constexpr ModelSizes kQwen3{28, 2048, 6144, 16, 8, 128, 151936};
-constexpr ModelSizes kGptOss{8, 2880, 2880, 64, 8, 64, 201088, 32, 4, 128};
+constexpr ModelSizes kGptOss{8, 2880, 2880, 64, 8, 64, 201088, 32, 4, 128, true};
 constexpr ModelSizes kToyDense{2, 64, 128, 4, 2, 16, 256};
-constexpr ModelSizes kToyGptOss{2, 64, 64, 4, 2, 16, 256, 8, 4, 8};
+constexpr ModelSizes kToyGptOss{2, 64, 64, 4, 2, 16, 256, 8, 4, 8, true};
+constexpr ModelSizes kToyMoe{2, 64, 32, 4, 2, 16, 256, 8, 4};
+
+constexpr ModelSizes kLlama8b{32, 4096, 14336, 32, 8, 128, 128256};
+constexpr ModelSizes kGptOss20b{24, 2880, 2880, 64, 8, 64, 201088, 32, 4, 128, true};
+constexpr ModelSizes kGptOss120b{36, 2880, 2880, 64, 8, 64, 201088, 128, 4, 128, true};
+constexpr ModelSizes kQwen30b{48, 2048, 768, 32, 4, 128, 151936, 128, 8};
 
 Dims result_shape(ModelStep step, const ModelSizes& sizes, std::int64_t batch) {
-  return step == ModelStep::train ? Dims{kCheckedSteps} : Dims{batch, sizes.vocabulary};
+  return step == ModelStep::train ? Dims{kCheckedSteps}
+                                  : Dims{step == ModelStep::generate ? kCheckedSteps : batch, sizes.vocabulary};
 }
 
 // Each layer may add attention's error, independently of the others. A loss is a mean, in which they mostly cancel.
@@ -39,7 +47,7 @@ ModelWorkload::ModelWorkload(ModelStep step, const ModelSizes& sizes, std::int64
     : step_(step),
       sizes_(sizes),
       batch_(batch),
-      length_(length),
+      length_(length + (step == ModelStep::generate ? kNewTokens / 2 : 0)),
       right_(add_intermediate({"right", DType::fp32, result_shape(step, sizes, batch)})) {
   const auto read_right = [this](Expected& expected) {
     right_.download();
@@ -54,14 +62,14 @@ void ModelWorkload::run(const Context& /*context*/) const {
 }
 
 double ModelWorkload::tokens() const {
-  return static_cast<double>(batch_) * static_cast<double>(step_ == ModelStep::decode ? 1 : length_);
+  return static_cast<double>(batch_) * static_cast<double>(decodes() ? 1 : length_);
 }
 
 // By the average query of a layer.
 double ModelWorkload::keys_seen(std::int64_t window) const {
   const auto length = static_cast<double>(length_);
   const double most = window == 0 ? length : std::min(length, static_cast<double>(window));
-  return step_ == ModelStep::decode ? most : most * (1 - (most / length / 2));
+  return decodes() ? most : most * (1 - (most / length / 2));
 }
 
 double ModelWorkload::flops() const {
@@ -79,8 +87,10 @@ double ModelWorkload::bytes() const {
   constexpr double kMxfp4 = 17.0 / 32;
   const double busy_experts =
       std::min(static_cast<double>(sizes_.experts), tokens() * static_cast<double>(sizes_.top_k));
-  const double mlp = mlp_weights(sizes_) * (sizes_.experts == 0 ? kBf16 : busy_experts * kMxfp4);
-  return (static_cast<double>(sizes_.layers) * ((kBf16 * projection_weights(sizes_)) + mlp)) +
+  const double mlp = mlp_weights(sizes_) * std::max(busy_experts, 1.0) * (sizes_.mxfp4 ? kMxfp4 : kBf16);
+  const double keys = step_ == ModelStep::generate ? tokens() * (keys_seen(0) + keys_seen(sizes_.window)) / 2 : 0;
+  const double cache = kBf16 * 2 * keys * static_cast<double>(sizes_.kv_heads * sizes_.dim);
+  return (static_cast<double>(sizes_.layers) * ((kBf16 * projection_weights(sizes_)) + mlp + cache)) +
          (kBf16 * head_weights(sizes_));
 }
 
@@ -101,6 +111,10 @@ void add_models(Catalog& catalog) {
   add("qwen3_train", ModelStep::train, kQwen3, kToyDense);
   add("gpt_oss_prefill", ModelStep::prefill, kGptOss, kToyGptOss);
   add("gpt_oss_decode", ModelStep::decode, kGptOss, kToyGptOss);
+  add("llama_8b", ModelStep::generate, kLlama8b, kToyDense);
+  add("gpt_oss_20b", ModelStep::generate, kGptOss20b, kToyGptOss);
+  add("gpt_oss_120b", ModelStep::generate, kGptOss120b, kToyGptOss);
+  add("qwen3_30b", ModelStep::generate, kQwen30b, kToyMoe);
 
   const auto series = [](const char* op, const std::vector<Shape>& shapes) {
     return Series{
@@ -113,6 +127,10 @@ void add_models(Catalog& catalog) {
   catalog.suites.push_back({"train",
                             "a training step of Llama 3 8B (8 layers) and Qwen3-1.7B; only in Python",
                             {series("llama_train", {{2, 4096}}), series("qwen3_train", {{2, 4096}})}});
+  catalog.suites.push_back({"generate",
+                            "a token of rl.generate from four whole models; only in Python",
+                            {series("llama_8b", {{1, 1024}, {32, 1024}}), series("gpt_oss_20b", {{1, 1024}}),
+                             series("gpt_oss_120b", {{1, 1024}}), series("qwen3_30b", {{1, 1024}})}});
 }
 
 }  // namespace ridgeline::workloads

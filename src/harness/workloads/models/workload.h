@@ -17,15 +17,17 @@ struct ModelSizes {
   std::int64_t experts = 0;
   std::int64_t top_k = 1;
   std::int64_t window = 0;  // of every other layer
+  bool mxfp4 = false;       // whether the experts are
 };
 
-enum class ModelStep : std::uint8_t { train, prefill, decode };
+enum class ModelStep : std::uint8_t { train, prefill, decode, generate };
 
 // A step of a whole Transformers model. Only Python can run one, so Python also works out the right result: the losses
-// of the first steps of training, or else each sequence's last logits.
+// of the first steps of training, one sequence's logits at the first steps of generation, or else each sequence's last.
 class ModelWorkload : public Workload {
  public:
-  // `length` counts a sequence's tokens, which in decoding are cached but for the last.
+  // `length` counts a sequence's tokens, which in decoding are cached but for the last. In generation it
+  // is the prompt's, and the step is the mean one of 256 that follow.
   ModelWorkload(ModelStep step, const ModelSizes& sizes, std::int64_t batch, std::int64_t length);
 
   void run(const Context& context) const override;
@@ -39,6 +41,7 @@ class ModelWorkload : public Workload {
   const GuardedTensor& right_result() const { return right_; }
 
  private:
+  bool decodes() const { return step_ == ModelStep::decode || step_ == ModelStep::generate; }
   double tokens() const;
   double keys_seen(std::int64_t window) const;
 

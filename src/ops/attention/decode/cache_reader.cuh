@@ -15,7 +15,7 @@ class CacheReader {
   static_assert(kKeys <= gpu::kWarpThreads, "a lane finds each key");
 
   __device__ __forceinline__ CacheReader(const Problem& problem, int sequence, int kv_head, KeyRange keys)
-      : problem_(problem), sequence_(sequence), kv_head_(kv_head), keys_(keys) {}
+      : problem_(problem), sequence_(sequence), start_(problem.start_of(sequence)), kv_head_(kv_head), keys_(keys) {}
 
   // Tiles must be asked for in ascending order. Rows outside the range repeat the nearest key within it, so what lies
   // there is never read.
@@ -41,7 +41,7 @@ class CacheReader {
  private:
   __device__ __forceinline__ std::array<const Element*, 2> own_rows(int tile) {
     const int key = nearest((tile * kKeys) + (own_lane() % kKeys));
-    const auto [page, row] = problem_.locate(key, sequence_, [this](int index) { return look_up(index); });
+    const auto [page, row] = problem_.locate(key, sequence_, start_, [this](int index) { return look_up(index); });
     return {static_cast<const Element*>(problem_.k.data) + problem_.k.offset(page, kv_head_, row),
             static_cast<const Element*>(problem_.v.data) + problem_.v.offset(page, kv_head_, row)};
   }
@@ -64,6 +64,7 @@ class CacheReader {
 
   const Problem& problem_;
   int sequence_;
+  int start_;
   int kv_head_;
   KeyRange keys_;
   int first_held_ = -gpu::kWarpThreads;

@@ -16,6 +16,7 @@ void attention_decode(const Context& context, const TensorView& out, const Tenso
                      {"k_cache", k_cache},
                      {"v_cache", v_cache},
                      {"lengths", lengths},
+                     {"starts", options.starts},
                      {"pages", options.pages},
                      {"sinks", options.sinks}});
   if (out.element_count() == 0) return;

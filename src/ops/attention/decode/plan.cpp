@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <limits>
 
-#include "ops/attention/decode/schedule.h"
+#include "runtime/knob.h"
 #include "runtime/text.h"
 
 namespace ridgeline::ops::attention::decode {
@@ -42,6 +43,18 @@ void align_shares(Plan& plan, int batch) {
   plan.granule = granule;
 }
 
+// Each sequence starts a share, and all shares are of one size, so its own length decides where it is cut.
+Plan with_fixed_shares(Plan plan, const Problem& problem, const Tile& tile) {
+  const int kShareKeys = knob("SK", 256);
+  plan.least_share = plan.granule = kShareKeys / tile.keys;
+  const std::int64_t splits = problem.batch() * ceil_div(highest_cost(problem, tile) / problem.batch(), plan.granule);
+  if (2 * splits * plan.split_warps * plan.rows > std::numeric_limits<int>::max() / problem.dim)
+    fail<Unsupported>("attention_decode: the cache is too large to be batch-invariant; pass a shorter slice of it");
+  plan.splits = static_cast<int>(splits);
+  plan.shared_bytes = tile.shared_bytes();
+  return plan;
+}
+
 }  // namespace
 
 std::string name_of(const Tile& tile) { return concat("sm80_split_d", tile.dim); }
@@ -59,10 +72,11 @@ Objection why_not_split(const Problem& problem, const Tile& tile) {
   return {};
 }
 
-Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& device) {
+Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& device, bool batch_invariant) {
   const int head_rows = problem.group() * problem.queries();
   Plan plan{.row_tiles = ceil_div(head_rows, kTileRows), .rows = std::min(head_rows, kTileRows)};
   plan.split_warps = problem.kv_heads * plan.row_tiles;
+  if (batch_invariant) return with_fixed_shares(plan, problem, tile);
 
   const int warps_per_sm =
       std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), tile.warps_per_sm);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "ops/attention/decode/problem.h"
+#include "ops/attention/decode/schedule.h"
 #include "runtime/kernel_table.h"
 
 namespace ridgeline::ops::attention::decode {
@@ -30,6 +31,7 @@ struct Plan {
   int rows = 0;       // in the fullest of those
   int split_warps = 0;
   int splits = 0;
+  int least_share = kSmallestShare;
   int granule = 1;       // a power of two, to which each sequence's cost is rounded up
   int early_tiles = 0;   // that a warp asks L2 for before the previous kernel has ended
   int shared_bytes = 0;  // for each warp
@@ -39,6 +41,6 @@ struct Plan {
 
 std::string name_of(const Tile& tile);
 Objection why_not_split(const Problem& problem, const Tile& tile);
-Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& device);
+Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& device, bool batch_invariant = false);
 
 }  // namespace ridgeline::ops::attention::decode

@@ -27,6 +27,13 @@ void check_dtypes(DType out, DType q, DType k, DType v) {
   refuse("q, k_cache, v_cache and out are ", q, ", ", k, ", ", v, " and ", out, "; they must be all fp16 or all bf16");
 }
 
+IndexTable table_of(const char* name, const TensorView& view, std::int64_t batch) {
+  if (view.dtype() != DType::int32 || view.shape() != Dims{batch}) {
+    refuse(name, " is ", view.dtype(), ' ', view.shape(), "; it must be [", batch, "] in int32");
+  }
+  return {static_cast<const std::int32_t*>(view.data()), view.strides()[0]};
+}
+
 void check_pages(const TensorView& pages, std::int64_t batch, const Dims& cache) {
   if (pages.dtype() != DType::int32 || pages.rank() != 2 || pages.shape()[0] != batch) {
     refuse("pages is ", pages.dtype(), ' ', pages.shape(), "; it must be [", batch, ", pages_per_sequence] in int32");
@@ -54,16 +61,16 @@ Problem lower(const TensorView& out, const TensorView& q, const TensorView& k_ca
   check_caches(q.shape(), k_cache.shape(), v_cache.shape(), pages.has_value());
   check_dtypes(out.dtype(), q.dtype(), k_cache.dtype(), v_cache.dtype());
   const std::int64_t batch = q.shape()[0];
-  if (lengths.dtype() != DType::int32 || lengths.shape() != Dims{batch}) {
-    refuse("lengths is ", lengths.dtype(), ' ', lengths.shape(), "; it must be [", batch, "] in int32");
-  }
+  const IndexTable checked_lengths = table_of("lengths", lengths, batch);
+  if (pages && options.starts) refuse("starts is for a contiguous cache, so it cannot go with pages");
   if (pages) check_pages(*pages, batch, k_cache.shape());
 
   const auto dense = [&](const TensorView& cache) { return pages ? first_page(cache, batch) : cache; };
   Problem problem{attention::lower(
       {"attention_decode", out, q, dense(k_cache), dense(v_cache)},
       {.causal = true, .scale = options.scale, .window = options.window, .sinks = options.sinks, .lse = options.lse})};
-  problem.lengths = {static_cast<const std::int32_t*>(lengths.data()), lengths.strides()[0]};
+  problem.lengths = checked_lengths;
+  if (options.starts) problem.starts = table_of("starts", *options.starts, batch);
   if (!pages) return problem;
 
   problem.pages = {static_cast<const std::int32_t*>(pages->data()), pages->strides()[0], pages->strides()[1]};

@@ -34,6 +34,7 @@ struct KeyPlace {
 // The base describes sequences that are full. In a paged cache, the batch stride of k and v steps over pages.
 struct Problem : attention::Problem {
   IndexTable lengths = {};
+  IndexTable starts = {};
   IndexTable pages = {};
   int page_count = 0;
   Divisor page_size = {};
@@ -42,6 +43,15 @@ struct Problem : attention::Problem {
   RIDGELINE_HOST_DEVICE int queries() const { return sequences.queries.length; }
   RIDGELINE_HOST_DEVICE int capacity() const { return sequences.keys.length; }
   RIDGELINE_HOST_DEVICE bool paged() const { return pages.data != nullptr; }
+
+  RIDGELINE_HOST_DEVICE int start_of(int sequence) const { return starts.data == nullptr ? 0 : starts.at(sequence); }
+
+  // -1 if the sequence does not fit after its start.
+  RIDGELINE_HOST_DEVICE int length_of(int sequence) const {
+    const int length = lengths.at(sequence);
+    const int start = start_of(sequence);
+    return start >= 0 && length <= capacity() - start ? length : -1;
+  }
 
   RIDGELINE_HOST_DEVICE bool holds_length(int length) const { return length >= 0 && length <= capacity(); }
   RIDGELINE_HOST_DEVICE bool holds_page(int page) const { return page >= 0 && page < page_count; }
@@ -57,8 +67,8 @@ struct Problem : attention::Problem {
 
   // look_up(column) reads the sequence's row of the page table.
   template <class LookUp>
-  RIDGELINE_HOST_DEVICE KeyPlace locate(int key, int sequence, LookUp look_up) const {
-    if (!paged()) return {sequence, key};
+  RIDGELINE_HOST_DEVICE KeyPlace locate(int key, int sequence, int start, LookUp look_up) const {
+    if (!paged()) return {sequence, start + key};
     const Divisor::Result place = page_size.divide(key);
     return {look_up(place.quotient), place.remainder};
   }

@@ -19,15 +19,16 @@ struct DecodeRows {
     const int kv_head = query.head / problem.group();
     const auto own = [&](const Heads& tensor) { return RowOf(tensor, query.sequence, query.head, query.row); };
     const OwnColumns q(lanes, problem.dim, own(problem.q));
-    const int length = problem.lengths.at(query.sequence);
+    const int length = problem.length_of(query.sequence);
+    const int start = problem.start_of(query.sequence);
     const bool readable = can_read(query.sequence, length);
 
     // A sink of NaN spoils both out and lse.
     WeightedSum sum(lanes, problem.dim, readable ? problem.sinks.of_head(query.head, -INFINITY) : NAN);
     const KeyRange seen = problem.mask_of(readable ? length : 0).seen_by(query.row);
     for (int key = seen.begin; key < seen.end; ++key) {
-      const auto [page, row] =
-          problem.locate(key, query.sequence, [&](int index) { return problem.pages.at(query.sequence, index); });
+      const auto [page, row] = problem.locate(key, query.sequence, start,
+                                              [&](int index) { return problem.pages.at(query.sequence, index); });
       sum.add(problem.score.logit(q.dot({problem.k, page, kv_head, row})), {problem.v, page, kv_head, row});
     }
     sum.store(own(problem.out), 1);

@@ -50,8 +50,8 @@ struct SplitRange {
 // `start` is a sequence's place on the line: the cost of those before it.
 class Shares {
  public:
-  RIDGELINE_HOST_DEVICE constexpr Shares(int total_cost, int splits)
-      : size_(std::max(ceil_div(total_cost, splits), int{kSmallestShare})) {}
+  RIDGELINE_HOST_DEVICE constexpr Shares(int total_cost, int splits, int least = kSmallestShare)
+      : size_(std::max(ceil_div(total_cost, splits), least)) {}
 
   RIDGELINE_HOST_DEVICE constexpr int begin(int split) const { return split * size_; }
   RIDGELINE_HOST_DEVICE constexpr int end(int split) const { return begin(split + 1); }

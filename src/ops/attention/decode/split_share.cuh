@@ -29,14 +29,14 @@ __device__ __forceinline__ void for_each_sequence(const Problem& problem, const 
   int own_cost = 0;
 #pragma unroll 4
   for (int sequence = lane; sequence < problem.batch(); sequence += gpu::kWarpThreads) {
-    own_cost += tiles_of(problem.lengths.at(sequence)).cost_in(plan.granule);
+    own_cost += tiles_of(problem.length_of(sequence)).cost_in(plan.granule);
   }
-  const Shares shares(__reduce_add_sync(gpu::kWholeWarp, own_cost), plan.splits);
+  const Shares shares(__reduce_add_sync(gpu::kWholeWarp, own_cost), plan.splits, plan.least_share);
 
   int passed = 0;
   for (int first = 0; first < problem.batch() && passed < shares.end(split); first += gpu::kWarpThreads) {
     const bool exists = first + lane < problem.batch();
-    const int own_length = exists ? problem.lengths.at(first + lane) : 0;
+    const int own_length = exists ? problem.length_of(first + lane) : 0;
     const int cost = exists ? tiles_of(own_length).cost_in(plan.granule) : 0;
     const int before = std::exchange(passed, passed + __reduce_add_sync(gpu::kWholeWarp, cost));
     if (passed <= shares.begin(split)) continue;

@@ -227,6 +227,23 @@ void add_long_sums_of_one_sign(Specs& specs) {
   }
 }
 
+MatmulSpec linear(const Extents& extents, DType dtype) { return with_orders(usual(extents, dtype), false, true); }
+
+// A few tokens: every count of token tiles, rows that end inside a unit, and columns that end inside a step.
+void add_linear_layers(Specs& specs) {
+  for (const std::int64_t tokens : {1, 2, 7, 8, 9, 16, 17, 32}) {
+    for (const auto& [rows, columns] : {std::pair{1, 8}, {37, 72}, {130, 2888}, {4500, 520}, {40, 30000}}) {
+      MatmulSpec spec = linear({tokens, rows, columns}, turn_of(std::array{fp16, bf16}, specs));
+      if (specs.size() % 3 != 0) spec.bias = kOutDTypes[specs.size() / 3 % kOutDTypes.size()];
+      spec.a_layout.padding = spec.b_layout.padding = tokens % 2 * 8;
+      spec.out_layout.padding = spec.out_layout.misalignment = tokens % 3;
+      specs.push_back(spec);
+    }
+  }
+  specs.push_back(linear({3, 70000, 64}, bf16));  // several groups of units in a block
+  specs.push_back(linear({30, 20000, 64}, fp16));
+}
+
 Specs quick_specs() {
   MatmulSpec strided = with_epilogue(usual({65, 47, 33}, bf16), Activation::silu);
   strided.a_layout = {.step = -2};
@@ -237,6 +254,8 @@ Specs quick_specs() {
           with_epilogue(usual(kAligned, e4m3), Activation::gelu),
           with_fast_sums(usual(kAligned, e5m2)),
           strided,
+          with_epilogue(linear({3, 70, 712}, bf16), Activation::none),
+          linear({19, 41, 136}, fp16),
           usual(kOdd, fp32),
           usual(kOdd, int8),
           usual(kOdd, fp64),
@@ -251,7 +270,7 @@ std::vector<MatmulSpec> matmul_edge_specs(bool quick) {
   Specs specs = quick_specs();
   if (quick) return specs;
   for (const auto add : {add_shapes, add_dtypes_and_orders, add_layouts, add_epilogues, add_batches, add_large,
-                         add_long_sums_of_one_sign})
+                         add_long_sums_of_one_sign, add_linear_layers})
     add(specs);
   return specs;
 }

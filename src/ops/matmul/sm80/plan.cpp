@@ -63,7 +63,7 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
 // As many parts as fill the given number of blocks. The kernel that adds them takes no fp64.
 Plan split_to_fill(Plan plan, const Shape& shape, int blocks) {
   constexpr int kFewestSteps = 4;
-  const std::int64_t most = shape.math == Math::fp64 ? 1 : shape.k / plan.tile.depth / kFewestSteps;
+  const std::int64_t most = shape.math == Math::fp64 || !shape.may_split ? 1 : shape.k / plan.tile.depth / kFewestSteps;
   plan.splits = std::max(static_cast<int>(std::min<std::int64_t>(blocks / plan.work_count, most)), 1);
   plan.work_count *= plan.splits;
   return plan;

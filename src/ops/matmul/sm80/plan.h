@@ -20,6 +20,7 @@ struct Shape {
   std::int64_t k = 0;
   Batch batch = {1, 1};
   bool exact = true;  // matters for fp8
+  bool may_split = true;
 };
 
 Shape shape_of(const Problem& problem);

@@ -7,6 +7,13 @@
 
 namespace ridgeline::ops::matmul::sm90 {
 
+// Unlike gpu::store_element_if() it is a barrier to the compiler, without which the large tiles spill.
+__device__ __forceinline__ void store_if(bool wanted, float* target, float value) {
+  asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.f32 [%1], %2;\n}" ::"r"(static_cast<int>(wanted)),
+               "l"(__cvta_generic_to_global(target)), "f"(value)
+               : "memory");
+}
+
 // Eight lanes fill a 32-byte sector, so four-byte results need no staging. Those of int32 come as a float's bits.
 template <Tile kTile>
 __device__ __forceinline__ void store_words(const Parameters& parameters, Place<kTile> place, const WorkTile& tile,
@@ -23,7 +30,7 @@ __device__ __forceinline__ void store_words(const Parameters& parameters, Place<
     float* target = corner + (column * out.column_stride);
 #pragma unroll
     for (int i = 0; i < kTile.rows / 4; ++i) {
-      gpu::store_element_if(row_offset(i) < rows, target, __float_as_uint(acc.at(i, j)));
+      store_if(row_offset(i) < rows, target, acc.at(i, j));
       target += (row_offset(i + 1) - row_offset(i)) * out.row_stride;
     }
   }

@@ -150,7 +150,7 @@ std::vector<Plan> plans_for_tile(const Shape& shape, std::size_t tile, const Dev
 
     const std::int64_t to_fill_chip = device.resident_clusters(sharing.blocks()) / whole->work_count;
     const auto splits = static_cast<int>(std::min(to_fill_chip, shape.steps / kFewestStepsInASplit));
-    if (splits < 2) continue;
+    if (splits < 2 || !shape.may_split) continue;
     if (const auto split = lay_out(shape, {tile, sharing, splits}, device)) plans.push_back(*split);
   }
   return plans;

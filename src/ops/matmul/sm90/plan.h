@@ -36,6 +36,7 @@ struct Shape {
   bool stored_across = false;      // along its longer stride
   int missing_bytes = 0;           // of the last step
   std::int64_t copied_bytes = 0;   // by repacking
+  bool may_split = true;
 
   bool operator==(const Shape&) const = default;
 

@@ -31,6 +31,16 @@ void add_quick(Specs& specs, MoeFormat format) {
                    .layout = {.padding = 3, .misalignment = 1}});
 }
 
+// Every count of choices, since they share a block's warps.
+void add_few_tokens(Specs& specs, MoeFormat format) {
+  for (int top_k = 1; top_k <= 8; ++top_k) {
+    const ExpertsSpec experts{format, 9, 32 * (3 + (5 * top_k)), 32 * (19 - (2 * top_k)),
+                              top_k % 2 == 0 ? kStacked : kInterleaved};
+    specs.push_back({.experts = experts, .tokens = 1 + (top_k % 3), .top_k = top_k, .routed = 9});
+    specs.push_back({.experts = experts, .tokens = 1, .top_k = top_k, .first_expert = 1, .bad_ids = true});
+  }
+}
+
 // A small deviation leaves the shape of the sigmoid to matter, and a large one the clamps.
 void add_options(Specs& specs, MoeFormat format) {
   specs.push_back({.experts = {format, 3, 128, 128, kStacked, fp32, Scaled::expert},
@@ -135,6 +145,7 @@ std::vector<MoeSpec> moe_edge_specs(bool quick) {
     if (quick) continue;
     add_options(specs, format);
     add_widths(specs, format);
+    add_few_tokens(specs, format);
     add_counts(specs, format);
     add_routings(specs, format);
     for (const double deviation : {0x1p-10, 0x1p-12})  // with no bias, the hidden values are as small

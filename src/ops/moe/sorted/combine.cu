@@ -45,6 +45,12 @@ __global__ void __launch_bounds__(kThreads) moe_combine(const __grid_constant__ 
                         outputs + (row * problem.width()) + column);
   }
   float sums[kColumns] = {};
+  if (problem.residual.data != nullptr && column < problem.width()) {
+    gpu::Vector residual{};
+    gpu::load_vector_if(true, residual, &problem.residual.element<__nv_bfloat16>(token, column));
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) sums[i] = gpu::unpack<__nv_bfloat16>(residual[i / 2], i % 2);
+  }
 #pragma unroll
   for (int choice = 0; choice < kMaxTopK; ++choice) {
     if (choice >= problem.top_k) break;

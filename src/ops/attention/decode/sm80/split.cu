@@ -80,7 +80,7 @@ auto instance(std::size_t tile, std::index_sequence<kTile...> /*tiles*/) {
 }  // namespace
 
 void run_sm80_split(const Problem& problem, std::size_t tile, const Call& call) {
-  const Plan plan = plan_for(problem, kTiles[tile], call.device);
+  const Plan plan = plan_for(problem, kTiles[tile], call.device, call.context.batch_invariant);
   call.note(plan.splits, " splits of ", plan.split_warps);
 
   const std::int64_t slots = plan.splits > 1 ? 2 * plan.splits : 0;

@@ -34,7 +34,7 @@ std::string name_of(std::size_t tile) {
   return concat("sm90_", shape.fp8 ? "fp8_" : "", shape.queries(), 'x', shape.keys, 'x', shape.dim);
 }
 
-Objection why_not(const Problem& problem, std::size_t tile, const DeviceFacts& device) {
+Objection why_not(const Problem& problem, std::size_t tile, const DeviceFacts& device, bool batch_invariant) {
   const Tile& shape = kTiles[tile];
   const bool fp8 = is_fp8(problem.q.dtype);
   if (shape.fp8 && !fp8) return cannot("it takes only fp8");
@@ -47,7 +47,7 @@ Objection why_not(const Problem& problem, std::size_t tile, const DeviceFacts& d
   }
   if (fp8 && !shape.fp8 && problem.dim <= kMaxFp8Dim) return slower("it would widen fp8 first");
   if (shape.dim > 64 && problem.dim <= shape.dim / 2) return slower("a narrower tile holds the dim");
-  if (shape.dim == 64 && (shape.consumers == 3) != three_consumers_pay(problem, device))
+  if (shape.dim == 64 && (shape.consumers == 3) != (!batch_invariant && three_consumers_pay(problem, device)))
     return slower("another number of queries suits the lengths better");
   return {};
 }

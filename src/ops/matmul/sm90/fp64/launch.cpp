@@ -55,7 +55,7 @@ void run(const Problem& given, const Call& call) {
   const sm80::Plan plan =
       paired_if_even(sm80::plan_for_tile(sm80::shape_of(problem), kTile, call.device).value(), problem);
   const Blocks blocks = blocks_for(plan.work_count, call.device);
-  run_passes(problem, Backend::sm80, sm80::copied_bytes(problem), 1, call.context, [&](const Problem& gemm) {
+  run_passes(problem, Backend::sm80, repacked_bytes(problem, Backend::sm80), 1, call.context, [&](const Problem& gemm) {
     const Parameters parameters{loads_of(operand_a(gemm)), loads_of(operand_b(gemm)), sm80::parameters_for(gemm, plan),
                                 blocks.whole, plan.sharing == kPair};
     gpu::launch(instance_for(parameters.tiled.a.across, parameters.tiled.b.across),

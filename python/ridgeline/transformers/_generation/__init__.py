@@ -1,0 +1,1 @@
+"""Generation whose steps are replayed as CUDA graphs."""

@@ -1,0 +1,100 @@
+"""A cache of fixed size that takes a dynamic one's place for some steps. It counts its tokens on the device."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import cache_utils
+
+from ..._torch.program import leaves
+from ..._torch.recording import Unrepeatable
+
+
+def _append(keys: Tensor, values: Tensor, new_keys: Tensor, new_values: Tensor, count: Tensor, first: int) -> None:
+    row = (count - first).view(1)
+    keys.index_copy_(2, row, new_keys)
+    values.index_copy_(2, row, new_values)
+
+
+# One op, so that the fusion rules can find it.
+torch.library.custom_op("ridgeline::append", _append, mutates_args=("keys", "values"))
+APPEND = torch.ops.ridgeline.append.default
+
+
+def _with_room(held: Tensor, steps: int) -> Tensor:
+    return torch.nn.functional.pad(held, (0, 0, 0, steps)).contiguous()
+
+
+class _Layer(cache_utils.CacheLayerMixin):
+    """Even a sliding one only grows, and leaves its window to the mask."""
+
+    is_compileable = True
+    keys: Tensor
+    values: Tensor
+
+    def __init__(self, source: Any, count: Tensor, steps: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.source, self.count, self.is_sliding, self.is_initialized = source, count, source.is_sliding, True
+        self.held: int = source.keys.shape[2]
+        self.first: int = source.get_seq_length() - self.held
+        self.keys, self.values = _with_room(source.keys, steps), _with_room(source.values, steps)
+        source.keys, source.values = self.keys[:, :, : self.held], self.values[:, :, : self.held]  # frees its own
+
+    def lazy_initialization(self, key_states: Tensor, value_states: Tensor) -> None:
+        pass
+
+    def update(self, key_states: Tensor, value_states: Tensor, *rest: Any, **options: Any) -> tuple[Tensor, Tensor]:
+        pairs = (self.keys, key_states), (self.values, value_states)
+        if any(new.shape[2] != 1 or torch.result_type(held, new) != held.dtype for held, new in pairs):
+            raise Unrepeatable("a step changes the cache's form")
+        APPEND(self.keys, self.values, *(new.to(held.dtype) for held, new in pairs), self.count, self.first)
+        return self.keys, self.values
+
+    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
+        return self.keys.shape[2], self.first
+
+    def get_seq_length(self) -> Any:
+        return self.count
+
+    def get_max_length(self) -> int:
+        return self.keys.shape[2]
+
+    def give_back(self, steps: int) -> None:
+        new = slice(self.held, self.held + steps)
+        self.source.update(self.keys[:, :, new], self.values[:, :, new])
+        del self.keys, self.values
+
+
+def _is_attention(layer: Any) -> bool:
+    growing = type(layer) in (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
+    return growing and layer.is_initialized and layer.keys.dim() == 4 and not getattr(layer, "record_past", False)
+
+
+def is_recurrent(layer: Any) -> bool:
+    return type(layer) is cache_utils.LinearAttentionLayer
+
+
+class FixedCache:
+    """Recurrent layers are already fixed, and are shared with the source."""
+
+    def __init__(self, source: Any, steps: int, device: torch.device) -> None:
+        lengths = {layer.get_seq_length() for layer in source.layers if _is_attention(layer)}
+        if len(lengths) != 1 or not all(_is_attention(layer) or is_recurrent(layer) for layer in source.layers):
+            raise Unrepeatable("its cache has layers of another kind")
+        self.length: int = lengths.pop()
+        self.count = torch.full((), self.length, device=device)
+        self.cache = copy.copy(source)
+        self.cache.layers = [one if is_recurrent(one) else _Layer(one, self.count, steps) for one in source.layers]
+        self._growing = [layer for layer in self.cache.layers if not is_recurrent(layer)]
+
+    def recurrent_state(self) -> list[Tensor]:
+        return leaves(Tensor, [vars(layer) for layer in self.cache.layers if is_recurrent(layer)])
+
+    def state(self) -> list[Tensor]:
+        return [self.count, *self.recurrent_state(), *(x for layer in self._growing for x in (layer.keys, layer.values))]
+
+    def give_back(self, steps: int) -> None:
+        """Adds the first so many steps to the source."""
+        for layer in self._growing:
+            layer.give_back(steps)

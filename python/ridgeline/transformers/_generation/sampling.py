@@ -1,0 +1,92 @@
+"""Chooses each step's tokens, either as Transformers does or within a graph."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from transformers import generation
+
+_BLIND = (  # to the tokens so far
+    generation.TemperatureLogitsWarper,
+    generation.TopKLogitsWarper,
+    generation.TopPLogitsWarper,
+    generation.MinPLogitsWarper,
+    generation.LogitNormalization,
+)
+_LEAST_LENGTHS = generation.MinLengthLogitsProcessor, generation.MinNewTokensLengthLogitsProcessor
+
+
+class Choice(NamedTuple):
+    tokens: Tensor
+    logits: Tensor
+    scores: Tensor
+
+
+def _least_length(processor: Any) -> int:
+    if isinstance(processor, generation.MinLengthLogitsProcessor):
+        return processor.min_length
+    return int(processor.prompt_length_to_skip + processor.min_new_tokens)
+
+
+def _is_penalty(processor: Any) -> bool:
+    return type(processor) is generation.RepetitionPenaltyLogitsProcessor and processor.prompt_ignore_length is None
+
+
+class Sampler:
+    def __init__(self, processors: Any, criteria: Any, config: Any, ids: Tensor) -> None:
+        self.processors, self.criteria, self.samples = processors, criteria, config.do_sample
+        has_ends = any(hasattr(criterion, "eos_token_id") for criterion in criteria)
+        self.padding: Tensor | None = config._pad_token_tensor.to(ids.device) if has_ends else None
+        self.unfinished = torch.ones(len(ids), dtype=torch.bool, device=ids.device)
+
+    def fits_a_graph(self) -> bool:
+        known = all(type(one) in _BLIND + _LEAST_LENGTHS or _is_penalty(one) for one in self.processors)
+        return known and all(type(one) in (generation.MaxLengthCriteria, generation.EosTokenCriteria) for one in self.criteria)
+
+    def draw(self, scores: Tensor) -> Tensor:
+        tokens = torch.multinomial(scores.softmax(-1), 1).squeeze(1) if self.samples else scores.argmax(-1)
+        return tokens if self.padding is None else torch.where(self.unfinished, tokens, self.padding)
+
+    def choose(self, ids: Tensor, logits: Tensor) -> Choice:
+        logits = logits.to(ids.device, torch.float32, copy=True)
+        scores = self.processors(ids, logits)
+        return Choice(self.draw(scores), logits, scores)
+
+
+class GraphSampler:
+    """For up to so many steps after `ids`. Shapes stay the same, and the host reads nothing."""
+
+    def __init__(self, sampler: Sampler, ids: Tensor, steps: int, keeps_scores: bool) -> None:
+        self._sampler, device = sampler, ids.device
+        self._processors = [one for one in sampler.processors if type(one) not in _LEAST_LENGTHS or _least_length(one) > ids.shape[1]]
+        self._widens = bool(keeps_scores or sampler.samples or self._processors)
+        self._needs_history = any(map(_is_penalty, self._processors))
+        self._history = torch.cat([ids, ids[:, -1:].expand(-1, steps)], 1)  # a token is penalised once, however often
+        self._length = torch.full((1,), ids.shape[1], device=device)
+        ends = [one.eos_token_id.to(device).flatten() for one in sampler.criteria if hasattr(one, "eos_token_id")]
+        self._ends = torch.cat(ends) if ends else None
+        self._barred = {one: one.eos_token_id.to(device).flatten() for one in self._processors if type(one) in _LEAST_LENGTHS}
+
+    def _process(self, processor: Any, scores: Tensor) -> Tensor:
+        if processor not in self._barred:
+            processed: Tensor = processor(self._history, scores)
+            return processed
+        barred = (torch.arange(scores.shape[-1], device=scores.device) == self._barred[processor][:, None]).any(0)
+        return scores.masked_fill(barred & (self._length < _least_length(processor)), -math.inf)
+
+    def choose(self, logits: Tensor) -> Choice:
+        scores = logits = logits.float() if self._widens else logits
+        for processor in self._processors:
+            scores = self._process(processor, scores)
+        tokens = self._sampler.draw(scores)
+        if self._ends is not None:
+            self._sampler.unfinished &= (tokens[:, None] != self._ends).all(1)
+        if self._needs_history:
+            self._history.index_copy_(1, self._length, tokens[:, None])
+        if self._needs_history or self._barred:
+            self._length += 1
+        return Choice(tokens, logits, scores)
+
+    def end_tokens(self) -> list[int]:
+        return [] if self._ends is None else self._ends.tolist()

@@ -1,0 +1,174 @@
+// The GEMV. Each warp has a pipeline of its own, which runs on from one unit into the next. A block takes under half of
+// an SM, so the next kernel's can fill its pipelines while this one ends, and memory never idles between them.
+//
+// An instance is a class that says where a unit's weights are, and what becomes of its results.
+#pragma once
+
+#include "kernel/arch/sm80/mma.cuh"
+#include "kernel/gemm/gemv/operands.cuh"
+#include "kernel/launch_order.cuh"
+
+namespace ridgeline::gemm {
+
+// A warp's steps along k.
+struct Steps {
+  int first;
+  int stride;
+  int end;
+};
+
+template <class Gemv>
+class GemvPipeline {
+ public:
+  static constexpr GemvTile kTile = Gemv::kTile;
+  using Weights = typename Gemv::Weights;
+
+  __device__ __forceinline__ GemvPipeline(const Gemv& gemv, int first_unit, int end_unit)
+      : gemv_(gemv),
+        unit_(first_unit),
+        end_unit_(end_unit),
+        start_(gpu::dynamic_shared_memory() + (gpu::warp_index() * kTile.stages * kTile.stage_bytes())) {}
+
+  // Unlike fill(), this is right even while the previous kernel writes the weights.
+  __device__ __forceinline__ void prefetch() const {
+    const Steps steps = gemv_.steps();
+    const Weights weights = gemv_.weights(unit_);
+#pragma unroll 1
+    for (int i = 0; i < kTile.stages; ++i) weights.prefetch(steps.first + (i * steps.stride));
+  }
+
+  // Commits a group of copies for each stage.
+  __device__ __forceinline__ void fill() {
+    steps_ = gemv_.steps();
+    step_ = steps_.first;
+    if (step_ >= steps_.end) end_unit_ = unit_;
+    weights_ = gemv_.weights(unit_);
+#pragma unroll 1
+    for (int i = 0; i < kTile.stages; ++i) refill();
+  }
+
+  __device__ __forceinline__ const Steps& steps() const { return steps_; }
+
+  __device__ __forceinline__ typename Weights::Step take() {
+    gpu::wait_for_copies<kTile.stages - 1>();
+    __syncwarp();
+    const typename Weights::Step step = Weights::read(start_ + offset_);
+    __syncwarp();
+    refill();
+    return step;
+  }
+
+ private:
+  __device__ __forceinline__ void refill() {
+    if (unit_ < end_unit_) {
+      weights_.copy(gpu::shared_address(start_) + offset_, step_, policy_);
+      step_ += steps_.stride;
+      if (step_ >= steps_.end) {
+        step_ = steps_.first;
+        if (++unit_ < end_unit_) weights_ = gemv_.weights(unit_);
+      }
+    }
+    gpu::commit_copies();
+    offset_ = offset_ == (kTile.stages - 1) * kTile.stage_bytes() ? 0 : offset_ + kTile.stage_bytes();
+  }
+
+  const Gemv& gemv_;
+  int unit_;
+  int end_unit_;
+  std::byte* start_;
+  std::uint64_t policy_ = gpu::evict_first_policy();
+  int offset_ = 0;
+  Steps steps_;
+  int step_;
+  Weights weights_;
+};
+
+struct GemvItem {
+  int unit;
+  int pair;
+  int token;
+};
+
+template <class Gemv>
+__device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
+  constexpr GemvTile kTile = Gemv::kTile;
+  constexpr int kPairs = kTile.pairs();
+  const int begin = static_cast<int>(blockIdx.x) * plan.block_units;
+  const int end = min(begin + plan.block_units, plan.units);
+  const int tokens = gemv.tokens();
+  const int lane = gpu::lane_index();
+  auto* const partials = reinterpret_cast<float2*>(gpu::dynamic_shared_memory() + kTile.pipeline_bytes());
+  float2* const own_partials = partials + (gpu::warp_index() * plan.group_items);
+
+  GemvPipeline<Gemv> pipeline(gemv, begin, end);
+  const auto rows = gemv.start(pipeline, gpu::dynamic_shared_memory() + plan.rows_offset);
+  const Steps& steps = pipeline.steps();
+  std::uint32_t b[kTile.token_tiles][8];
+  if (steps.first < steps.end) rows.load(b, steps.first);
+
+  for (int first = begin; first < end; first += plan.group) {
+    const int count = min(plan.group, end - first);
+    const auto for_each_item = [&](auto use) {
+#pragma unroll
+      for (int i = 0; i < kTile.items(); ++i) {
+        const int index = (i * kGemvThreads) + static_cast<int>(threadIdx.x);
+        if (index < count * tokens * kPairs)
+          use(i, index, GemvItem{first + (index / kPairs / tokens), index % kPairs, index / kPairs % tokens});
+      }
+    };
+    Pending residuals[kTile.items()][2];
+    for_each_item([&](int i, int /*index*/, const GemvItem& item) { gemv.load_residuals(residuals[i], item); });
+
+    for (int unit = 0; unit < count; ++unit) {
+      typename Gemv::Terms terms[kTile.strips][2];
+#pragma unroll
+      for (int i = 0; i < 2 * kTile.strips; ++i)
+        terms[i / 2][i % 2] = gemv.terms(first + unit, (i / 2 * kStripPairs) + (lane / 4), i % 2);
+
+      float acc[kTile.strips][kTile.token_tiles][4] = {};
+#pragma unroll 1
+      for (int step = steps.first; step < steps.end;) {
+        const auto weights = pipeline.take();
+#pragma unroll
+        for (int i = 0; i < 4 * kTile.strips; ++i) {
+          const int slice = i / kTile.strips;
+          const auto [a0, a1, a2, a3] = weights.operand(i % kTile.strips, slice);
+#pragma unroll
+          for (int tile = 0; tile < kTile.token_tiles; ++tile)
+            gpu::mma_16x8x16<typename Gemv::Element>(acc[i % kTile.strips][tile], {a0, a1, a2, a3},
+                                                     {b[tile][2 * slice], b[tile][(2 * slice) + 1]});
+        }
+        step += steps.stride;
+        rows.load(b, step < steps.end ? step : steps.first);
+      }
+
+#pragma unroll
+      for (int i = 0; i < 2 * kTile.strips * kTile.token_tiles; ++i) {
+        const int strip = i / 2 % kTile.strips;
+        const int tile = i / 2 / kTile.strips;
+        const int token = (tile * kTileTokens) + (2 * (lane % 4)) + (i % 2);
+        const auto value = [&](int half) {
+          return gemv.apply(terms[strip][half], acc[strip][tile][(2 * half) + (i % 2)]);
+        };
+        if (token < tokens)
+          own_partials[(((unit * tokens) + token) * kPairs) + (strip * kStripPairs) + (lane / 4)] = {value(0),
+                                                                                                     value(1)};
+      }
+    }
+
+    if (first + count == end) gemv.after_loads();
+    __syncthreads();
+    for_each_item([&](int i, int index, const GemvItem& item) {
+      float2 sum = partials[index];
+#pragma unroll
+      for (int warp = 1; warp < kGemvWarps; ++warp) {
+        const float2 part = partials[(warp * plan.group_items) + index];
+        sum = {sum.x + part.x, sum.y + part.y};
+      }
+      gemv.store(item, sum, residuals[i]);
+    });
+    if (first + count < end) __syncthreads();
+  }
+}
+
+}  // namespace ridgeline::gemm

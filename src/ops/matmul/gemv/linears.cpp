@@ -1,0 +1,144 @@
+#include "ops/matmul/gemv/linears.h"
+
+#include "ridgeline/rows.h"
+#include "runtime/arguments.h"
+#include "runtime/cuda/device.h"
+#include "runtime/knob.h"
+#include "runtime/parallel.h"
+
+namespace ridgeline::ops::matmul::gemv {
+namespace {
+
+constexpr std::int64_t kMaxRows = 1 << 28;
+
+Rows rows_of(const Matrix& matrix, std::int64_t count) {
+  return {static_cast<std::byte*>(matrix.data), count > 1 ? 2 * matrix.row_stride : 0};
+}
+
+bool takes_sizes(std::int64_t rows, std::int64_t columns) {
+  return rows > 0 && rows <= kMaxRows && columns > 0 && columns <= kMaxColumns && columns % 8 == 0;
+}
+
+void require(bool holds, const char* need) {
+  if (!holds) fail<InvalidArgument>("linears: it needs ", need);
+}
+
+Rows rows_of(const TensorView& view, const Dims& shape, DType dtype, bool aligned) {
+  require(view.shape() == shape && view.dtype() == dtype && (shape[1] == 1 || view.strides()[1] == 1),
+          "dense rows of matching shapes and one dtype");
+  const Rows rows = rows_of(Matrix{view.data(), view.strides()[0]}, shape[0]);
+  require(!aligned || rows.is_aligned(), "x and the weights aligned to 16 bytes");
+  return rows;
+}
+
+void run_on_cpu(const Problem& problem) {
+  const auto result = [&](const Layer& layer, int token, int row) {
+    double sum = layer.bias == nullptr ? 0 : load_float(layer.bias, layer.bias_dtype, row);
+    for (int i = 0; i < problem.columns; ++i)
+      sum += load_float(problem.x[token], problem.dtype, i) * load_float(layer.weight[row], problem.dtype, i);
+    return static_cast<float>(sum);
+  };
+  for (const Layer& layer : std::span(problem.layers, problem.gate == Gate::none ? problem.layer_count : 1)) {
+    parallel_for(layer.rows, 64, [&](std::int64_t begin, std::int64_t end) {
+      for (auto row = static_cast<int>(begin); row < end; ++row) {
+        for (int token = 0; token < problem.tokens; ++token) {
+          float value = result(layer, token, row);
+          if (problem.gate != Gate::none) value = gated(problem.gate, value, result(problem.layers[1], token, row));
+          if (problem.residual.data != nullptr) value += load_float(problem.residual[token], problem.dtype, row);
+          store_float(layer.out[token], problem.dtype, row, value);
+        }
+      }
+    });
+  }
+}
+
+}  // namespace
+
+Objection why_not(const matmul::Problem& problem, const DeviceFacts& /*device*/) {
+  const Epilogue& epilogue = problem.epilogue;
+  if (!is_half(problem.a.dtype) || problem.out.dtype != problem.a.dtype)
+    return cannot("it takes fp16 or bf16 throughout");
+  if (problem.m > kMaxTokens || problem.batch.count() > 1 || !takes_sizes(problem.n, problem.k))
+    return cannot("it takes one matrix of up to 32 rows, and a k of up to 65536 that 8 divides");
+  if (problem.a.column_stride != 1 || problem.b.row_stride != 1 || (problem.n > 1 && problem.out.column_stride != 1) ||
+      !rows_of(problem.a, problem.m).is_aligned() || !rows_of(problem.b.transposed(), problem.n).is_aligned()) {
+    return cannot("it needs aligned K-major operands and a row-major output");
+  }
+  const bool dense_bias =
+      epilogue.bias.data == nullptr || (epilogue.bias.row_stride == 0 && epilogue.bias.column_stride == 1);
+  if (!dense_bias || epilogue.row_scale.data != nullptr || epilogue.column_scale.data != nullptr ||
+      epilogue.activation != Activation::none) {
+    return cannot("its epilogue has only a dense bias");
+  }
+  const bool streams =
+      problem.m <= knob("M", 16) && problem.k >= 512 && problem.n * problem.k >= 1 << 18 && 64 * problem.n >= problem.k;
+  return streams ? Objection{} : slower("it suits a linear layer's weights and a few tokens");
+}
+
+void run(const matmul::Problem& problem, const Call& call) {
+  const Matrix& bias = problem.epilogue.bias;
+  launch({.x = rows_of(problem.a, problem.m),
+          .tokens = static_cast<int>(problem.m),
+          .columns = static_cast<int>(problem.k),
+          .dtype = problem.a.dtype,
+          .layers = {{rows_of(problem.b.transposed(), problem.n), rows_of(problem.out, problem.m), bias.data,
+                      static_cast<int>(problem.n), bias.dtype}}},
+         call);
+}
+
+void linears(const Context& context, const TensorView& x, std::span<const LayerViews> layers,
+             const LinearsOptions& options) {
+  const DType dtype = x.dtype();
+  const bool gates = options.gate != Gate::none;
+  require(is_half(dtype) && x.rank() == 2 && x.shape()[0] > 0 && x.shape()[0] <= 1 << 20,
+          "x [tokens, columns] in fp16 or bf16");
+  require(!layers.empty() && layers.size() <= kMaxLayers && (!gates || layers.size() == 2) &&
+              (!options.residual || layers.size() == 1),
+          "one to three layers: two for a gate, and one for a residual");
+  const std::int64_t tokens = x.shape()[0];
+  const std::int64_t columns = x.shape()[1];
+  Problem problem{.x = rows_of(x, x.shape(), dtype, true),
+                  .tokens = static_cast<int>(tokens),
+                  .columns = static_cast<int>(columns),
+                  .layer_count = static_cast<int>(layers.size()),
+                  .dtype = dtype,
+                  .gate = options.gate,
+                  .settled = knob("S", 1) != 0};
+  for (std::size_t i = 0; const auto& [out, weight, bias] : layers) {
+    const std::int64_t rows = weight.rank() == 2 ? weight.shape()[0] : 0;
+    require(takes_sizes(rows, columns), "up to 65536 columns, which 8 divides");
+    require(!bias || (bias->shape() == Dims{rows} && bias->strides()[0] == 1 && is_half_or_fp32(bias->dtype())),
+            "a dense bias");
+    check_memory("linears", context.device, {{"out", out}},
+                 {{"x", x}, {"weight", weight}, {"bias", bias}, {"residual", options.residual}});
+    problem.layers[i++] = {rows_of(weight, {rows, columns}, dtype, true), rows_of(out, {tokens, rows}, dtype, false),
+                           bias ? bias->data() : nullptr, static_cast<int>(rows), bias ? bias->dtype() : dtype};
+  }
+  if (options.residual) problem.residual = rows_of(*options.residual, layers[0].out.shape(), dtype, false);
+  if (options.ahead && reinterpret_cast<std::uintptr_t>(options.ahead->data()) % 16 == 0) {
+    problem.ahead = static_cast<const std::byte*>(options.ahead->data());
+    problem.ahead_bytes = options.ahead->element_count() * size_of(options.ahead->dtype());
+  }
+
+  const Call call{context, gpu::supported_facts_of(context)};
+  const bool on_card = context.device.kind == Device::Kind::cuda;
+  if (options.norm) {
+    const auto& [normed, weight, eps, weight_offset] = *options.norm;
+    check_memory("linears", context.device, {{"normed", normed}}, {{"x", x}, {"the norm's weight", weight}});
+    problem.normed = rows_of(normed, x.shape(), dtype, true);
+    problem.norm_weight = weight.data();
+    problem.eps = eps;
+    problem.weight_offset = weight_offset;
+    const bool plain = weight.shape() == Dims{columns} && weight.dtype() == dtype && weight.strides()[0] == 1 &&
+                       reinterpret_cast<std::uintptr_t>(weight.data()) % 16 == 0;
+    if (!on_card || !plain || context.batch_invariant || !holds_tokens(problem, call.device)) {
+      rms_norm(context, normed, x, weight, {.eps = eps, .weight_offset = weight_offset});
+      problem.x = problem.normed;
+      problem.norm_weight = nullptr;
+    }
+  }
+  const gpu::DeviceGuard guard(context.device);
+  on_card ? launch(problem, call) : run_on_cpu(problem);
+}
+
+}  // namespace ridgeline::ops::matmul::gemv

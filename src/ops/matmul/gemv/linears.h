@@ -1,0 +1,39 @@
+// The two ways into the GEMV: as a row of matmul's table, and for the fused steps of generation.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "ops/matmul/gemv/problem.h"
+#include "ops/matmul/problem.h"
+
+namespace ridgeline::ops::matmul::gemv {
+
+Objection why_not(const matmul::Problem& problem, const DeviceFacts& device);
+void run(const matmul::Problem& problem, const Call& call);
+
+struct LayerViews {
+  TensorView out;     // [tokens, rows]; with a gate, both layers have the same
+  TensorView weight;  // [rows, columns]
+  std::optional<TensorView> bias;
+};
+
+struct NormViews {
+  TensorView normed;
+  TensorView weight;
+  float eps;
+  float weight_offset;
+};
+
+struct LinearsOptions {
+  Gate gate = Gate::none;
+  std::optional<NormViews> norm = {};
+  std::optional<TensorView> residual = {};
+  std::optional<TensorView> ahead = {};  // dense
+};
+
+// As Problem says. It reads the weights before the previous kernel has ended, so that kernel must not write them.
+void linears(const Context& context, const TensorView& x, std::span<const LayerViews> layers,
+             const LinearsOptions& options);
+
+}  // namespace ridgeline::ops::matmul::gemv

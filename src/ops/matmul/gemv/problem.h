@@ -1,0 +1,68 @@
+// Linear layers on a few tokens, with what a model does before and after them.
+#pragma once
+
+#include <cstddef>
+
+#include "kernel/epilogue/activations.h"
+#include "runtime/elements.h"
+#include "runtime/kernel_table.h"
+
+namespace ridgeline::ops::matmul::gemv {
+
+constexpr int kMaxLayers = 3;
+constexpr int kMaxTokens = 32;  // that share a reading of the weights
+constexpr int kMaxColumns = 1 << 16;
+
+// Dense rows of 16-bit elements. Null if it is absent.
+struct Rows {
+  std::byte* data = nullptr;
+  std::int64_t pitch = 0;  // bytes
+
+  RIDGELINE_HOST_DEVICE std::byte* operator[](int row) const { return data + (row * pitch); }
+  bool is_aligned() const { return (reinterpret_cast<std::intptr_t>(data) | pitch) % 16 == 0; }
+};
+
+struct Layer {
+  Rows weight = {};
+  Rows out = {};
+  const void* bias = nullptr;  // dense
+  int rows = 0;
+  DType bias_dtype = DType::fp32;
+};
+
+enum class Gate : std::uint8_t { none, silu, gelu, gelu_tanh };
+
+// x and the weights are aligned, and have a multiple of 8 columns.
+struct Problem {
+  Rows x = {};
+  int tokens = 0;
+  int columns = 0;
+  int layer_count = 1;
+  DType dtype = DType::bf16;
+  Gate gate = Gate::none;  // of the first layer, which multiplies the second into the first's `out`
+  bool settled = false;    // whether the weights are sure not to be written by the previous kernel
+
+  // With a weight, x first passes through rms_norm, whose result is written too.
+  const void* norm_weight = nullptr;
+  float eps = 0;
+  float weight_offset = 0;
+  Rows normed = {};
+
+  Rows residual = {};  // is added to a lone layer's result
+  Layer layers[kMaxLayers] = {};
+
+  // A hint: what a later kernel will read, while memory would otherwise idle.
+  const std::byte* ahead = nullptr;
+  std::int64_t ahead_bytes = 0;
+};
+
+RIDGELINE_HOST_DEVICE float gated(Gate gate, float value, float up) {
+  if (gate == Gate::silu) return silu(value).value * up;
+  return (gate == Gate::gelu ? gelu(value) : gelu_tanh(value)).value * up;
+}
+
+// Whether a block has room for all of x, which it needs in order to apply the norm.
+bool holds_tokens(const Problem& problem, const DeviceFacts& device);
+void launch(const Problem& problem, const Call& call);
+
+}  // namespace ridgeline::ops::matmul::gemv

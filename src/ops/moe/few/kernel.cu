@@ -1,0 +1,243 @@
+// A block has one token. The first GEMV's units run through the token's experts in turn. In the second, each expert has
+// warps of its own, so that adding the warps' results also combines the experts.
+
+#include "kernel/gemm/gemv/kernel.cuh"
+#include "ops/moe/few/launch.h"
+#include "ops/moe/few/packed_rows.cuh"
+#include "ops/moe/top_k.h"
+#include "ops/steps.cuh"
+#include "runtime/cuda/scratch.h"
+#include "runtime/divisor.h"
+#include "runtime/knob.h"
+
+namespace ridgeline::ops::moe::few {
+namespace {
+
+using namespace gemm;
+
+static_assert(kMaxTopK <= kGemvWarps);
+constexpr int kMostTokens = 64;
+constexpr int kPackedStripBytes = kStripCodeBytes + kStripScaleBytes;
+constexpr std::array<GemvTile, 5> kTiles{
+    {{1, 1, 4}, {2, 1, 5, kPackedStripBytes}, {1, 1, 8, kPackedStripBytes}, {1, 1, 5}, {2, 1, 8, kPackedStripBytes}}};
+
+struct Parameters {
+  GemvPlan plan;
+  Divisor expert_units;
+  __nv_bfloat16* hidden;  // [slots, hidden]
+  Problem problem;
+};
+
+template <GemvTile kShape, bool kSecond>
+class Experts {
+  static constexpr bool kPacked = kShape.strip_bytes == kPackedStripBytes;
+  using Token = std::conditional_t<kPacked, PlainToken, TokenRows<1>>;
+
+ public:
+  static constexpr GemvTile kTile = kShape;
+  using Element = __nv_bfloat16;
+  using Weights = std::conditional_t<kPacked, PackedRows<kTile.strips>, WeightRows<kTile.strips>>;
+  struct Terms {
+    std::uint32_t scale;
+    Pending bias;
+  };
+
+  __device__ __forceinline__ explicit Experts(const Parameters& parameters)
+      : parameters_(parameters), problem_(parameters.problem), matrices_(kSecond ? problem_.w2 : problem_.w1) {}
+
+  static __device__ __forceinline__ int tokens() { return 1; }
+  static __device__ __forceinline__ void after_loads() {}
+
+  __device__ __forceinline__ Steps steps() const {
+    return {part(), parts(), is_idle() ? 0 : ceil_div(matrices_.columns, kGemvStep)};
+  }
+
+  __device__ __forceinline__ Weights weights(int unit) const {
+    const Place place = locate(unit);
+    if constexpr (kPacked) {
+      return Weights(matrices_, place.expert, place.first_pair);
+    } else {
+      return Weights(matrices_.columns, [&](int pair, int half) {
+        const std::int64_t row =
+            (std::int64_t{place.expert} * matrices_.rows) + matrices_.row_of(place.first_pair + pair, half);
+        return matrices_.data + (2 * row * matrices_.columns);
+      });
+    }
+  }
+
+  // The second starts only once the first has waited, so the routing and the weights are settled by then.
+  __device__ __forceinline__ Token start(GemvPipeline<Experts>& pipeline, std::byte* room) {
+    const int pitch = staged_row_bytes(matrices_.columns);
+    gpu::preload_parameters(parameters_);
+    if constexpr (kSecond) {
+      route();
+      pipeline.fill();
+    }
+    gpu::wait_for_previous_kernel();
+    gpu::let_next_kernel_start();
+    if constexpr (kSecond) {
+      for (int choice = 0; choice < problem_.top_k; ++choice)
+        stage_row(room + (choice * pitch), hidden_of(choice), matrices_.columns);
+      gpu::commit_copies();
+      gpu::wait_for_copies<0>();
+    } else {
+      stage_row(room, &problem_.x.element<Element>(token(), 0), matrices_.columns);
+      gpu::commit_copies();
+      route();
+      pipeline.fill();
+      gpu::wait_for_copies<kTile.stages>();
+    }
+    __syncthreads();
+    return Token::of(room + (kSecond ? own_choice() * pitch : 0), 0, 1, matrices_.columns);
+  }
+
+  __device__ __forceinline__ Terms terms(int unit, int pair, int half) const {
+    const Place place = locate(unit);
+    const int row = matrices_.row_of(place.first_pair + pair, half);
+    Terms terms{__float_as_uint(1), {}};
+    if constexpr (kPacked) gpu::load_element_if(true, terms.scale, &matrices_.scales.element<float>(place.expert, row));
+    const Grid& bias = matrices_.bias;
+    terms.bias.load_if(part() == 0 && bias.data != nullptr, bias.data, bias.dtype, bias.offset(place.expert, row));
+    return terms;
+  }
+
+  __device__ __forceinline__ float apply(const Terms& terms, float acc) const {
+    const float value = fmaf(acc, __uint_as_float(terms.scale), terms.bias.as(matrices_.bias.dtype));
+    if constexpr (!kSecond) return value;
+    return is_idle() ? 0 : value * weight_;
+  }
+
+  __device__ __forceinline__ void load_residuals(Pending (&values)[2], const GemvItem& item) const {
+    const Grid& residual = problem_.residual;
+#pragma unroll
+    for (int half = 0; half < (kSecond ? 2 : 0); ++half)
+      values[half].load_if(residual.data != nullptr, residual.data, residual.dtype,
+                           residual.offset(token(), column_of(item) + half));
+  }
+
+  __device__ __forceinline__ void store(const GemvItem& item, float2 sums, const Pending (&residuals)[2]) const {
+    if constexpr (kSecond) {
+      problem_.out.store(token(), column_of(item), sums.x + residuals[0].as(problem_.residual.dtype));
+      problem_.out.store(token(), column_of(item) + 1, sums.y + residuals[1].as(problem_.residual.dtype));
+    } else {
+      const auto [choice, unit] = parameters_.expert_units.divide(item.unit);
+      hidden_of(choice)[(unit * kTile.pairs()) + item.pair] = apply_gate(problem_.swiglu, sums.x, sums.y);
+    }
+  }
+
+ private:
+  struct Place {
+    int expert;  // any, for a slot without one
+    int first_pair;
+  };
+
+  static __device__ __forceinline__ int token() { return static_cast<int>(blockIdx.y); }
+  static __device__ __forceinline__ int column_of(const GemvItem& item) {
+    return 2 * ((item.unit * kTile.pairs()) + item.pair);
+  }
+  __device__ __forceinline__ int own_choice() const { return warp_ % problem_.top_k; }
+  __device__ __forceinline__ int part() const { return kSecond ? warp_ / problem_.top_k : warp_; }
+  __device__ __forceinline__ int parts() const { return kSecond ? kGemvWarps / problem_.top_k : kGemvWarps; }
+  __device__ __forceinline__ bool is_idle() const { return kSecond && (expert_ < 0 || part() >= parts()); }
+
+  __device__ __forceinline__ Element* hidden_of(int choice) const {
+    return parameters_.hidden + (((token() * problem_.top_k) + choice) * problem_.hidden());
+  }
+
+  // The whole warp calls this.
+  __device__ __forceinline__ Place locate(int unit) const {
+    if constexpr (kSecond) return {max(expert_, 0), unit * kTile.pairs()};
+    const auto [choice, own] = parameters_.expert_units.divide(unit);
+    return {max(__shfl_sync(gpu::kWholeWarp, expert_, choice), 0), own * kTile.pairs()};
+  }
+
+  // Leaves each lane with a choice of its own, or in the second GEMV each warp.
+  __device__ __forceinline__ void route() {
+    const int choice = kSecond ? own_choice() : min(gpu::lane_index(), problem_.top_k - 1);
+    if (problem_.logits.data == nullptr) {
+      expert_ = problem_.expert_of(token(), choice);
+      weight_ = kSecond ? problem_.weights.at(token(), choice) : 0;
+      return;
+    }
+    __shared__ float logits[kMaxExperts];
+    for (auto i = static_cast<int>(threadIdx.x); i < problem_.known_experts; i += kGemvThreads)
+      logits[i] = problem_.logits.at(token(), i);
+    __syncthreads();
+    const TopK top(problem_.known_experts, problem_.top_k, WarpLanes{gpu::lane_index()},
+                   [&](int i) { return logits[i]; });
+    const auto [expert, weight] = top.ascending(choice);
+    expert_ = problem_.own_expert(expert);
+    weight_ = weight;
+  }
+
+  const Parameters& parameters_;
+  const Problem& problem_;
+  const Matrices& matrices_;
+  int warp_ = gpu::warp_index();
+  int expert_ = 0;
+  float weight_ = 0;
+};
+
+template <std::size_t kIndex, bool kSecond>
+__global__ void __launch_bounds__(kGemvThreads, 3) moe_gemv(const __grid_constant__ Parameters parameters) {
+  Experts<kTiles[kIndex], kSecond> experts(parameters);
+  run_gemv(experts, parameters.plan);
+}
+
+struct Launch {
+  std::size_t tile;
+  int expert_units;
+  GemvPlan plan;
+  int shared_bytes;
+};
+
+// Widening needs more warps on an SM than one block has.
+Launch launch_for(const Problem& problem, bool second, const DeviceFacts& device) {
+  const Matrices& weights = second ? problem.w2 : problem.w1;
+  const bool packed = weights.encoding != Encoding::bf16;
+  const std::size_t tile = packed ? (second ? knob("P2", 2) : knob("P1", 1)) : knob("D", 0);
+  const int units = weights.pairs() / kTiles[tile].pairs();
+  const int blocks = device.sm_count * (packed ? (second ? knob("PB2", 2) : knob("PB1", 2)) : 1) / problem.tokens;
+  const GemvPlan plan = GemvPlan::of(kTiles[tile], second ? units : units * problem.top_k, 1, blocks);
+  return {tile, units, plan, plan.rows_offset + ((second ? problem.top_k : 1) * staged_row_bytes(weights.columns))};
+}
+
+template <bool kSecond>
+void multiply(const Problem& problem, __nv_bfloat16* hidden, const Call& call) {
+  const auto [tile, units, plan, shared_bytes] = launch_for(problem, kSecond, call.device);
+  gpu::launch(
+      std::array{moe_gemv<0, kSecond>, moe_gemv<1, kSecond>, moe_gemv<2, kSecond>, moe_gemv<3, kSecond>,
+                 moe_gemv<4, kSecond>}[tile],
+      {{static_cast<unsigned>(plan.blocks()), static_cast<unsigned>(problem.tokens)}, kGemvThreads, shared_bytes},
+      call.context, {plan, Divisor(units), hidden, problem});
+}
+
+}  // namespace
+
+Objection why_not(const Problem& problem, const DeviceFacts& device) {
+  const auto takes = [](const Matrices& weights) {
+    return weights.encoding == Encoding::bf16 || weights.encoding == Encoding::mxfp4_to_bf16;
+  };
+  if (problem.fp8 || !takes(problem.w1) || !takes(problem.w2) || problem.x.dtype != DType::bf16 ||
+      !problem.x.is_aligned())
+    return cannot("it takes aligned bf16 tokens, and bf16 or MXFP4 weights");
+  if (problem.tokens > kMostTokens || problem.w1.experts == 0)
+    return cannot("it takes up to 64 tokens, and at least one expert");
+  constexpr int kLogitBytes = kMaxExperts * sizeof(float);
+  for (const bool second : {false, true}) {
+    if (launch_for(problem, second, device).shared_bytes + kLogitBytes > device.shared_bytes_per_block)
+      return cannot("a token's values do not fit in shared memory");
+  }
+  const bool shares_little =
+      problem.tokens == 1 || (problem.tokens <= knob("F", 8) && 2 * problem.slots() <= problem.w1.experts);
+  return shares_little ? Objection{} : slower("it reads an expert again for each of its tokens");
+}
+
+void run(const Problem& problem, const Call& call) {
+  __nv_bfloat16* hidden = nullptr;
+  const gpu::Scratch scratch(call.context, {{hidden, std::int64_t{problem.slots()} * problem.hidden()}});
+  multiply<false>(problem, hidden, call);
+  multiply<true>(problem, hidden, call);
+}
+
+}  // namespace ridgeline::ops::moe::few
