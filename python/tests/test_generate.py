@@ -285,6 +285,24 @@ def test_fused_steps_follow_fp32(device, kind, padding, replayed):
     assert replayed == [11]
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("batch", "length"), [(1, 1), (1, 2100), (2, 130), (4, 700), (9, 40), (40, 300), (70, 9)])
+@pytest.mark.parametrize(
+    ("kind", "heads", "kv_heads", "dim"),
+    [("llama", 8, 2, 128), ("qwen2", 14, 1, 64), ("qwen3_moe", 8, 1, 128), ("gpt_oss", 8, 1, 64), ("qwen3", 3, 3, 256)],
+)
+def test_fused_steps_at_the_sizes_of_each_kernel(kind, heads, kv_heads, dim, batch, length, replayed):
+    sizes = {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "head_dim": dim, "hidden_size": 608}
+    window = {"sliding_window": 150} if "sliding_window" in SETTINGS[kind] else {}
+    model = tiny(kind, "cuda", initializer_range=0.04, **sizes, **window)
+    exact = in_fp32(model)
+    rl.patch(model)
+    ids = tokens("cuda", batch, length)
+    pads = torch.randint(length, (batch, 1), device="cuda") * (batch > 1)
+    assert_follows(exact, model, {"input_ids": ids, "attention_mask": (torch.arange(length, device="cuda") >= pads).long()})
+    assert replayed == [11]
+
+
 @pytest.mark.parametrize("context", [torch.inference_mode, lambda: torch.autocast("cuda"), lambda: torch.autocast("cpu")])
 def test_fused_steps_in_fp16_and_in_other_modes(device, context, replayed):
     model = tiny("qwen3", device, torch.float16)
@@ -310,12 +328,14 @@ def test_a_layer_takes_few_launches(device, kind, layer, launches, tmp_path):
     if kind == "gpt_oss":
         write_gpt_oss(tmp_path, top_k=2)
         model = rl.from_pretrained(tmp_path, device_map=device)
+        for parameter in model.parameters():  # a mapped file leaves them unaligned
+            parameter.data = parameter.data.clone()
     else:
         model = small_model(small_config(kind)).to(device, torch.bfloat16)
         rl.patch(model)
     with fusing(device):
         rl.generate(model, **prompts(device, "none"), max_new_tokens=8, eos_token_id=None)
-    of_layers = {name: 2 * count for name, count in (layer | {"append_with_q": 1, "attention_decode": 1}).items()}
+    of_layers = {name: 2 * count for name, count in (layer | {"append_and_attend": 1}).items()}
     others = launches - collections.Counter(of_layers) - collections.Counter(["linears"])  # the head
     assert {name: launches[name] for name in of_layers} == of_layers | {"linears": of_layers["linears"] + 1}
     assert not others.keys() & {"rms_norm", "rope", "swiglu", "route_as_topk"} and others.total() <= 20, others

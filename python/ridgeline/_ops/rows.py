@@ -83,7 +83,7 @@ def rms_norm(
     if out is not None:
         z = _rms_norm_into(out, x, weight, residual, (eps, weight_offset), return_sum, chosen.name)
         return (out, z) if return_sum else out
-    run = RMS_NORM[bool(return_sum)][GENERAL if is_dynamo_compiling() else way_for(x, weight, residual)]
+    run = RMS_NORM[1 if return_sum else 0][GENERAL if is_dynamo_compiling() else way_for(x, weight, residual)]
     return run(x, weight, None, residual, eps, weight_offset, chosen.name)
 
 
@@ -95,7 +95,7 @@ def layer_norm(
     weight and bias both have x's dtype, or both fp32. With return_sum, the result is (that, z).
     """
     way = GENERAL if is_dynamo_compiling() else way_for(x, weight, bias, residual)
-    return LAYER_NORM[bool(return_sum)][way](x, weight, bias, residual, eps, None, chosen.name)
+    return LAYER_NORM[1 if return_sum else 0][way](x, weight, bias, residual, eps, None, chosen.name)
 
 
 # What PyTorch needs: shape rules, gradients, autocast and sharding.
@@ -307,7 +307,7 @@ def _rms_norm_into(out: Any, x: Any, weight: Any, residual: Any, options: Any, r
 
     def anew() -> Any:
         with torch.autocast(x.device.type if x.is_cuda else "cpu", enabled=False):
-            results = RMS_NORM[bool(returns_sum)].general(x, weight, None, residual, *options, backend)
+            results = RMS_NORM[1 if returns_sum else 0].general(x, weight, None, residual, *options, backend)
         return results if returns_sum else (results, None)
 
     def in_place() -> Any:

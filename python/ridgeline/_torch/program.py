@@ -9,6 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .routing import KERNELS
+
+_PLAIN = frozenset({type(None), bool, int, float, str})
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -54,16 +58,17 @@ def mapped(kind: type, change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, kind):
         return change(value)
     if type(value) in (list, tuple):
-        return type(value)([mapped(kind, change, item) for item in value])
+        return type(value)([item if type(item) in _PLAIN else mapped(kind, change, item) for item in value])
     if type(value) is dict:
         return {name: mapped(kind, change, item) for name, item in value.items()}
     return value
 
 
 def leaves(kind: type, value: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(kind, found.append, value)
-    return found
+    if isinstance(value, kind):
+        return [value]
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+    return [leaf for item in items if type(item) not in _PLAIN for leaf in leaves(kind, item)]
 
 
 @dataclass(eq=False)
@@ -90,6 +95,7 @@ class Program:
                 kept.append(node)
         self.nodes, self.result = kept[::-1], result
         self.makers = {buffer: node for node in self.nodes for buffer in node.outputs if buffer is not None}
+        self.places = {node: place for place, node in enumerate(self.nodes)}
         self.readers: dict[Buffer, list[Node]] = defaultdict(list)
         for node in self.nodes:
             for buffer in dict.fromkeys(node.reads):
@@ -105,7 +111,8 @@ class Program:
             return ref.within(values[ref.buffer] if ref.buffer.value is None else ref.buffer.value)
 
         for node in self.nodes:
-            results = node.function(*mapped(Ref, resolve, node.arguments), **mapped(Ref, resolve, node.options))
+            function = KERNELS.get(node.function, node.function)
+            results = function(*mapped(Ref, resolve, node.arguments), **mapped(Ref, resolve, node.options))
             for buffer, result in zip(node.outputs, leaves(Tensor, results), strict=True):
                 if buffer is not None:
                     values[buffer] = result

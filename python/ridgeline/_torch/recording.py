@@ -1,6 +1,7 @@
 """Records the ops of one call as a Program, and refuses a call that would not do the same next time."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .program import Buffer, Node, Program, Ref, leaves, mapped
+from .routing import KERNELS
 
 _aten = torch.ops.aten
 _MOST_KEPT_BYTES = 1 << 20  # of a value that is computed once
@@ -22,9 +24,12 @@ class Unrepeatable(Exception):
     """Says why."""
 
 
+@functools.cache
+def _tags_of(op: Any) -> frozenset[torch.Tag]:
+    return frozenset(op.tags)
+
+
 def _written_by(op: Any, arguments: Sequence[Any], options: dict[str, Any]) -> list[Tensor]:
-    if not op._schema.is_mutable:
-        return []
     given = dict(zip((one.name for one in op._schema.arguments), arguments, strict=False)) | options
     return leaves(Tensor, [given.get(one.name) for one in op._schema.arguments if one.alias_info and one.alias_info.is_write])
 
@@ -32,7 +37,7 @@ def _written_by(op: Any, arguments: Sequence[Any], options: dict[str, Any]) -> l
 def _shape_needs_values(op: Any, arguments: Sequence[Any]) -> bool:
     if op.overloadpacket in (_aten.index, _aten.index_put, _aten.index_put_):
         return any(index is not None and index.dtype == torch.bool for index in arguments[1])
-    return torch.Tag.dynamic_output_shape in op.tags
+    return torch.Tag.dynamic_output_shape in _tags_of(op)
 
 
 class _Recorder(TorchDispatchMode):
@@ -62,8 +67,6 @@ class _Recorder(TorchDispatchMode):
         key = StorageWeakRef(storage)  # type: ignore[no-untyped-call]
         if key in self.buffers:
             return None
-        if level != _FIXED and tensor.device != self.device:
-            raise Unrepeatable(f"it moves values to {tensor.device}")
         buffer = self.buffers[key] = Buffer(storage.nbytes())
         self.levels[buffer] = level
         if level == _FIXED and buffer.size <= _MOST_KEPT_BYTES:
@@ -79,18 +82,19 @@ class _Recorder(TorchDispatchMode):
         if op is _aten.lift_fresh.default:
             op = _aten.lift_fresh_copy.default
         if op.is_view:
-            self.ref(arguments[0])
             return op(*arguments, **options)
 
         node = Node(op, mapped(Tensor, self.ref, arguments), mapped(Tensor, self.ref, options), [])
         level = max((self.levels[buffer] for buffer in node.reads), default=_FIXED)
-        if torch.Tag.inplace_view not in op.tags:
+        if op._schema.is_mutable and torch.Tag.inplace_view not in op.tags:
             node.writes = [self.ref(tensor).buffer for tensor in _written_by(op, arguments, options)]
         self._check(node, arguments, level)
-        results = op(*arguments, **options)
+        results = KERNELS.get(op, op)(*arguments, **options)
         node.outputs = [self._output(tensor, level) for tensor in leaves(Tensor, results)]
         if not node.outputs and results is not None and level > (_FORESEEN if arguments[0].dtype == torch.bool else _FIXED):
             raise Unrepeatable("the host reads one of its values")
+        if op in (_aten._to_copy.default, _aten.copy_.default) and level != _FIXED and results.device != self.device:
+            raise Unrepeatable(f"it moves values to {results.device}")
         for buffer in node.writes:
             buffer.written, self.levels[buffer] = True, max(level, self.levels[buffer])
         if node.writes or any(node.outputs):
@@ -101,7 +105,7 @@ class _Recorder(TorchDispatchMode):
         op = node.function
         if level != _FIXED and _shape_needs_values(op, arguments):
             raise Unrepeatable(f"the shapes in {op} depend on its values")
-        if torch.Tag.nondeterministic_seeded in op.tags and "attention" not in op.name():  # those only for dropout
+        if torch.Tag.nondeterministic_seeded in _tags_of(op) and "attention" not in op.name():  # those only for dropout
             raise Unrepeatable("it draws random numbers")
         harmless = op is _aten.copy_.default and level == _FORESEEN  # as when rope chooses its frequencies
         if not harmless and any(buffer.value is not None and buffer not in self.state for buffer in node.writes):

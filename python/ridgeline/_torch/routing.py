@@ -15,6 +15,8 @@ from .._backend import chosen
 from .._ways import DIRECT, GENERAL, TRACKED, Ways, refuse_gradient
 from .sharding import Dims, is_distributed, run_sharded
 
+KERNELS: dict[Any, Callable[..., Any]] = {}  # of the registered ops, for callers that need nothing of the dispatcher
+
 
 def _router(*watchers: Callable[[], object]) -> Callable[..., int]:
     tracers = _len_torch_dispatch_stack, _are_functorch_transforms_active, _is_tracing
@@ -119,6 +121,7 @@ def define(
     registered = torch.library.custom_op(
         f"ridgeline::{name}", lambda *args: kernel(*args), mutates_args=(), schema=schema
     )
+    KERNELS[getattr(torch.ops.ridgeline, name).default] = kernel
     registered.register_fake(fake)
     registered.register_autograd(backward or refuse, setup_context=save)
 

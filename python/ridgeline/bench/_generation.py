@@ -19,7 +19,7 @@ from .._timed import Case, TimedVariant, refused
 from ._model_steps import LLAMA, QWEN3, random_model, twin_of
 
 PEERS = {"transformers": None, "transformers_compiled": "static"}  # and their caches; it compiles for a static one
-SETTINGS = {"llama_8b": LLAMA, "gpt_oss_20b": {"model_type": "gpt_oss"}, "gpt_oss_120b": {"model_type": "gpt_oss"}, "qwen3_30b": QWEN3 | {"model_type": "qwen3_moe"}}
+SETTINGS = {"llama_8b": LLAMA, "gpt_oss_20b": {"model_type": "gpt_oss"}, "gpt_oss_120b": {"model_type": "gpt_oss"}, "qwen3_30b": QWEN3 | {"model_type": "qwen3_moe", "norm_topk_prob": True}}
 _NEW_TOKENS = 256
 _FEWER_TOKENS = 32  # of the toys, and of the peers, whom the shorter cache can only help
 

@@ -42,6 +42,16 @@ class Share {
       }
     }
 
+    // Of a lone vector.
+    __device__ __forceinline__ void repeat_each_of_half(bool upper) {
+      static_assert(kSlots * kVectorsPerSlot == 1);
+      gpu::Vector& words = slots[0][0];
+      const std::uint32_t first = upper ? words[2] : words[0];
+      const std::uint32_t second = upper ? words[3] : words[1];
+      const auto twice = [](std::uint32_t word, unsigned bytes) { return sizeof(U) == 4 ? word : __byte_perm(word, 0, bytes); };
+      words = {twice(first, 0x1010), twice(first, 0x3232), twice(second, 0x1010), twice(second, 0x3232)};
+    }
+
     __device__ __forceinline__ float operator[](int i) const {
       if (i == kLoose) return gpu::unpack<U>(loose, 0);
       const int column = i % kWidth;
@@ -128,18 +138,17 @@ class Share {
     load_if(has(role), values, role, 0);
   }
 
-  // These reach a slot at place(its column) instead. A negative place reads as zero.
-  template <class Place>
-  __device__ __forceinline__ void gather(Packed<T>& values, Role role, Place place) const {
+  // These reach each slot shift(its column) columns further on. A slot that is not wanted(its column) reads as zero.
+  template <class Shift, class Wanted>
+  __device__ __forceinline__ void gather(Packed<T>& values, Role role, Shift shift, Wanted wanted) const {
     repeat<kSlots>([&](int slot) {
-      const std::int64_t at = place(column(slot * kWidth));
-      load_slot(at >= 0 && filled_.has(slot), values.slots[slot][0], address_of(role, at), 0);
+      load_slot(wanted(column(slot * kWidth)) && filled_.has(slot), values.slots[slot][0], shifted(role, slot, shift), 0);
     });
   }
 
-  template <class Place, class Value>
-  __device__ __forceinline__ void scatter(Role role, Place place, Value value) const {
-    repeat<kSlots>([&](int slot) { store_slot(slot, address_of(role, place(column(slot * kWidth))), value); });
+  template <class Shift, class Value>
+  __device__ __forceinline__ void scatter(Role role, Shift shift, Value value) const {
+    repeat<kSlots>([&](int slot) { store_slot(slot, shifted(role, slot, shift), value); });
   }
 
   // An absent one reads as zero.
@@ -241,8 +250,9 @@ class Share {
     return firsts_[role] + (slot * (span_.step * column_stride(role)));
   }
 
-  __device__ __forceinline__ T* address_of(Role role, std::int64_t column) const {
-    return firsts_[role] + ((column - span_.first) * column_stride(role));
+  template <class Shift>
+  __device__ __forceinline__ T* shifted(Role role, int slot, Shift shift) const {
+    return address(role, slot) + (shift(column(slot * kWidth)) * column_stride(role));
   }
 
   __device__ __forceinline__ static void load_slot(bool wanted, gpu::Vector& vector, const T* source,

@@ -58,10 +58,12 @@ class TeamExchange {
 // Other cards' code needs a few more registers here and there, and would spill.
 template <class Traits>
 #if __CUDA_ARCH__ == 900
-constexpr int kBlocksPerSm = Traits::kLight ? 2 : 1;
+constexpr int kThreadsPerSm = Traits::kThreadsPerSm;
 #else
-constexpr int kBlocksPerSm = 1;
+constexpr int kThreadsPerSm = kMaxThreads;
 #endif
+template <class Traits>
+constexpr int kBlocksPerSm = kThreadsPerSm<Traits> / kMaxThreads;
 
 // Call this once the addresses are worked out. Without the preload ptxas would put that work off until after the wait.
 __device__ __forceinline__ void wait_for_inputs(const Parameters& parameters) {
@@ -94,6 +96,7 @@ __device__ __forceinline__ void take_turns(const Parameters& parameters, Exchang
     if (goes_on) {
       next = kAhead ? share.stepped(step) : share.after(step);
       formula.prefetch(next);
+      if constexpr (Traits::kPrefetchesFurther) formula.prefetch_rows(next.stepped(step));
     }
     const auto total = exchange.total(share.row(), [&] {
       const auto mine = formula.summarize(share);
@@ -110,7 +113,7 @@ __device__ __forceinline__ void take_turns(const Parameters& parameters, Exchang
 }
 
 template <class Traits, class Exchange>
-__global__ void __launch_bounds__(kMaxThreads, kBlocksPerSm<Traits>)
+__global__ void __launch_bounds__(kThreadsPerSm<Traits> / kBlocksPerSm<Traits>, kBlocksPerSm<Traits>)
     row_kernel(const __grid_constant__ Parameters parameters) {
   const unsigned segments = Exchange::kSplitsRows ? parameters.tiling.segments : 1;
   const int group = static_cast<int>(blockIdx.x / segments);

@@ -144,15 +144,30 @@ ops::attention::decode::NewHeads new_heads_of(Invocation& call, nb::handle field
           nb::cast<std::int64_t>(fields[8])};
 }
 
+ops::attention::decode::NewToken new_token_of(Invocation& call, Array count, int first, nb::handle q, nb::handle k, nb::handle v) {
+  const TensorView count_view = call.view_of_ids("count", count);
+  return {q.is_none() ? std::nullopt : std::optional(new_heads_of(call, q)), new_heads_of(call, k), new_heads_of(call, v), count_view, first};
+}
+
 void call_append(Array count, int first, nb::handle q, nb::handle k, nb::handle v, Name backend) {
   Invocation call("append", count, backend);
-  const TensorView count_view = call.view_of_ids("count", count);
-  const auto q_heads = q.is_none() ? std::nullopt : std::optional(new_heads_of(call, q));
-  const auto k_heads = new_heads_of(call, k);
-  const auto v_heads = new_heads_of(call, v);
-  call.run([&](const Context& context) {
-    ops::attention::decode::append(context, q_heads, k_heads, v_heads, count_view, first);
-  });
+  const auto token = new_token_of(call, count, first, q, k, v);
+  call.run([&](const Context& context) { append(context, token); });
+}
+
+nb::object call_append_and_attend(Array count, int first, nb::handle q, nb::handle k, nb::handle v, Array lengths, Array sinks, Array starts,
+                                  nb::handle scale, nb::handle window, Name backend) {
+  const char* const op = "append_and_attend";
+  Invocation call(op, count, backend);
+  const auto token = new_token_of(call, count, first, q, k, v);
+  const TensorView lengths_view = call.view("lengths", lengths);
+  const auto out = call.output_like("out", token.q.value().out);
+  const AttentionDecodeOptions options{.scale = option_unless_none<float>(op, "scale", scale),
+                                       .window = option_unless_none<std::int64_t>(op, "window", window),
+                                       .sinks = call.view_unless_none("sinks", sinks),
+                                       .starts = call.view_unless_none("starts", starts)};
+  call.run([&](const Context& context) { append_and_attend(context, out.view, token, lengths_view, options); });
+  return out.array;
 }
 
 }  // namespace
@@ -164,6 +179,7 @@ void bind_attention(nb::module_& module) {
   bind<call_attention_decode<true>>(module, "attention_decode");
   bind<call_attention_decode<false>>(module, "attention_decode_without_lse");
   bind<call_append>(module, "append");
+  bind<call_append_and_attend>(module, "append_and_attend");
 }
 
 }  // namespace ridgeline::python

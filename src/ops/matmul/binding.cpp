@@ -118,20 +118,20 @@ ops::matmul::gemv::Gate gate_of(nb::handle name) {
   return text == "tanh" ? gelu_tanh : gelu;
 }
 
-// Gives x after the norm, or None, and then each layer's result.
+// Gives the norm's result, or None, and then each layer's result.
 nb::object call_linears(Array x, nb::handle weights, nb::handle biases, nb::handle gate, Array norm_weight, float eps,
-                        float weight_offset, Array residual, Array ahead, Name backend) {
+                        float weight_offset, bool norm_is_last, Array residual, Name backend) {
   namespace gemv = ops::matmul::gemv;
   Invocation call("linears", x, backend);
   const TensorView x_view = call.view("x", x);
   gemv::LinearsOptions options{.gate = gate_of(gate),
-                               .residual = call.view_unless_none("residual", residual),
-                               .ahead = call.view_unless_none("ahead", ahead)};
+                               .residual = call.view_unless_none("residual", residual)};
+  const auto shape_for = [&](std::size_t i) { return product_shape(x_view.shape(), call.view("weight", nb::object(weights[i])).transposed().shape()); };
   nb::list results;
   results.append(nb::none());
   if (!norm_weight.is_none()) {
-    const auto normed = call.output_like("normed", x_view);
-    options.norm = {normed.view, call.view("the norm's weight", norm_weight), eps, weight_offset};
+    const auto normed = call.output("normed", norm_is_last ? shape_for(0) : x_view.shape(), x_view.dtype());
+    options.norm = {normed.view, call.view("the norm's weight", norm_weight), eps, weight_offset, norm_is_last};
     results[0] = normed.array;
   }
   std::vector<gemv::LayerViews> layers;
@@ -139,7 +139,7 @@ nb::object call_linears(Array x, nb::handle weights, nb::handle biases, nb::hand
     const TensorView weight = call.view("weight", nb::object(weights[i]));
     std::optional<Invocation::Output> out;
     if (i == 0 || options.gate == gemv::Gate::none) {
-      out = call.output("out", product_shape(x_view.shape(), weight.transposed().shape()), x_view.dtype());
+      out = call.output("out", shape_for(i), x_view.dtype());
       results.append(out->array);
     }
     layers.push_back({out ? out->view : layers[0].out, weight, call.view_unless_none("bias", nb::object(biases[i]))});

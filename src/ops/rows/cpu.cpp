@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::int64_t kElementsPerThread = 1 << 16;  // less is not worth a thread
 constexpr int kRun = 16;
+constexpr auto kUnshifted = [](std::int64_t /*column*/) { return 0; };
+constexpr auto kAll = [](std::int64_t /*column*/) { return true; };
 
 struct Run : std::array<float, kRun> {
   void forget_floats() const {}
@@ -42,27 +44,26 @@ class HostShare {
     for (int i = 0; i < kRun; ++i) visit(i);
   }
 
-  template <class Place>
-  void gather(Run& values, Role role, Place place, float filler = 0) const {
+  template <class Shift, class Wanted>
+  void gather(Run& values, Role role, Shift shift, Wanted wanted, float filler = 0) const {
     values.fill(filler);
     for (int i = 0; i < count_ && has(role); ++i) {
-      if (const std::int64_t at = place(column(i)); at >= 0)
-        values[i] = load_float(problem_.data[role], problem_.dtype, index(role, at));
+      if (wanted(column(i))) values[i] = load_float(problem_.data[role], problem_.dtype, index(role, column(i) + shift(column(i))));
     }
   }
 
-  template <class Place, class Value>
-  void scatter(Role role, Place place, Value value) const {
+  template <class Shift, class Value>
+  void scatter(Role role, Shift shift, Value value) const {
     for (int i = 0; i < count_; ++i)
-      store_float(problem_.data[role], problem_.dtype, index(role, place(column(i))), value(i));
+      store_float(problem_.data[role], problem_.dtype, index(role, column(i) + shift(column(i))), value(i));
   }
 
-  void load(Run& values, Role role) const { gather(values, role, std::identity{}); }
+  void load(Run& values, Role role) const { gather(values, role, kUnshifted, kAll); }
   void load_optional(Run& values, Role role) const { load(values, role); }
-  void load_masked(Run& values, Role role) const { gather(values, role, std::identity{}, -INFINITY); }
+  void load_masked(Run& values, Role role) const { gather(values, role, kUnshifted, kAll, -INFINITY); }
   void load_weight(Run& values) const { load_columns(values, problem_.weight); }
   void load_bias(Run& values) const { load_columns(values, problem_.bias); }
-  void store(Role role, auto value) const { scatter(role, std::identity{}, value); }
+  void store(Role role, auto value) const { scatter(role, kUnshifted, value); }
   void store_total(float total) const { store_float(problem_.data[kOut], DType::fp32, offsets_[kOut], total); }
 
  private:
@@ -82,9 +83,10 @@ class HostShare {
   int count_;
 };
 
-template <Op kFormulaOp>
+template <Op kFormulaOp, bool kIsInterleaved>
 struct HostTraits {
-  static constexpr Op kOp = is_rope(kFormulaOp) ? Op::rope : kFormulaOp;
+  static constexpr Op kOp = kFormulaOp;
+  static constexpr bool kInterleaved = kIsInterleaved;
   using Share = HostShare;
   using Values = Run;
   using Weights = Run;
@@ -113,9 +115,12 @@ typename Formula::Statistic summarize(const Problem& problem, const ByRole<std::
   return formula.summarize(share);
 }
 
-template <Op kOp>
+template <Op kOp, bool kInterleaved = false>
 void run_row(const Problem& problem, std::int64_t row, std::int64_t runs, double* sums) {
-  using RowFormula = Formula<HostTraits<kOp>>;
+  if constexpr (is_rope(kOp) && !kInterleaved) {
+    if (problem.interleaved) return run_row<kOp, true>(problem, row, runs, sums);
+  }
+  using RowFormula = Formula<HostTraits<kOp, kInterleaved>>;
   const ByRole<std::int64_t> offsets = problem.offsets_of(row);
   typename RowFormula::Statistic total{};
   if constexpr (reduces(kOp)) total = summarize<RowFormula>(problem, offsets, 0, runs);

@@ -21,15 +21,27 @@ struct FormulaTraits {
   // What a norm's backward pass has registers to spare for: the next row, and its sums over the rows.
   static constexpr bool kLoadsAhead = kLayout != Layout::strided && kSlots <= kMostSlotsAhead;
   static constexpr bool kSumsInRegisters = kLoadsAhead && (sizeof(T) == 4 || kSlots == 1);
+  static constexpr bool kPrefetchesFurther = kLoadsAhead && kLayout == Layout::aligned;
 
   // Whether it runs in 64 registers, so that an SM holds two of the largest blocks. Left alone, ptxas takes a few more.
   static constexpr bool kLight = [] {
     const bool unshifted = kLayout == Layout::aligned || (kLayout == Layout::peeled && sizeof(T) == 4);
     if (kGradients > 0) return false;
-    if (has_weight(kOp)) return std::is_same_v<T, Weight> && (kSlots <= 2 || (unshifted && kOp == Op::rms_norm));
+    if (has_weight(kOp)) return std::is_same_v<T, Weight> && (kSlots <= 2 || unshifted);
     if (kOp == Op::swiglu_backward) return kLayout == Layout::aligned;
     return kLayout != Layout::strided || kOp == Op::row_sum || kOp == Op::softmax;
   }();
+  // That an SM must have registers for. rope has few bytes in flight a thread, and layer_norm holds a bias too.
+  static constexpr int kThreadsPerSm = [] {
+    if (!kLight) return kMaxThreads;
+    return is_rope(kOp) ? 1280 : kOp == Op::layer_norm && kSlots > 2 ? 896 : 2 * kMaxThreads;
+  }();
+  static constexpr bool kInterleaved = false;
+};
+
+template <class Traits>
+struct Interleaved : Traits {
+  static constexpr bool kInterleaved = true;
 };
 
 // Kernels::of<Traits>() is the kernel for those FormulaTraits.
@@ -40,8 +52,7 @@ class Dispatch {
   static EntryPoint of(const Problem& problem, int slots) {
     constexpr OpFacts kFacts = kOps[kIndex];
     if constexpr (reduces(kFacts.op) == kReduces && (kFacts.any_shape || kStrategy != Strategy::cluster)) {
-      constexpr Op kOp = is_rope(kFacts.op) ? Op::rope : kFacts.op;
-      if (problem.op == kFacts.op) return by_dtype<kOp>(problem, slots);
+      if (problem.op == kFacts.op) return by_dtype<kFacts.op>(problem, slots);
     }
     if constexpr (kIndex + 1 < kOps.size()) {
       return of<kIndex + 1>(problem, slots);
@@ -74,15 +85,19 @@ class Dispatch {
     }
     constexpr Layout kLayout = compiled_layout(kOp, kStrategy, kGiven);
     constexpr Budget kBudget = budget_of(kOp, kStrategy, kLayout, sizeof(T), std::is_same_v<T, Weight>);
-    return by_slots<kOp, T, Weight, kLayout, kBudget.fewest_slots, kBudget.most_slots>(slots);
+    return by_slots<kOp, T, Weight, kLayout, kBudget.fewest_slots, kBudget.most_slots>(problem, slots);
   }
 
   template <Op kOp, class T, class Weight, Layout kLayout, int kSlots, int kMostSlots>
-  static EntryPoint by_slots(int slots) {
+  static EntryPoint by_slots(const Problem& problem, int slots) {
     if constexpr (kSlots < kMostSlots) {
-      if (slots > kSlots) return by_slots<kOp, T, Weight, kLayout, 2 * kSlots, kMostSlots>(slots);
+      if (slots > kSlots) return by_slots<kOp, T, Weight, kLayout, 2 * kSlots, kMostSlots>(problem, slots);
     }
-    return Kernels::template of<FormulaTraits<kOp, T, Weight, kLayout, kSlots>>();
+    using Traits = FormulaTraits<kOp, T, Weight, kLayout, kSlots>;
+    if constexpr (is_rope(kOp)) {
+      if (problem.interleaved) return Kernels::template of<Interleaved<Traits>>();
+    }
+    return Kernels::template of<Traits>();
   }
 };
 

@@ -66,8 +66,8 @@ inline constexpr auto kOps = std::to_array<OpFacts>({
     {Op::softmax_backward, "softmax_backward", Kind::reducing, {1, 4, 4}, {8, 16, 16}},
     {Op::rms_norm, "rms_norm", Kind::weighted, {1, 4, 4}, {4, 8, 8}},
     {Op::rms_norm_backward, "rms_norm_backward", Kind::weighted, {1, 4, 4}, {4, 8, 8}, 1},
-    {Op::layer_norm, "layer_norm", Kind::weighted, {1, 2, 4}, {8, 8, 8}, 0, false},
-    {Op::layer_norm_backward, "layer_norm_backward", Kind::weighted, {1, 2, 2}, {4, 4, 4}, 2, false},
+    {Op::layer_norm, "layer_norm", Kind::weighted, {1, 4, 4}, {8, 8, 8}, 0, false},
+    {Op::layer_norm_backward, "layer_norm_backward", Kind::weighted, {1, 4, 4}, {4, 4, 4}, 2, false},
 });
 static_assert(std::ranges::is_sorted(kOps, {}, &OpFacts::op) &&
               static_cast<std::size_t>(kOps.back().op) + 1 == kOps.size());
@@ -111,8 +111,8 @@ constexpr Budget budget_of(Op op, Strategy strategy, Layout layout, int element_
       budget = {1, 2, 4};
     // Four peeled slots of 16-bit values fit in Hopper's code only.
     const bool tight = layout == Layout::peeled && element_bytes == 2 && strategy != Strategy::cluster;
-    if (op == Op::rms_norm_backward && (tight || !plain_weight || strategy == Strategy::stream)) budget = {1, 2, 2};
-    if (op == Op::layer_norm && !plain_weight) budget = {1, 2, 2};
+    if (facts_of(op).gradients > 0 && (tight || !plain_weight || strategy == Strategy::stream)) budget = {1, 2, 2};
+    if (op == Op::layer_norm && (!plain_weight || strategy == Strategy::stream)) budget = {1, 2, 2};
   }
   if (strategy == Strategy::stream || (strategy == Strategy::cluster && layout == Layout::strided)) {
     return {budget.usual_slots, budget.usual_slots, budget.usual_slots};

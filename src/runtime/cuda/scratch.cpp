@@ -41,9 +41,9 @@ cudaMemPool_t pool_of(int device) {
 }
 
 void* allocate(const Context& context, std::size_t bytes) {
-  if (context.device.kind == Device::Kind::cpu) return ::operator new(bytes);
   void* data = nullptr;
   if (context.allocator == nullptr) {
+    if (context.device.kind == Device::Kind::cpu) return ::operator new(bytes);
     const cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, pool_of(context.device.index), context.stream);
     if (status != cudaSuccess) fail_with(status, concat("allocating ", bytes, " bytes of scratch"));
     return data;
@@ -76,10 +76,10 @@ Scratch::Scratch(const Context& context, std::initializer_list<Array> arrays) {
 }
 
 void Scratch::Release::operator()(std::byte* data) const {
-  if (context->device.kind == Device::Kind::cpu) {
-    ::operator delete(data);
-  } else if (context->allocator != nullptr) {
+  if (context->allocator != nullptr) {
     context->allocator->release(data, context->stream);
+  } else if (context->device.kind == Device::Kind::cpu) {
+    ::operator delete(data);
   } else {
     cudaFreeAsync(data, context->stream);
   }

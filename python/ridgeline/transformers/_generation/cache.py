@@ -9,6 +9,7 @@ from transformers import cache_utils
 
 from ..._torch.program import leaves
 from ..._torch.recording import Unrepeatable
+from ..._torch.routing import KERNELS
 
 
 def _append(keys: Tensor, values: Tensor, new_keys: Tensor, new_values: Tensor, count: Tensor, first: int) -> None:
@@ -20,6 +21,7 @@ def _append(keys: Tensor, values: Tensor, new_keys: Tensor, new_values: Tensor, 
 # One op, so that the fusion rules can find it.
 torch.library.custom_op("ridgeline::append", _append, mutates_args=("keys", "values"))
 APPEND = torch.ops.ridgeline.append.default
+KERNELS[APPEND] = _append
 
 
 def _with_room(held: Tensor, steps: int) -> Tensor:

@@ -16,7 +16,8 @@ from .._probing import HALVES
 from .cache import APPEND
 
 _aten, _ours = torch.ops.aten, torch.ops.ridgeline
-_MOST_TOKENS = int(os.environ.get("K_TOKENS", 32))  # beyond which the tiled GEMM is faster
+_MOST_TOKENS = int(os.environ.get("K_TOKENS", 64))  # beyond which the tiled GEMM is faster
+_MOST_GEMV_TOKENS = 4  # the GEMV can start with a norm, and the stream-K kernel can end with one
 _MOST_COLUMNS = 1 << 16
 _MOST_LAYERS = 3
 _MOST_DIM = 256
@@ -34,8 +35,8 @@ class Linears(NamedTuple):
     norm_weight: Tensor | None = None
     eps: float = 0.0
     weight_offset: float = 0.0
+    norm_is_last: bool = False
     residual: Ref | None = None
-    ahead: Tensor | None = None
 
     def node(self, outputs: list[Buffer | None]) -> Node:
         return Node(_native.linears, (*self, chosen.name), {}, outputs)
@@ -142,7 +143,7 @@ def _absorb_residual(program: Program, node: Node) -> list[Node] | None:
 
 def _merge_siblings(program: Program, node: Node) -> list[Node] | None:
     """The first of the layers that read one input runs them all."""
-    if (own := _plain_linear(node)) is None:
+    if (own := _plain_linear(node)) is None or len(program.readers[own.x.buffer]) == 1 or not _is_movable(program, node):
         return None
     found = ((other, _plain_linear(other)) for other in program.readers[own.x.buffer])
     siblings = {other: linear for other, linear in found if linear and linear.x == own.x and _is_movable(program, other)}
@@ -164,9 +165,22 @@ def _norm_in(node: Node | None, dtype: torch.dtype) -> tuple[Ref, Tensor, float,
     return x, weight, eps, offset
 
 
+def _absorb_last_norm(program: Program, node: Node) -> list[Node] | None:
+    linears = _linears_in(node)
+    if linears is None or len(linears.weights) > 1 or (linears.x.shape[0] <= _MOST_GEMV_TOKENS and not is_invariant()):
+        return None
+    for reader in program.readers[node.outputs[0]]:  # type: ignore[index]
+        norm = _norm_in(reader, linears.x.dtype)
+        if norm and norm[0].is_whole() and norm[0].shape[-1] == len(linears.weights[0]) and _is_movable(program, reader):
+            _, weight, eps, offset = norm
+            fused = linears._replace(norm_weight=weight, eps=eps, weight_offset=offset, norm_is_last=True)
+            return [fused.node([*reader.outputs, *node.outputs])]
+    return None
+
+
 def _absorb_norm(program: Program, node: Node) -> list[Node] | None:
     """Its first reader makes the normalised rows, for any others too."""
-    if linears := _linears_in(node):
+    if (linears := _linears_in(node)) and linears.norm_weight is None:
         norm = _norm_in(program.makers.get(linears.x.buffer), linears.x.dtype)
         if norm and norm[0].is_whole() and norm[0].as_rows().shape == linears.x.shape and program.readers[linears.x.buffer][0] is node and node.reads.count(linears.x.buffer) == 1:
             x, weight, eps, offset = norm
@@ -203,11 +217,19 @@ def _new_heads(program: Program, ref: Ref, reader: Node) -> tuple[Any, ...] | No
     return x, *norm, *rope
 
 
-def _append_with_q(q: tuple[Any, ...], count: Tensor, first: int, k: Any, v: Any, backend: str) -> Tensor:
+def _with_output(q: tuple[Any, ...]) -> tuple[Any, ...]:
     batch, heads, dim = q[0].shape
-    out: Tensor = q[0].new_empty(batch, heads, 1, dim)
-    _native.append(count, first, (out, *q), k, v, backend)
-    return out
+    return q[0].new_empty(batch, heads, 1, dim), *q
+
+
+def _append_with_q(count: Tensor, first: int, q: tuple[Any, ...], *rest: Any) -> Any:
+    q = _with_output(q)
+    _native.append(count, first, q, *rest)
+    return q[0]
+
+
+def _append_and_attend(count: Tensor, first: int, q: tuple[Any, ...], *rest: Any) -> Any:
+    return _native.append_and_attend(count, first, _with_output(q), *rest)
 
 
 def _absorb_into_append(program: Program, node: Node) -> list[Node] | None:
@@ -222,26 +244,24 @@ def _absorb_into_append(program: Program, node: Node) -> list[Node] | None:
     if attention.function is _ours.attention_decode.default and len(program.readers[keys.buffer]) == 2:
         ref = attention.arguments[0]
         maker = _private_maker(program, ref, attention)
-        is_ready = maker is not None and program.nodes.index(maker) < program.nodes.index(node)
+        is_ready = maker is not None and program.places[maker] < program.places[node]
         q = _new_heads(program, ref, attention) if is_ready and ref.shape[2] == 1 and not ref.buffer.written else None
         if q is not None and q[0].buffer is not ref.buffer and ref.dtype == new_keys.dtype:
-            return [Node(_append_with_q, (q, count, first, *tail), {}, [ref.buffer], node.writes)]
+            return [Node(_append_with_q, (count, first, q, *tail), {}, [ref.buffer], node.writes)]
     return [Node(_native.append, (count, first, None, *tail), {}, [], node.writes)]
 
 
-def _prefetch(program: Program, node: Node) -> list[Node] | None:
-    size = int(os.environ.get("K_AHEAD", 0)) << 19
-    linears = _linears_in(node)
-    if not size or linears is None:
-        return None
-    at = program.nodes.index(node)
-    later = program.nodes[at + 1 : at + 6]
-    if not later or _linears_in(later[0]):
-        return None
-    following = next(filter(None, map(_linears_in, later)), None)
-    if following is None or len(linears.weights) != 3 or not following.weights[0].is_contiguous():
-        return None
-    return [linears._replace(ahead=following.weights[0].view(-1)[:size]).node(node.outputs)]
+def _with_attention_absorbed(program: Program) -> Program:
+    """It reads the cache while the projections are being made, so the three must follow each other."""
+    nodes = list(program.nodes)
+    for place, (before, append, attention) in reversed(list(enumerate(zip(nodes, nodes[1:], nodes[2:], strict=False), 1))):
+        if _linears_in(before) and append.function is _append_with_q and attention.function is _ours.attention_decode.default:
+            count, first, q, k, v, _ = append.arguments
+            made, keys, values, lengths, pages, *options = attention.arguments
+            if ([made.buffer], keys, values, pages) == (append.outputs, k[0], v[0], None) and attention.outputs[1] not in program.readers:
+                arguments = count, first, q, k, v, lengths, *options
+                nodes[place : place + 2] = [Node(_append_and_attend, arguments, {}, attention.outputs[:1], append.writes)]
+    return Program(nodes, program.result)
 
 
 def _is_movable(program: Program, node: Node) -> bool:
@@ -252,13 +272,19 @@ def _is_movable(program: Program, node: Node) -> bool:
 
 
 def _apply(program: Program, rule: Rule) -> Program:
+    """A node goes once an earlier one has taken over its outputs."""
     nodes: list[Node] = []
+    taken: set[Buffer | None] = set()
     for node in program.nodes:
-        new = rule(program, node) if _is_movable(program, node) else None
-        nodes += [node] if new is None else new
-    return Program(nodes, program.result)
+        new = rule(program, node)
+        if new is not None and _is_movable(program, node):
+            nodes += new
+            taken.update(buffer for one in new for buffer in one.outputs)
+        elif taken.isdisjoint(node.outputs):
+            nodes.append(node)
+    return Program(nodes, program.result) if taken or nodes != program.nodes else program
 
 
 def fused(program: Program) -> Program:
-    rules = _route_in_experts, _use_gemv, _absorb_gate, _absorb_residual, _merge_siblings, _absorb_norm, _absorb_into_append, _prefetch
-    return functools.reduce(_apply, rules, program)
+    rules = _route_in_experts, _use_gemv, _absorb_gate, _absorb_residual, _merge_siblings, _absorb_last_norm, _absorb_norm, _absorb_into_append
+    return _with_attention_absorbed(functools.reduce(_apply, rules, program))

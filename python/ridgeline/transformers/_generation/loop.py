@@ -1,9 +1,10 @@
 """The loop: a step as Transformers takes it, then a segment of replayed steps, and so on."""
 
 import contextlib
+import gc
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +28,18 @@ _STEPPING = "input_ids", "attention_mask", "position_ids", "token_type_ids", "mm
 
 def explain(reason: object) -> None:
     _log.info("rl.generate takes the ordinary steps, since %s", reason)
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """A recording's many small objects would set off a full one, which takes longer than the recording."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Queued(NamedTuple):
@@ -99,6 +112,7 @@ class Loop:
         wanted = min(self.sampler.criteria.max_length - length, max(FIRST_STEPS, length - self.prompt_length))
         return self.thresholds.steps_from(lengths, wanted)
 
+    @_without_collection()
     def _prepare_segment(self) -> Callable[[], None] | None:
         if not self.replays:
             return None

@@ -1,6 +1,9 @@
 // The GEMV. Each warp has a pipeline of its own, which runs on from one unit into the next. A block takes under half of
 // an SM, so the next kernel's can fill its pipelines while this one ends, and memory never idles between them.
 //
+// Its copies carry no hint: fetching 256 bytes a miss costs 8% of the rate, and with an eviction policy ptxas 13.0 can
+// emit an illegal instruction.
+//
 // An instance is a class that says where a unit's weights are, and what becomes of its results.
 #pragma once
 
@@ -61,7 +64,7 @@ class GemvPipeline {
  private:
   __device__ __forceinline__ void refill() {
     if (unit_ < end_unit_) {
-      weights_.copy(gpu::shared_address(start_) + offset_, step_, policy_);
+      weights_.copy(gpu::shared_address(start_) + offset_, step_);
       step_ += steps_.stride;
       if (step_ >= steps_.end) {
         step_ = steps_.first;
@@ -76,7 +79,6 @@ class GemvPipeline {
   int unit_;
   int end_unit_;
   std::byte* start_;
-  std::uint64_t policy_ = gpu::evict_first_policy();
   int offset_ = 0;
   Steps steps_;
   int step_;
@@ -156,7 +158,6 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
       }
     }
 
-    if (first + count == end) gemv.after_loads();
     __syncthreads();
     for_each_item([&](int i, int index, const GemvItem& item) {
       float2 sum = partials[index];

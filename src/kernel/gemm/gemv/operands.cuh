@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernel/arch/sm80/shared_access.cuh"
-#include "kernel/arch/sm80/streaming.cuh"
 #include "kernel/gemm/gemv/plan.h"
 #include "kernel/shared_memory.cuh"
 #include "kernel/vector_access.cuh"
@@ -85,12 +84,12 @@ class WeightRows {
                  (16 * (gpu::lane_index() % 8));
   }
 
-  __device__ __forceinline__ void copy(std::uint32_t stage, int step, std::uint64_t policy) const {
+  __device__ __forceinline__ void copy(std::uint32_t stage, int step) const {
     const int at = step * kLineBytes;
     const std::uint32_t target = stage + offset_of(gpu::lane_index() / 8, gpu::lane_index() % 8);
 #pragma unroll
     for (int i = 0; i < kCopies; ++i)
-      gpu::stream_vector_async(target + (4 * i * kLineBytes), rows_[i] + at, at < bytes_, policy);
+      gpu::copy_vector_async(target + (4 * i * kLineBytes), rows_[i] + at, at < bytes_);
   }
 
   __device__ __forceinline__ void prefetch(int step) const {

@@ -1,10 +1,9 @@
-// What a step of generation does between its projections and its attention, in one launch.
+// What a step of generation does between its projections and its attention.
 #pragma once
 
 #include <optional>
 
-#include "ridgeline/context.h"
-#include "ridgeline/tensor.h"
+#include "ridgeline/attention_decode.h"
 
 namespace ridgeline::ops::attention::decode {
 
@@ -24,7 +23,18 @@ struct NewHeads {
 
 // k and v go to the row `count - first` of their caches, if they have such a row. `count` is an int64 on the device,
 // seen as its low half.
-void append(const Context& context, const std::optional<NewHeads>& q, const NewHeads& k, const NewHeads& v,
-            const TensorView& count, int first);
+struct NewToken {
+  std::optional<NewHeads> q;
+  NewHeads k;
+  NewHeads v;
+  TensorView count;
+  int first;
+};
+
+void append(const Context& context, const NewToken& token);
+
+// As append() and then attention_decode(), but q's own `out` may be left unwritten. The previous kernel must write
+// nothing that it reads but the three x.
+void append_and_attend(const Context& context, const TensorView& out, const NewToken& token, const TensorView& lengths, const AttentionDecodeOptions& options);
 
 }  // namespace ridgeline::ops::attention::decode

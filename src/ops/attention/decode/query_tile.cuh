@@ -51,7 +51,7 @@ class QueryTile {
   __device__ __forceinline__ void write_result() const {
     for_each_row([&](int half, gpu::ExpSum weights) {
       const QueryRows::Query query = rows_[row_of(half)];
-      const float factor = normalise(problem_, sequence_, query, weights, column_of(0) == 0);
+      const float factor = normalise(problem_, sequence_, query, weights, sink_of(problem_, query.head), column_of(0) == 0);
       Element* const out =
           static_cast<Element*>(problem_.out.data) + problem_.out.offset(sequence_, query.head, query.token);
       for_each_pair(half, [&](int column, float2 pair) {
@@ -60,11 +60,11 @@ class QueryTile {
     });
   }
 
-  __device__ __forceinline__ void write_partial(const Parameters& parameters, int slot, int member) const {
+  // To [rows] and [rows, dim].
+  __device__ __forceinline__ void write_partial(gpu::ExpSum* row_weights, float* sums) const {
     for_each_row([&](int half, gpu::ExpSum weights) {
-      const int at = parameters.partial_row(slot, member, row_of(half));
-      if (column_of(0) == 0) parameters.weights[at] = weights;
-      float* const acc = parameters.sums + (at * problem_.dim);
+      if (column_of(0) == 0) row_weights[row_of(half)] = weights;
+      float* const acc = sums + (row_of(half) * problem_.dim);
       for_each_pair(half, [&](int column, float2 pair) { *reinterpret_cast<float2*>(acc + column) = pair; });
     });
   }

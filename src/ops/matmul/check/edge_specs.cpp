@@ -229,9 +229,9 @@ void add_long_sums_of_one_sign(Specs& specs) {
 
 MatmulSpec linear(const Extents& extents, DType dtype) { return with_orders(usual(extents, dtype), false, true); }
 
-// A few tokens: every count of token tiles, rows that end inside a unit, and columns that end inside a step.
+// A few tokens: rows that end inside a unit, and columns that end inside a step.
 void add_linear_layers(Specs& specs) {
-  for (const std::int64_t tokens : {1, 2, 7, 8, 9, 16, 17, 32}) {
+  for (const std::int64_t tokens : {1, 2, 3, 7, 8, 17, 32, 33, 64}) {
     for (const auto& [rows, columns] : {std::pair{1, 8}, {37, 72}, {130, 2888}, {4500, 520}, {40, 30000}}) {
       MatmulSpec spec = linear({tokens, rows, columns}, turn_of(std::array{fp16, bf16}, specs));
       if (specs.size() % 3 != 0) spec.bias = kOutDTypes[specs.size() / 3 % kOutDTypes.size()];

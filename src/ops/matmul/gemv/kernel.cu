@@ -11,9 +11,7 @@ namespace {
 
 using namespace gemm;
 
-// More tokens need wider units, or reading them would take more than the weights.
-constexpr std::array<GemvTile, 8> kTiles{
-    {{1, 1, 4}, {2, 2, 2}, {2, 4, 2}, {1, 1, 5}, {2, 1, 2}, {1, 1, 3}, {1, 2, 4}, {2, 4, 4}}};
+constexpr std::array<GemvTile, 4> kTiles{{{1, 1, 4}, {1, 1, 3}, {2, 1, 2}, {1, 1, 6}}};
 
 struct Parameters {
   GemvPlan plan;
@@ -103,13 +101,6 @@ class Linear {
     gpu::store_element_if(!gates && row + 1 < layer.rows, element(layer.out, item, row + 1), word >> 16U);
   }
 
-  __device__ __forceinline__ void after_loads() const {
-    const std::int64_t share = problem_.ahead_bytes / (gridDim.x * kGemvWarps) / 128 * 128;
-    const unsigned warp = (blockIdx.x * kGemvWarps) + (threadIdx.x / gpu::kWarpThreads);
-    if (share > 0 && gpu::lane_index() == 0)
-      gpu::prefetch_bytes_to_l2(problem_.ahead + (warp * share), static_cast<int>(share));
-  }
-
  private:
   struct Place {
     const Layer& layer;
@@ -177,10 +168,7 @@ __global__ void __launch_bounds__(kGemvThreads, kBlocks) matmul_gemv(const __gri
   run_gemv(linear, parameters.plan);
 }
 
-std::size_t tile_for(const Problem& problem) {
-  if (problem.tokens <= kTileTokens) return knob("T1", 0);
-  return problem.tokens <= 2 * kTileTokens ? knob("T2", 1) : knob("T3", 2);
-}
+std::size_t tile_for(const Problem& /*problem*/) { return knob("T1", 0); }
 
 int staged_bytes(const Problem& problem) {
   return (problem.tokens + (problem.norm_weight == nullptr ? 0 : 1)) * staged_row_bytes(problem.columns);

@@ -9,7 +9,7 @@
 namespace ridgeline::ops::matmul::gemv {
 namespace {
 
-constexpr std::int64_t kMaxRows = 1 << 28;
+constexpr std::int64_t kMaxRows = 1 << 24;
 
 Rows rows_of(const Matrix& matrix, std::int64_t count) {
   return {static_cast<std::byte*>(matrix.data), count > 1 ? 2 * matrix.row_stride : 0};
@@ -52,14 +52,12 @@ void run_on_cpu(const Problem& problem) {
   }
 }
 
-}  // namespace
-
-Objection why_not(const matmul::Problem& problem, const DeviceFacts& /*device*/) {
+Objection why_not_linear(const matmul::Problem& problem) {
   const Epilogue& epilogue = problem.epilogue;
   if (!is_half(problem.a.dtype) || problem.out.dtype != problem.a.dtype)
     return cannot("it takes fp16 or bf16 throughout");
-  if (problem.m > kMaxTokens || problem.batch.count() > 1 || !takes_sizes(problem.n, problem.k))
-    return cannot("it takes one matrix of up to 32 rows, and a k of up to 65536 that 8 divides");
+  if (problem.batch.count() > 1 || !takes_sizes(problem.n, problem.k))
+    return cannot("it takes one matrix, and a k of up to 65536 that 8 divides");
   if (problem.a.column_stride != 1 || problem.b.row_stride != 1 || (problem.n > 1 && problem.out.column_stride != 1) ||
       !rows_of(problem.a, problem.m).is_aligned() || !rows_of(problem.b.transposed(), problem.n).is_aligned()) {
     return cannot("it needs aligned K-major operands and a row-major output");
@@ -70,31 +68,62 @@ Objection why_not(const matmul::Problem& problem, const DeviceFacts& /*device*/)
       epilogue.activation != Activation::none) {
     return cannot("its epilogue has only a dense bias");
   }
-  const bool streams =
-      problem.m <= knob("M", 16) && problem.k >= 512 && problem.n * problem.k >= 1 << 18 && 64 * problem.n >= problem.k;
-  return streams ? Objection{} : slower("it suits a linear layer's weights and a few tokens");
+  const bool streams = problem.k >= 512 && problem.n * problem.k >= 1 << 18 && 64 * problem.n >= problem.k;
+  return streams ? Objection{} : slower("it suits a linear layer's weights");
 }
 
-void run(const matmul::Problem& problem, const Call& call) {
+Problem linear_of(const matmul::Problem& problem) {
   const Matrix& bias = problem.epilogue.bias;
-  launch({.x = rows_of(problem.a, problem.m),
+  return {.x = rows_of(problem.a, problem.m),
           .tokens = static_cast<int>(problem.m),
           .columns = static_cast<int>(problem.k),
           .dtype = problem.a.dtype,
           .layers = {{rows_of(problem.b.transposed(), problem.n), rows_of(problem.out, problem.m), bias.data,
-                      static_cast<int>(problem.n), bias.dtype}}},
-         call);
+                      static_cast<int>(problem.n), bias.dtype}}};
 }
+
+// Gives the problem the norm if its kernel can take that, and says whether it did.
+bool fuse_norm(Problem& problem, const NormViews& norm, bool is_gemv, const DeviceFacts& device) {
+  const auto& [normed, weight, eps, weight_offset, is_last] = norm;
+  const int width = is_last ? problem.layers[0].rows : problem.columns;
+  Problem fused = problem;
+  fused.normed = rows_of(normed, {problem.tokens, width}, problem.dtype, !is_last);
+  fused.norm_weight = weight.data();
+  fused.eps = eps;
+  fused.weight_offset = weight_offset;
+  const bool plain = weight.shape() == Dims{width} && weight.dtype() == problem.dtype && weight.strides()[0] == 1 &&
+                     reinterpret_cast<std::uintptr_t>(weight.data()) % 16 == 0;
+  const bool fits = is_gemv ? !is_last && holds_tokens(fused, device) : is_last && width <= kMaxNormedRows;
+  if (plain && fits) problem = fused;
+  return plain && fits;
+}
+
+}  // namespace
+
+Objection why_not(const matmul::Problem& problem, const DeviceFacts& /*device*/) {
+  if (problem.m > kMaxTokens) return cannot("it takes up to 8 rows");
+  const Objection objection = why_not_linear(problem);
+  return objection || problem.m <= knob("M", 4) ? objection : slower("it would read x too often");
+}
+
+Objection why_not_stream_k(const matmul::Problem& problem, const DeviceFacts& /*device*/) {
+  if (problem.m > kMaxStreamTokens) return cannot("it takes up to 64 rows");
+  const Objection objection = why_not_linear(problem);
+  return objection || problem.m <= knob("MK", 0) ? objection : slower("two launches do not pay");
+}
+
+void run(const matmul::Problem& problem, const Call& call) { launch(linear_of(problem), call); }
+void run_stream_k(const matmul::Problem& problem, const Call& call) { launch_stream_k(linear_of(problem), call); }
 
 void linears(const Context& context, const TensorView& x, std::span<const LayerViews> layers,
              const LinearsOptions& options) {
   const DType dtype = x.dtype();
   const bool gates = options.gate != Gate::none;
-  require(is_half(dtype) && x.rank() == 2 && x.shape()[0] > 0 && x.shape()[0] <= 1 << 20,
+  require(is_half(dtype) && x.rank() == 2 && x.shape()[0] > 0 && x.shape()[0] < 1 << 16,
           "x [tokens, columns] in fp16 or bf16");
   require(!layers.empty() && layers.size() <= kMaxLayers && (!gates || layers.size() == 2) &&
-              (!options.residual || layers.size() == 1),
-          "one to three layers: two for a gate, and one for a residual");
+              (layers.size() == 1 || !(options.residual || (options.norm && options.norm->is_last))),
+          "one to three layers: two for a gate, and one for a residual or a last norm");
   const std::int64_t tokens = x.shape()[0];
   const std::int64_t columns = x.shape()[1];
   Problem problem{.x = rows_of(x, x.shape(), dtype, true),
@@ -103,7 +132,7 @@ void linears(const Context& context, const TensorView& x, std::span<const LayerV
                   .layer_count = static_cast<int>(layers.size()),
                   .dtype = dtype,
                   .gate = options.gate,
-                  .settled = knob("S", 1) != 0};
+                  .settled = true};
   for (std::size_t i = 0; const auto& [out, weight, bias] : layers) {
     const std::int64_t rows = weight.rank() == 2 ? weight.shape()[0] : 0;
     require(takes_sizes(rows, columns), "up to 65536 columns, which 8 divides");
@@ -115,30 +144,23 @@ void linears(const Context& context, const TensorView& x, std::span<const LayerV
                            bias ? bias->data() : nullptr, static_cast<int>(rows), bias ? bias->dtype() : dtype};
   }
   if (options.residual) problem.residual = rows_of(*options.residual, layers[0].out.shape(), dtype, false);
-  if (options.ahead && reinterpret_cast<std::uintptr_t>(options.ahead->data()) % 16 == 0) {
-    problem.ahead = static_cast<const std::byte*>(options.ahead->data());
-    problem.ahead_bytes = options.ahead->element_count() * size_of(options.ahead->dtype());
-  }
 
   const Call call{context, gpu::supported_facts_of(context)};
   const bool on_card = context.device.kind == Device::Kind::cuda;
-  if (options.norm) {
-    const auto& [normed, weight, eps, weight_offset] = *options.norm;
-    check_memory("linears", context.device, {{"normed", normed}}, {{"x", x}, {"the norm's weight", weight}});
-    problem.normed = rows_of(normed, x.shape(), dtype, true);
-    problem.norm_weight = weight.data();
-    problem.eps = eps;
-    problem.weight_offset = weight_offset;
-    const bool plain = weight.shape() == Dims{columns} && weight.dtype() == dtype && weight.strides()[0] == 1 &&
-                       reinterpret_cast<std::uintptr_t>(weight.data()) % 16 == 0;
-    if (!on_card || !plain || context.batch_invariant || !holds_tokens(problem, call.device)) {
-      rms_norm(context, normed, x, weight, {.eps = eps, .weight_offset = weight_offset});
-      problem.x = problem.normed;
-      problem.norm_weight = nullptr;
-    }
+  const bool is_gemv = tokens <= knob("G", 4) && !context.batch_invariant;
+  const std::optional<NormViews>& norm = options.norm;
+  if (norm) check_memory("linears", context.device, {{"normed", norm->normed}}, {{"x", x}, {"the norm's weight", norm->weight}});
+  const bool norm_is_apart = norm && !(on_card && fuse_norm(problem, *norm, is_gemv, call.device));
+  const auto normalise = [&](const TensorView& rows) {
+    rms_norm(context, norm->normed, rows, norm->weight, {.eps = norm->eps, .weight_offset = norm->weight_offset});
+  };
+  if (norm_is_apart && !norm->is_last) {
+    normalise(x);
+    problem.x = rows_of(norm->normed, x.shape(), dtype, true);
   }
   const gpu::DeviceGuard guard(context.device);
-  on_card ? launch(problem, call) : run_on_cpu(problem);
+  on_card ? (is_gemv ? launch : launch_stream_k)(problem, call) : run_on_cpu(problem);
+  if (norm_is_apart && norm->is_last) normalise(layers[0].out);
 }
 
 }  // namespace ridgeline::ops::matmul::gemv

@@ -1,4 +1,4 @@
-// The two ways into the GEMV: as a row of matmul's table, and for the fused steps of generation.
+// The two ways into the GEMV and the stream-K kernel: as rows of matmul's table, and for the fused steps of generation.
 #pragma once
 
 #include <optional>
@@ -11,6 +11,8 @@ namespace ridgeline::ops::matmul::gemv {
 
 Objection why_not(const matmul::Problem& problem, const DeviceFacts& device);
 void run(const matmul::Problem& problem, const Call& call);
+Objection why_not_stream_k(const matmul::Problem& problem, const DeviceFacts& device);
+void run_stream_k(const matmul::Problem& problem, const Call& call);
 
 struct LayerViews {
   TensorView out;     // [tokens, rows]; with a gate, both layers have the same
@@ -23,16 +25,16 @@ struct NormViews {
   TensorView weight;
   float eps;
   float weight_offset;
+  bool is_last;  // whether it is of a lone layer's result, rather than of x
 };
 
 struct LinearsOptions {
   Gate gate = Gate::none;
   std::optional<NormViews> norm = {};
   std::optional<TensorView> residual = {};
-  std::optional<TensorView> ahead = {};  // dense
 };
 
-// As Problem says. It reads the weights before the previous kernel has ended, so that kernel must not write them.
+// As Problem says. It reads the weights before earlier kernels have ended, so those must not write them.
 void linears(const Context& context, const TensorView& x, std::span<const LayerViews> layers,
              const LinearsOptions& options);
 

@@ -10,7 +10,9 @@
 namespace ridgeline::ops::matmul::gemv {
 
 constexpr int kMaxLayers = 3;
-constexpr int kMaxTokens = 32;  // that share a reading of the weights
+constexpr int kMaxTokens = 8;
+constexpr int kMaxStreamTokens = 64;  // that share a reading of the weights
+constexpr int kMaxNormedRows = 4096;  // of a result whose norm the stream-K kernel takes
 constexpr int kMaxColumns = 1 << 16;
 
 // Dense rows of 16-bit elements. Null if it is absent.
@@ -42,7 +44,7 @@ struct Problem {
   Gate gate = Gate::none;  // of the first layer, which multiplies the second into the first's `out`
   bool settled = false;    // whether the weights are sure not to be written by the previous kernel
 
-  // With a weight, x first passes through rms_norm, whose result is written too.
+  // With a weight, the GEMV takes the rms_norm of x first, and the stream-K kernel that of its result last.
   const void* norm_weight = nullptr;
   float eps = 0;
   float weight_offset = 0;
@@ -50,10 +52,6 @@ struct Problem {
 
   Rows residual = {};  // is added to a lone layer's result
   Layer layers[kMaxLayers] = {};
-
-  // A hint: what a later kernel will read, while memory would otherwise idle.
-  const std::byte* ahead = nullptr;
-  std::int64_t ahead_bytes = 0;
 };
 
 RIDGELINE_HOST_DEVICE float gated(Gate gate, float value, float up) {
@@ -64,5 +62,6 @@ RIDGELINE_HOST_DEVICE float gated(Gate gate, float value, float up) {
 // Whether a block has room for all of x, which it needs in order to apply the norm.
 bool holds_tokens(const Problem& problem, const DeviceFacts& device);
 void launch(const Problem& problem, const Call& call);
+void launch_stream_k(const Problem& problem, const Call& call);
 
 }  // namespace ridgeline::ops::matmul::gemv

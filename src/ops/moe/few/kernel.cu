@@ -46,7 +46,6 @@ class Experts {
       : parameters_(parameters), problem_(parameters.problem), matrices_(kSecond ? problem_.w2 : problem_.w1) {}
 
   static __device__ __forceinline__ int tokens() { return 1; }
-  static __device__ __forceinline__ void after_loads() {}
 
   __device__ __forceinline__ Steps steps() const {
     return {part(), parts(), is_idle() ? 0 : ceil_div(matrices_.columns, kGemvStep)};
@@ -229,7 +228,7 @@ Objection why_not(const Problem& problem, const DeviceFacts& device) {
       return cannot("a token's values do not fit in shared memory");
   }
   const bool shares_little =
-      problem.tokens == 1 || (problem.tokens <= knob("F", 8) && 2 * problem.slots() <= problem.w1.experts);
+      problem.tokens == 1 || (problem.tokens <= knob("F", 4) && 4 * problem.slots() <= problem.w1.experts);
   return shares_little ? Objection{} : slower("it reads an expert again for each of its tokens");
 }
 

@@ -32,14 +32,14 @@ class PackedRows {
     scales_ = first_step + Layout::scales_at(thread) + (16 * gpu::lane_index());
   }
 
-  __device__ __forceinline__ void copy(std::uint32_t stage, int step, std::uint64_t policy) const {
+  __device__ __forceinline__ void copy(std::uint32_t stage, int step) const {
     const int at = step * Layout::kBytes;
     const std::uint32_t target = stage + (16 * gpu::lane_index());
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
-      gpu::copy_vector_async(target + (strip * kStripCodeBytes), codes_ + at + (strip * kStripCodeBytes), true, policy);
+      gpu::copy_vector_async(target + (strip * kStripCodeBytes), codes_ + at + (strip * kStripCodeBytes));
     if (16 * gpu::lane_index() < kStrips * kStripScaleBytes)
-      gpu::copy_vector_async(target + (kStrips * kStripCodeBytes), scales_ + at, true, policy);
+      gpu::copy_vector_async(target + (kStrips * kStripCodeBytes), scales_ + at);
   }
 
   static __device__ __forceinline__ Step read(const std::byte* stage) {

@@ -43,6 +43,11 @@ Row centered(const RowInputs& inputs, Row row) {
   return row;
 }
 
+// Taking the mean off magnifies the rounding of z to fp32, which is about a 32nd of fp32's bound, by this much.
+double cancellation(const RowInputs& inputs, std::int64_t row, double scale) {
+  return inputs.centers ? std::abs(mean_of(z_of(inputs, row))) * scale / 32 : 0;
+}
+
 Row weight_of(const RowInputs& inputs) {
   Row weight = row_of(inputs.weight, 0, inputs);
   for (double& value : weight) value += inputs.weight_offset;
@@ -168,7 +173,7 @@ double reference_norm(const RowInputs& inputs, std::int64_t row, std::span<doubl
   const Row weight = weight_of(inputs);
   const Row bias = row_of(inputs.bias, 0, inputs);
   for (std::size_t c = 0; c < values.size(); ++c) values[c] = (z[c] * scale * weight[c]) + bias[c];
-  return 0;
+  return cancellation(inputs, row, scale) * std::sqrt(dot(weight, weight));
 }
 
 double reference_norm_dx(const RowInputs& inputs, std::int64_t row, std::span<double> values) {
@@ -180,7 +185,7 @@ double reference_norm_dx(const RowInputs& inputs, std::int64_t row, std::span<do
   const double slope = scale * scale * dot(g, z) / static_cast<double>(z.size());
   const double level = inputs.centers ? mean_of(g) : 0;
   for (std::size_t c = 0; c < values.size(); ++c) values[c] = (scale * (g[c] - level - (z[c] * slope))) + dsum[c];
-  return std::sqrt((scale * scale * dot(g, g)) + dot(dsum, dsum));
+  return std::sqrt((scale * scale * dot(g, g)) + dot(dsum, dsum)) * std::max(cancellation(inputs, row, scale), 1.0);
 }
 
 void reference_row_sum(const RowInputs& inputs, Expected& expected) {

@@ -62,7 +62,6 @@ class Norm {
   __device__ __forceinline__ void load(const Share& share) {
     input_.load(share);
     share.load_weight(weight_);
-    if constexpr (kCenters) share.load_bias(bias_);
   }
 
   __device__ __forceinline__ Statistic summarize(const Share& share) {
@@ -77,19 +76,27 @@ class Norm {
   }
 
   __device__ __forceinline__ void write(const Share& share, Statistic total) const {
+    const auto store_sum = [&] {
+      if (share.has(kSum)) share.store(kSum, [&](int i) { return z_[i]; });
+    };
     if constexpr (kCenters) {
+      store_sum();
       const float scale = inverse_rms(total.squares, share.problem());
-      share.store(kOut, [&](int i) { return ((z_[i] - total.mean) * scale * weight_[i]) + bias_[i]; });
+      typename Share::Floats weighted;
+      Share::for_each([&](int i) { weighted[i] = (z_[i] - total.mean) * scale * weight_[i]; });
+      typename Traits::Weights bias;  // only now, in the weight's registers
+      share.load_bias(bias);
+      share.store(kOut, [&](int i) { return weighted[i] + bias[i]; });
     } else {
       const float scale = inverse_rms(total.values[0], share.problem());
       share.store(kOut, [&](int i) { return z_[i] * scale * (weight_[i] + share.problem().weight_offset); });
+      store_sum();
     }
-    if (share.has(kSum)) share.store(kSum, [&](int i) { return z_[i]; });
   }
 
  private:
   NormInput<Traits> input_;
-  typename Traits::Weights weight_, bias_;
+  typename Traits::Weights weight_;
   typename Share::Floats z_;
 };
 
@@ -101,12 +108,14 @@ class NormBackward {
 
   // Brings to L2 whatever is not loaded a turn ahead.
   __device__ __forceinline__ static void prefetch(const Share& share) {
-    if constexpr (!Traits::kLoadsAhead) {
-      share.prefetch(kX);
-      share.prefetch(kDy);
-      if (share.has(kAddend)) share.prefetch(kAddend);
-    }
+    if constexpr (!Traits::kLoadsAhead) prefetch_rows(share);
     if (share.has(kSum)) share.prefetch(kSum);
+  }
+
+  __device__ __forceinline__ static void prefetch_rows(const Share& share) {
+    share.prefetch(kX);
+    share.prefetch(kDy);
+    if (share.has(kAddend)) share.prefetch(kAddend);
   }
 
   __device__ __forceinline__ void load(const Share& share) {

@@ -7,74 +7,73 @@ namespace ridgeline::rowwise {
 
 // A column of the problem stands for two elements of a row, which are normally a pair. Interleaved pairs lie within a
 // vector, so there the two vectors are the same ones as for halves, and each is turned by itself.
-template <class Traits>
-class Formula<Traits, Op::rope> : public WithoutStatistic {
+template <class Traits, bool kForward>
+class Rope : public WithoutStatistic {
  public:
   using Share = typename Traits::Share;
 
   __device__ __forceinline__ void load(const Share& share) {
-    const Problem& problem = share.problem();
-    share.gather(x_[0], kX, place(problem, 0));
-    share.gather(x_[1], kX, place(problem, 1));
-    const auto load_angles = [&](int side) {
-      const auto angle = [&](std::int64_t column) -> std::int64_t {
-        if (column >= problem.turned) return -1;
-        if (problem.own_angles) return place(problem, side)(column);
-        if (within_vectors(problem)) return (place(problem, side)(column) / 2) & -kWidth;
-        return side == 0 ? column : -1;
-      };
-      share.gather(cos_[side], ops::rows::kCos, angle);
-      share.gather(sin_[side], ops::rows::kSin, angle);
-    };
-    load_angles(0);
-    load_angles(1);
+    load_side(share, 0);
+    load_side(share, 1);
   }
 
   __device__ __forceinline__ void write(const Share& share, Statistic /*total*/) const {
-    const Problem& problem = share.problem();
-    const bool forward = problem.op == Op::rope;
-    const bool own = problem.own_angles;
-    const auto store = [&](int side, auto turned) {
-      share.scatter(kOut, place(problem, side),
-                    [&](int i) { return share.column(i) < problem.turned ? turned(i) : x_[side][i]; });
-    };
-    if constexpr (kWidth > 1) {
-      const auto turn_vector = [&](int side) {
-        const bool upper = (place(problem, side)(share.column(0)) & kWidth) != 0;
-        const auto of = [&](const Values& table, int i) {
-          return own ? table[i] : (upper ? table[(kWidth + i) / 2] : table[i / 2]);
-        };
-        store(side, [&](int i) {
-          const float sin = forward ? of(sin_[side], i) : -of(sin_[side], i ^ 1);
-          return (x_[side][i] * of(cos_[side], i)) + (x_[side][i ^ 1] * (i % 2 == 0 ? -sin : sin));
-        });
-      };
-      if (problem.interleaved) return turn_vector(0), turn_vector(1);
-    }
-    const Values cos = own ? cos_[1] : cos_[0];
-    const Values sin = own ? sin_[1] : sin_[0];
-    store(0, [&](int i) { return (x_[0][i] * cos_[0][i]) + (x_[1][i] * (forward ? -sin_[0][i] : sin[i])); });
-    store(1, [&](int i) { return (x_[1][i] * cos[i]) + (x_[0][i] * (forward ? sin[i] : -sin_[0][i])); });
+    write_side(share, 0);
+    write_side(share, 1);
   }
 
  private:
   using Values = typename Traits::Values;
   static constexpr int kWidth = Share::kWidth;
+  static constexpr bool kWithinVectors = Traits::kInterleaved && kWidth > 1;
 
-  __device__ __forceinline__ static bool within_vectors(const Problem& problem) {
-    return kWidth > 1 && problem.interleaved;
+  __device__ __forceinline__ void load_side(const Share& share, int side) {
+    const Problem& problem = share.problem();
+    const auto turns = [&](std::int64_t column) { return column < problem.turned; };
+    const auto to_angle = [&](std::int64_t column) -> std::int64_t {
+      if (problem.own_angles) return Traits::kInterleaved && kWidth == 1 ? column + side : side * problem.turned;
+      return kWithinVectors ? (((column + (side * problem.turned)) >> 1) & -kWidth) - column : 0;
+    };
+    share.gather(x_[side], kX, shift_of(problem, side), [](std::int64_t /*column*/) { return true; });
+    share.gather(cos_[side], ops::rows::kCos, to_angle, turns);
+    share.gather(sin_[side], ops::rows::kSin, to_angle, turns);
   }
 
-  // Maps a column of the problem to that of its first or second element. Those that are not turned come last.
-  __device__ __forceinline__ static auto place(const Problem& problem, int side) {
+  __device__ __forceinline__ void write_side(const Share& share, int side) const {
+    const Values cos = for_each_element(share, cos_[side], side);
+    const Values sin = for_each_element(share, sin_[kForward || kWithinVectors ? side : 1 - side], side);
+    share.scatter(kOut, shift_of(share.problem(), side), [&](int i) {
+      const bool leads = (kWithinVectors ? i % 2 : side) == 0;
+      const float other = (kWithinVectors ? x_[side][i ^ 1] : x_[1 - side][i]) * sin[kWithinVectors && !kForward ? i ^ 1 : i];
+      const float turned = fmaf(x_[side][i], cos[i], leads == kForward ? -other : other);
+      return share.column(i) < share.problem().turned ? turned : x_[side][i];
+    });
+  }
+
+  // From a column of the problem to that of its first or second element. Those that are not turned come last.
+  __device__ __forceinline__ static auto shift_of(const Problem& problem, int side) {
     return [&problem, side](std::int64_t column) {
-      if (kWidth == 1 && problem.interleaved) return (2 * column) + side;
-      if (column < problem.turned) return column + (side * problem.turned);
-      return column + (side == 0 ? problem.turned : problem.columns);
+      if (Traits::kInterleaved && kWidth == 1) return column + side;
+      if (column < problem.turned) return side * problem.turned;
+      return side == 0 ? problem.turned : problem.columns;
     };
+  }
+
+  // A vector of pairs takes half of a vector of their angles.
+  __device__ __forceinline__ static Values for_each_element(const Share& share, Values table, int side) {
+    if constexpr (kWithinVectors) {
+      const bool upper = ((share.column(0) + (side * share.problem().turned)) & kWidth) != 0;
+      if (!share.problem().own_angles) table.repeat_each_of_half(upper);
+    }
+    return table;
   }
 
   Values x_[2], cos_[2], sin_[2];
 };
+
+template <class Traits>
+class Formula<Traits, Op::rope> : public Rope<Traits, true> {};
+template <class Traits>
+class Formula<Traits, Op::rope_backward> : public Rope<Traits, false> {};
 
 }  // namespace ridgeline::rowwise

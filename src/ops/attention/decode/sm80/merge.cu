@@ -9,31 +9,7 @@ namespace ridgeline::ops::attention::decode {
 namespace {
 
 constexpr int kSlotThreads = gpu::kWarpThreads;
-constexpr int kColumns = 4;  // in a vector
-
-// A vector of a query's sums over some of its keys.
-struct Part {
-  gpu::ExpSum weights = gpu::ExpSum::none();
-  gpu::Sums<kColumns> sums = {};
-
-  __device__ __forceinline__ gpu::Sums<kColumns> sums_below(float higher_peak) const {
-    const float rescale = gpu::quick_exp(weights.peak - higher_peak);
-    gpu::Sums<kColumns> rescaled = sums;
-#pragma unroll
-    for (float& value : rescaled.values) value *= rescale;
-    return rescaled;
-  }
-
-  __device__ __forceinline__ Part merged_with(const Part& other) const {
-    const gpu::ExpSum both = weights.merged_with(other.weights);
-    return {both, sums_below(both.peak).merged_with(other.sums_below(both.peak))};
-  }
-
-  __device__ __forceinline__ Part over_lanes(int lanes) const {
-    const gpu::ExpSum all = weights.over_lanes(lanes);
-    return {all, sums_below(all.peak).over_lanes(lanes)};
-  }
-};
+constexpr int kColumns = Part::kColumns;
 
 // Merges every `step`-th split's part, from `first` on. They are loaded in batches, since latency is the whole cost.
 __device__ __forceinline__ Part gather(const Parameters& parameters, const SplitRange& range, int member, int row,
@@ -41,7 +17,8 @@ __device__ __forceinline__ Part gather(const Parameters& parameters, const Split
   constexpr int kBatch = 5;
   Part merged;
   for (int split = range.first_split + first; range.includes(split); split += kBatch * step) {
-    Part parts[kBatch];
+    Part parts[kBatch + 1];
+    parts[kBatch] = merged;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (!range.includes(split + (i * step))) continue;
@@ -49,8 +26,7 @@ __device__ __forceinline__ Part gather(const Parameters& parameters, const Split
       parts[i] = {parameters.weights[at], *reinterpret_cast<const gpu::Sums<kColumns>*>(
                                               parameters.sums + (at * parameters.problem.dim) + column)};
     }
-#pragma unroll
-    for (const Part& part : parts) merged = merged.merged_with(part);
+    merged = Part::of_all(parts);
   }
   return merged;
 }
@@ -85,17 +61,10 @@ __global__ void __launch_bounds__(2 * kSlotThreads, 8)
     const int column = vector % row_vectors * kColumns;
     const QueryRows::Query query = rows[row];
     gpu::wait_for_previous_kernel();
+    const gpu::ExpSum sink = vector < share.end ? sink_of(problem, query.head) : gpu::ExpSum::none();
     const Part own = vector < share.end ? gather(parameters, range, member, row, column, lane, share.lanes) : Part{};
     const Part all = own.over_lanes(share.lanes);
-    if (vector >= share.end || lane != 0) continue;
-
-    const float factor = normalise(problem, range.sequence, query, all.weights, column == 0);
-    const auto pair = [&](int i) {
-      return gpu::pack_word<Element>(factor * all.sums.values[i], factor * all.sums.values[i + 1]);
-    };
-    Element* const out =
-        static_cast<Element*>(problem.out.data) + problem.out.offset(range.sequence, query.head, query.token);
-    *reinterpret_cast<uint2*>(out + column) = {pair(0), pair(2)};
+    if (vector < share.end && lane == 0) all.write<Element>(problem, range.sequence, query, column, sink);
   }
   gpu::wait_for_previous_kernel();  // in case the share was empty
 }

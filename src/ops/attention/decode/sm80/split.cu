@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
 
     if (cache.met_missing_page() || !problem.holds_length(length)) queries.spoil();
     if (range.splits == 1) return queries.write_result();
-    queries.write_partial(parameters, range.slot_of(split), member);
+    const int first_row = parameters.partial_row(range.slot_of(split), member, 0);
+    queries.write_partial(parameters.weights + first_row, parameters.sums + (first_row * problem.dim));
   });
 }
 

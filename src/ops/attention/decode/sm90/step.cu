@@ -1,0 +1,181 @@
+// A step's attention for a few sequences, from the projections to the output. A cluster has one KV head of one
+// sequence. Its warps take turns at the tiles of keys, which they fetch while the projections are still being made.
+#include <bit>
+
+#include "kernel/arch/sm90/cluster.cuh"
+#include "ops/attention/decode/cache_reader.cuh"
+#include "ops/attention/decode/new_heads.h"
+#include "ops/attention/decode/query_tile.cuh"
+#include "ops/attention/decode/sm90/step.h"
+#include "ops/steps.cuh"
+#include "runtime/knob.h"
+
+namespace ridgeline::ops::attention::decode::sm90 {
+namespace {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * gpu::kWarpThreads;
+constexpr int kKeys = 16;
+constexpr int kStages = 2;
+constexpr int kMaxBlocks = 8;
+constexpr int kMaxGroup = (2 * kWarps) - 2;  // a warp makes two new heads, of which k and v are the last
+
+template <class T>
+struct StepParameters : Parameters {
+  HeadRecipe<T> recipes[3];
+  const int* count;
+  int first;
+  int blocks;  // of a cluster
+};
+
+template <class T, int kDim>
+struct Shared {
+  static constexpr int kVectors = kDim / Part::kColumns;  // of a row
+
+  union alignas(1024) {
+    T tiles[kStages][2][kKeys][kDim];
+    struct {
+      float sums[kMaxGroup][kDim];
+      gpu::ExpSum weights[kMaxGroup];
+    };
+  } warps[kWarps];
+  T q[kTileRows][kDim];
+  alignas(16) T new_rows[2][kDim];
+  Part inbox[(kMaxGroup * kVectors) + kMaxBlocks];  // for each of the block's vectors, every block's part
+};
+
+template <class T, int kDim>
+__global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant__ StepParameters<T> parameters) {
+  using Tile = GatheredTile<kKeys, kDim>;
+  using Memory = Shared<T, kDim>;
+  auto& shared = *reinterpret_cast<Memory*>(gpu::dynamic_shared_memory());
+  const Problem& problem = parameters.problem;
+  const int warp = gpu::warp_index();
+  const int lane = gpu::lane_index();
+  const int rank = gpu::rank_in_cluster();
+  const auto kv_head = static_cast<int>(blockIdx.y);
+  const auto sequence = static_cast<int>(blockIdx.z);
+  const QueryRows rows(parameters, kv_head);
+  const int group = rows.count();
+  const auto tile_of = [&](int stage, int which) { return Tile{{gpu::shared_address(shared.warps[warp].tiles[stage][which])}}; };
+  const auto vector_in = [](auto& tile, int row, int vector) {
+    return reinterpret_cast<std::byte*>(tile) + Tile::offset_of(row, vector % 8) + (16 * (vector & ~7));
+  };
+  gpu::arrive_in_cluster();
+
+  const int length = problem.length_of(sequence);
+  const int new_row = *parameters.count - parameters.first;
+  const int new_key = new_row - problem.start_of(sequence);
+  const auto which_of = [&](int item) { return min(max(item + 1 - group, 0), 2); };
+  const auto new_head = [&](int item) {
+    return NewHead<T, kDim, WarpLanes>(parameters.recipes[which_of(item)], sequence, item < group ? (kv_head * group) + item : kv_head, {lane});
+  };
+  NewHead<T, kDim, WarpLanes> heads[] = {new_head(warp), new_head(warp + kWarps)};
+  // Vectors go round the blocks, and a block's threads.
+  const int own_vector = (static_cast<int>(threadIdx.x) * parameters.blocks) + rank;
+  const auto sink_for = [&](int vector) { return sink_of(problem, rows[min(vector / Memory::kVectors, group - 1)].head); };
+  gpu::ExpSum sink = sink_for(own_vector);
+
+  const KeyRange keys = problem.keys_read(length);
+  const TileRange tiles = TileRange::covering(keys, kKeys);
+  const int stride = kWarps * parameters.blocks;
+  const int first_tile = tiles.first + (warp * parameters.blocks) + rank;
+  const int end_tile = tiles.first + tiles.count;
+  CacheReader<T, kDim, kKeys> cache(problem, sequence, kv_head, keys);
+  const auto fill = [&](int stage, int tile) {
+    if (tile < end_tile) cache.copy(tile, tile_of(stage, 0), tile_of(stage, 1));
+    gpu::commit_copies();
+  };
+#pragma unroll 1
+  for (int stage = 0; stage < kStages; ++stage) fill(stage, first_tile + (stage * stride));
+  for (auto i = static_cast<int>(threadIdx.x); i < kTileRows * kDim / 8; i += kThreads) reinterpret_cast<uint4*>(shared.q)[i] = {};
+  __syncthreads();
+  gpu::wait_for_previous_kernel();
+  gpu::let_next_kernel_start();
+
+  for (auto& head : heads) head.load();
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const int item = warp + (i * kWarps);
+    if (item >= group + 2) break;
+    heads[i].finish([&](int column, T value) {
+      T* const vector = item < group ? reinterpret_cast<T*>(vector_in(shared.q, item, column / 8)) : &shared.new_rows[item - group][column & ~7];
+      vector[column % 8] = value;
+      if (item >= group && rank == 0) parameters.recipes[which_of(item)].store(sequence, kv_head, new_row, column, value);
+    });
+  }
+  __syncthreads();
+
+  QueryTile<T, kDim, kKeys> queries(problem, rows, sequence, problem.mask_of(length));
+  int stage = 0;
+#pragma unroll 1
+  for (int tile = first_tile; tile < end_tile; tile += stride, stage ^= 1) {
+    gpu::wait_for_copies<kStages - 1>();
+    __syncwarp();
+    if (new_key >= 0 && new_key / kKeys == tile && lane % 16 < kDim / 8) {  // it was not there to be fetched
+      *reinterpret_cast<uint4*>(vector_in(shared.warps[warp].tiles[stage][lane / 16], new_key % kKeys, lane % 16)) =
+          reinterpret_cast<const uint4*>(shared.new_rows[lane / 16])[lane % 16];
+    }
+    __syncwarp();
+    queries.attend({{gpu::shared_address(shared.q)}}, tile * kKeys, tile_of(stage, 0), tile_of(stage, 1));
+    __syncwarp();
+    fill(stage, tile + (kStages * stride));
+  }
+  if (!problem.holds_length(length)) queries.spoil();
+  queries.write_partial(shared.warps[warp].weights, shared.warps[warp].sums[0]);
+  gpu::wait_for_cluster();  // whose blocks have then all started
+  __syncthreads();
+
+  const int vectors = group * Memory::kVectors;
+  for (auto vector = static_cast<int>(threadIdx.x); vector < vectors; vector += kThreads) {
+    const int row = vector / Memory::kVectors;
+    Part parts[kWarps];
+#pragma unroll
+    for (int i = 0; i < kWarps; ++i)
+      parts[i] = {shared.warps[i].weights[row], reinterpret_cast<const gpu::Sums<Part::kColumns>*>(shared.warps[i].sums)[vector]};
+    const int owner = vector & (parameters.blocks - 1);
+    *static_cast<Part*>(__cluster_map_shared_rank(&shared.inbox[vector - owner + rank], owner)) = Part::of_all(parts);
+  }
+  __cluster_barrier_arrive();
+  __cluster_barrier_wait();
+
+  for (int vector = own_vector; vector < vectors; vector += kThreads * parameters.blocks) {
+    Part parts[kMaxBlocks];
+#pragma unroll
+    for (int i = 0; i < kMaxBlocks; ++i) {
+      if (i < parameters.blocks) parts[i] = shared.inbox[vector - rank + i];
+    }
+    if (vector != own_vector) sink = sink_for(vector);
+    Part::of_all(parts).template write<T>(problem, sequence, rows[vector / Memory::kVectors], vector % Memory::kVectors * Part::kColumns, sink);
+  }
+}
+
+template <class T, int kDim>
+void launch(const Problem& problem, const NewToken& token, int blocks, const Context& context) {
+  const StepParameters<T> parameters{{problem, {.row_tiles = 1}},
+                                     {HeadRecipe<T>::of(token.q.value()), HeadRecipe<T>::of(token.k), HeadRecipe<T>::of(token.v)},
+                                     static_cast<const int*>(token.count.data()), token.first, blocks};
+  const dim3 grid(blocks, problem.kv_heads, problem.batch());
+  gpu::launch(decode_step<T, kDim>, {grid, kThreads, sizeof(Shared<T, kDim>), blocks}, context, parameters);
+}
+
+}  // namespace
+
+bool try_step(const Problem& problem, const NewToken& token, const Call& call) {
+  const int kMostBlockElements = knob("A", 128) * 1024;  // of keys, beyond which the split kernel's use of every SM pays
+  const std::size_t tile = problem.dim == 64 ? 0 : 1;
+  const bool takes = (problem.dim == 64 || problem.dim == 128) && problem.group() <= kMaxGroup && !problem.paged() && !why_not_split(problem, kTiles[tile]);
+  if (!takes || !call.device.runs(Backend::sm90) || call.context.backend == Backend::sm80 || call.context.batch_invariant) return false;
+
+  const int keys = std::min(problem.capacity(), problem.sequences.window);
+  const std::int64_t clusters = std::int64_t{problem.batch()} * problem.kv_heads;
+  int blocks = std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(keys, kWarps * kKeys)))), knob("C", kMaxBlocks));
+  while (blocks > 0 && (blocks > call.device.largest_cluster || call.device.resident_clusters(blocks) < clusters)) blocks /= 2;
+  if (blocks == 0 || keys / blocks > kMostBlockElements / problem.dim) return false;
+
+  const auto launches = problem.q.dtype == DType::fp16 ? std::array{launch<__half, 64>, launch<__half, 128>} : std::array{launch<__nv_bfloat16, 64>, launch<__nv_bfloat16, 128>};
+  launches[tile](problem, token, blocks, call.context);
+  return true;
+}
+
+}  // namespace ridgeline::ops::attention::decode::sm90
