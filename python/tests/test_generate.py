@@ -350,6 +350,8 @@ POPULAR = {
 
 @pytest.mark.parametrize("kind", sorted({*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *POPULAR}))
 def test_every_family(device, kind, replayed, caplog):
+    if device == "cuda" and kind not in POPULAR:
+        pytest.skip("the CPU records the same ops")
     options = {"max_new_tokens": 9, "eos_token_id": None, "do_sample": False}
     try:
         exact = small_model(small_config(kind))
@@ -359,8 +361,6 @@ def test_every_family(device, kind, replayed, caplog):
         if kind in POPULAR:
             raise
         pytest.skip(f"it cannot generate when built small: {error!r:.150}")
-    if device == "cuda" and kind not in POPULAR:
-        pytest.skip("the CPU records the same ops")
     exact, inputs = exact.to(device), prompts(device)
     with caplog.at_level(logging.INFO, "ridgeline"):
         if device == "cpu":

@@ -42,14 +42,11 @@ class Share {
       }
     }
 
-    // Of a lone vector.
-    __device__ __forceinline__ void repeat_each_of_half(bool upper) {
+    // Moves a lone vector's upper half down.
+    __device__ __forceinline__ void lower_if(bool wanted) {
       static_assert(kSlots * kVectorsPerSlot == 1);
       gpu::Vector& words = slots[0][0];
-      const std::uint32_t first = upper ? words[2] : words[0];
-      const std::uint32_t second = upper ? words[3] : words[1];
-      const auto twice = [](std::uint32_t word, unsigned bytes) { return sizeof(U) == 4 ? word : __byte_perm(word, 0, bytes); };
-      words = {twice(first, 0x1010), twice(first, 0x3232), twice(second, 0x1010), twice(second, 0x3232)};
+      words = {wanted ? words[2] : words[0], wanted ? words[3] : words[1], 0, 0};
     }
 
     __device__ __forceinline__ float operator[](int i) const {

@@ -134,7 +134,7 @@ template <std::size_t... kTile>
 KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
   return {
       {{"sm80_gemv", Backend::sm80}, gemv::why_not, gemv::run},
-      {{"sm80_stream_k", Backend::sm80}, gemv::why_not_stream_k, gemv::run_stream_k},
+      {{"sm90_stream_k", Backend::sm90}, gemv::why_not_stream_k, gemv::run_stream_k},
       {{"sm90_wgmma", Backend::sm90},
        [](const Problem& problem, const DeviceFacts& device) { return why_not_wgmma(problem, device, {}); },
        [](const Problem& problem, const Call& call) { run_wgmma(problem, call, {}); }},

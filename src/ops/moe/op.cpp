@@ -49,8 +49,8 @@ Context for_routing(Context context) {
   return context;
 }
 
-bool takes_logits(const Kernel<ops::moe::Problem>& kernel, std::int64_t known_experts) {
-  return kernel.run == ops::moe::few::run && known_experts <= ops::moe::kMaxExperts;
+bool takes_logits(const Kernel<ops::moe::Problem>& kernel, bool are_dense_bf16 = true) {
+  return kernel.run == ops::moe::few::run && are_dense_bf16;
 }
 
 void give_logits(ops::moe::Problem& problem, const TensorView& logits) {
@@ -145,7 +145,7 @@ void run_experts(const Context& context, const TensorView& out, const TensorView
   const Call call{context, gpu::supported_facts_of(context)};
   const auto& kernel = choose_kernel(kOp, kernels(context.batch_invariant), problem, call);
   const gpu::DeviceGuard guard(context.device);
-  if (!logits || takes_logits(kernel, logits->shape()[1])) {
+  if (!logits || takes_logits(kernel, logits->dtype() == DType::bf16 && logits->strides()[1] == 1)) {
     if (logits) give_logits(problem, *logits);
     return run_kernel(kernel, problem, call);
   }
@@ -171,7 +171,7 @@ void moe(const Context& context, const TensorView& out, const TensorView& x, con
   const auto& kernel = choose_kernel(kOp, ops::moe::kernels(context.batch_invariant), problem, call);
   const gpu::DeviceGuard guard(context.device);
   const gpu::Scratch routing =
-      run_router(context, problem, x, router_weight, options, takes_logits(kernel, router_weight.shape()[0]));
+      run_router(context, problem, x, router_weight, options, takes_logits(kernel));
   run_kernel(kernel, problem, call);
 }
 

@@ -26,12 +26,21 @@ struct Route {
   template <class Lanes>
   RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
     const auto token = static_cast<int>(item);
-    const ops::moe::TopK top(experts, top_k, lanes, [&](int expert) { return logits.at(token, expert, 0); });
-    for (int place = lanes.index; place < top_k; place += Lanes::kCount) {
-      const auto [expert, weight] = as_topk ? top.by_logit(place) : top.ascending(place);
-      if (as_topk) (&ids.element<int>(token, place))[1] = 0;
-      ids.element<int>(token, place) = expert;
-      weights.store(token, place, weight);
+    ops::moe::Ranking ranking(experts, lanes, [&](int expert) { return logits.at(token, expert, 0); });
+    using Choice = decltype(ranking.next());
+    Choice choices[ops::moe::kMaxTopK];
+    for (int i = 0; i < ops::moe::kMaxTopK; ++i) choices[i] = i < top_k ? ranking.next() : Choice{INT_MAX, 0};
+    for (int rank = lanes.index; rank < top_k; rank += Lanes::kCount) {
+      Choice own{};  // found by selecting, since registers take no run-time index
+      for (int i = 0; i < ops::moe::kMaxTopK; ++i) own = i == rank ? choices[i] : own;
+      int place = 0;
+      for (const Choice& other : choices) place += other.expert < own.expert ? 1 : 0;
+      if (as_topk) {
+        place = rank;
+        (&ids.element<int>(token, place))[1] = 0;
+      }
+      ids.element<int>(token, place) = own.expert;
+      weights.store(token, place, own.power / ranking.total());
     }
   }
 };

@@ -7,63 +7,52 @@
 
 namespace ridgeline::ops::moe {
 
-class TopK {
+// Gives the experts one by one, from the largest logit down.
+template <class Lanes, class Logit>
+class Ranking {
  public:
   struct Choice {
     int expert;
-    float weight;
+    float power;  // its weight, once divided by total()
   };
 
-  template <class Lanes, class Logit>
-  RIDGELINE_HOST_DEVICE TopK(int experts, int top_k, Lanes lanes, Logit logit) {
-    const auto key_at = [&](int expert) { return expert < experts ? key_of(logit(expert)) : INT_MIN; };
-    constexpr int kHeld = 4;  // a lane's first keys, which it reads only once
-    int held[kHeld];
-    for (int i = 0; i < kHeld; ++i) held[i] = key_at(lanes.index + (i * Lanes::kCount));
-
-    Pick last{INT_MAX, -1};
-    float peak = 0;
-    for (int i = 0; i < kMaxTopK; ++i) {
-      experts_[i] = INT_MAX;
-      powers_[i] = 0;
-      if (i >= top_k) continue;
-      Pick best;
-      const auto consider = [&](const Pick& pick) {
-        if (last.beats(pick) && pick.key > best.key) best = pick;
-      };
-      for (int j = 0; j < kHeld; ++j) consider({held[j], lanes.index + (j * Lanes::kCount)});
-      for (int expert = lanes.index + (kHeld * Lanes::kCount); expert < experts; expert += Lanes::kCount)
-        consider({key_at(expert), expert});
-      const int key = lanes.max(best.key);
-      last = {key, -lanes.max(best.key == key ? -best.expert : INT_MIN)};
-      if (i == 0) peak = logit_of(key);
-      experts_[i] = last.expert;
-      powers_[i] = expf(logit_of(key) - peak);
-      total_ += powers_[i];
-    }
+  RIDGELINE_HOST_DEVICE Ranking(int experts, Lanes lanes, Logit logit) : experts_(experts), lanes_(lanes), logit_(logit) {
+    for (int i = 0; i < kHeld; ++i) held_[i] = key_at(lanes.index + (i * Lanes::kCount));
   }
 
-  RIDGELINE_HOST_DEVICE Choice by_logit(int place) const {
-    return find([&](int i) { return i == place; });
+  RIDGELINE_HOST_DEVICE Choice next() {
+    Pick best;
+    const auto consider = [&](const Pick& pick) {
+      if (last_.beats(pick) && pick.key > best.key) best = pick;
+    };
+    for (int i = 0; i < kHeld; ++i) consider({held_[i], lanes_.index + (i * Lanes::kCount)});
+    
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
+
+    for (int expert = lanes_.index + (kHeld * Lanes::kCount); expert < experts_; expert += Lanes::kCount) consider({key_at(expert), expert});
+    const int key = lanes_.max(best.key);
+    if (last_.expert < 0) peak_ = logit_of(key);
+    last_ = {key, -lanes_.max(best.key == key ? -best.expert : INT_MIN)};
+    const float power = expf(logit_of(key) - peak_);
+    total_ += power;
+    return {last_.expert, power};
   }
 
-  RIDGELINE_HOST_DEVICE Choice ascending(int place) const {
-    return find([&](int i) {
-      int before = 0;
-      for (const int other : experts_) before += other < experts_[i] ? 1 : 0;
-      return before == place;
-    });
-  }
+  RIDGELINE_HOST_DEVICE float total() const { return total_; }
 
  private:
+  static constexpr int kHeld = 4;  // a lane's first keys, which it reads only once
+
   struct Pick {
     int key = INT_MIN;
     int expert = INT_MAX;
 
-    RIDGELINE_HOST_DEVICE bool beats(const Pick& other) const {
-      return key > other.key || (key == other.key && expert < other.expert);
-    }
+    RIDGELINE_HOST_DEVICE bool beats(const Pick& other) const { return key > other.key || (key == other.key && expert < other.expert); }
   };
+
+  RIDGELINE_HOST_DEVICE int key_at(int expert) const { return expert < experts_ ? key_of(logit_(expert)) : INT_MIN; }
 
   // Orders logits as integers, with NaN on top and both zeros alike.
   RIDGELINE_HOST_DEVICE static int key_of(float logit) {
@@ -75,16 +64,12 @@ class TopK {
     return __builtin_bit_cast(float, key < 0 ? -key | INT_MIN : key);
   }
 
-  // By selecting, since registers take no run-time index.
-  template <class Wanted>
-  RIDGELINE_HOST_DEVICE Choice find(Wanted wanted) const {
-    Choice choice{};
-    for (int i = 0; i < kMaxTopK; ++i) choice = wanted(i) ? Choice{experts_[i], powers_[i]} : choice;
-    return {choice.expert, choice.weight / total_};
-  }
-
-  int experts_[kMaxTopK];
-  float powers_[kMaxTopK];
+  int experts_;
+  Lanes lanes_;
+  Logit logit_;
+  int held_[kHeld];
+  Pick last_{INT_MAX, -1};
+  float peak_ = 0;
   float total_ = 0;
 };
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from ... import _native
 from ..._backend import chosen, is_invariant
 from ..._torch.program import Buffer, Node, Program, Ref, leaves
+from .._layers import hopper_cards
 from .._probing import HALVES
 from .cache import APPEND
 
@@ -56,14 +57,22 @@ def _private_maker(program: Program, ref: Ref, reader: Node) -> Node | None:
     return program.makers.get(ref.buffer) if ref.is_whole() and program.is_only_for(ref.buffer, reader) else None
 
 
+def _most_tokens(device: torch.device) -> float:
+    if device.type != "cuda":  # whose own kernels are faster than our reference
+        return math.inf if chosen.name.startswith("cpu") else 0
+    if device.index in hopper_cards() and not chosen.name.startswith("sm80"):
+        return math.inf if is_invariant() else _MOST_TOKENS
+    return 0 if is_invariant() else _MOST_GEMV_TOKENS
+
+
 def _linear(x: Ref, transposed: Ref, bias: Ref | None, out: Buffer | None) -> Node | None:
     weight, vector = transposed.constant(), None if bias is None else bias.constant()
     if weight is None or weight.dim() != 2 or x.dtype not in HALVES or weight.dtype != x.dtype or not x.is_whole():
         return None
     columns, rows = weight.shape
-    if not (weight.is_cuda or chosen.name.startswith("cpu")) or (x.as_rows().shape[0] > _MOST_TOKENS and not is_invariant()):
+    if x.as_rows().shape[0] > _most_tokens(weight.device):
         return None
-    aligned = weight.stride(0) == 1 and (columns | weight.stride(1)) % 8 == 0 and weight.data_ptr() % 16 == 0
+    aligned = weight.stride(0) == 1 and (columns | weight.stride(1)) % 8 == 0 and weight.stride(1) > 0 and weight.data_ptr() % 16 == 0
     if not aligned or not 0 < columns <= _MOST_COLUMNS or rows == 0:
         return None
     if bias is not None and (vector is None or vector.shape != (rows,) or vector.stride(0) != 1):

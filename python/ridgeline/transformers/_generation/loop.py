@@ -147,7 +147,7 @@ class Loop:
         self._leave(segment, steps)
 
     def _with_sampling(self, segment: Segment) -> Callable[[], None]:
-        sampler = GraphSampler(self.sampler, self.ids, segment.steps, self.scores is not None or self.logits is not None)
+        sampler = GraphSampler(self.sampler, self.ids, segment.steps, segment.vocabulary, self.scores is not None or self.logits is not None)
 
         def step() -> Choice:
             choice = sampler.choose(segment.forward())

@@ -57,23 +57,30 @@ class Sampler:
 class GraphSampler:
     """For up to so many steps after `ids`. Shapes stay the same, and the host reads nothing."""
 
-    def __init__(self, sampler: Sampler, ids: Tensor, steps: int, keeps_scores: bool) -> None:
+    def __init__(self, sampler: Sampler, ids: Tensor, steps: int, vocabulary: int, keeps_scores: bool) -> None:
         self._sampler, device = sampler, ids.device
         self._processors = [one for one in sampler.processors if type(one) not in _LEAST_LENGTHS or _least_length(one) > ids.shape[1]]
-        self._widens = bool(keeps_scores or sampler.samples or self._processors)
+        self._end = ids.shape[1] + steps
+        self._keeps_scores = keeps_scores
+        self._widens = keeps_scores or sampler.samples or any(type(one) not in _LEAST_LENGTHS for one in self._processors)
         self._needs_history = any(map(_is_penalty, self._processors))
         self._history = torch.cat([ids, ids[:, -1:].expand(-1, steps)], 1)  # a token is penalised once, however often
         self._length = torch.full((1,), ids.shape[1], device=device)
         ends = [one.eos_token_id.to(device).flatten() for one in sampler.criteria if hasattr(one, "eos_token_id")]
         self._ends = torch.cat(ends) if ends else None
-        self._barred = {one: one.eos_token_id.to(device).flatten() for one in self._processors if type(one) in _LEAST_LENGTHS}
+        least = (one for one in self._processors if type(one) in _LEAST_LENGTHS)
+        self._barred = {one: one.eos_token_id[one.eos_token_id < vocabulary].to(device) for one in least}
+        self._counts = self._needs_history or any(_least_length(one) < self._end for one in self._barred)
 
     def _process(self, processor: Any, scores: Tensor) -> Tensor:
         if processor not in self._barred:
             processed: Tensor = processor(self._history, scores)
             return processed
-        barred = (torch.arange(scores.shape[-1], device=scores.device) == self._barred[processor][:, None]).any(0)
-        return scores.masked_fill(barred & (self._length < _least_length(processor)), -math.inf)
+        barred, least = self._barred[processor], _least_length(processor)
+        scores = scores.clone() if self._keeps_scores else scores
+        if least >= self._end:
+            return scores.index_fill_(1, barred, -math.inf)
+        return scores.index_copy_(1, barred, scores.index_select(1, barred).masked_fill(self._length < least, -math.inf))
 
     def choose(self, logits: Tensor) -> Choice:
         scores = logits = logits.float() if self._widens else logits
@@ -84,7 +91,7 @@ class GraphSampler:
             self._sampler.unfinished &= (tokens[:, None] != self._ends).all(1)
         if self._needs_history:
             self._history.index_copy_(1, self._length, tokens[:, None])
-        if self._needs_history or self._barred:
+        if self._counts:
             self._length += 1
         return Choice(tokens, logits, scores)
 

@@ -63,6 +63,7 @@ class Segment:
                 raise Unrepeatable("its recorded ops do not give its logits")
         finally:
             restore()
+        self.vocabulary = logits.shape[1]
         self._program = fused(program)
 
     def _run(self) -> Tensor:

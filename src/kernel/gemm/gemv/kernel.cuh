@@ -105,29 +105,23 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
   GemvPipeline<Gemv> pipeline(gemv, begin, end);
   const auto rows = gemv.start(pipeline, gpu::dynamic_shared_memory() + plan.rows_offset);
   const Steps& steps = pipeline.steps();
-  std::uint32_t b[kTile.token_tiles][8];
+  std::uint32_t b[8];
   if (steps.first < steps.end) rows.load(b, steps.first);
 
+  const auto index = static_cast<int>(threadIdx.x);
   for (int first = begin; first < end; first += plan.group) {
     const int count = min(plan.group, end - first);
-    const auto for_each_item = [&](auto use) {
-#pragma unroll
-      for (int i = 0; i < kTile.items(); ++i) {
-        const int index = (i * kGemvThreads) + static_cast<int>(threadIdx.x);
-        if (index < count * tokens * kPairs)
-          use(i, index, GemvItem{first + (index / kPairs / tokens), index % kPairs, index / kPairs % tokens});
-      }
-    };
-    Pending residuals[kTile.items()][2];
-    for_each_item([&](int i, int /*index*/, const GemvItem& item) { gemv.load_residuals(residuals[i], item); });
+    const bool has_item = index < count * tokens * kPairs;
+    const GemvItem item{first + (index / kPairs / tokens), index % kPairs, index / kPairs % tokens};
+    Pending residuals[2];
+    if (has_item) gemv.load_residuals(residuals, item);
 
     for (int unit = 0; unit < count; ++unit) {
       typename Gemv::Terms terms[kTile.strips][2];
 #pragma unroll
-      for (int i = 0; i < 2 * kTile.strips; ++i)
-        terms[i / 2][i % 2] = gemv.terms(first + unit, (i / 2 * kStripPairs) + (lane / 4), i % 2);
+      for (int i = 0; i < 2 * kTile.strips; ++i) terms[i / 2][i % 2] = gemv.terms(first + unit, (i / 2 * kStripPairs) + (lane / 4), i % 2);
 
-      float acc[kTile.strips][kTile.token_tiles][4] = {};
+      float acc[kTile.strips][4] = {};
 #pragma unroll 1
       for (int step = steps.first; step < steps.end;) {
         const auto weights = pipeline.take();
@@ -135,39 +129,31 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
         for (int i = 0; i < 4 * kTile.strips; ++i) {
           const int slice = i / kTile.strips;
           const auto [a0, a1, a2, a3] = weights.operand(i % kTile.strips, slice);
-#pragma unroll
-          for (int tile = 0; tile < kTile.token_tiles; ++tile)
-            gpu::mma_16x8x16<typename Gemv::Element>(acc[i % kTile.strips][tile], {a0, a1, a2, a3},
-                                                     {b[tile][2 * slice], b[tile][(2 * slice) + 1]});
+          gpu::mma_16x8x16<typename Gemv::Element>(acc[i % kTile.strips], {a0, a1, a2, a3}, {b[2 * slice], b[(2 * slice) + 1]});
         }
         step += steps.stride;
         rows.load(b, step < steps.end ? step : steps.first);
       }
 
 #pragma unroll
-      for (int i = 0; i < 2 * kTile.strips * kTile.token_tiles; ++i) {
-        const int strip = i / 2 % kTile.strips;
-        const int tile = i / 2 / kTile.strips;
-        const int token = (tile * kTileTokens) + (2 * (lane % 4)) + (i % 2);
-        const auto value = [&](int half) {
-          return gemv.apply(terms[strip][half], acc[strip][tile][(2 * half) + (i % 2)]);
-        };
-        if (token < tokens)
-          own_partials[(((unit * tokens) + token) * kPairs) + (strip * kStripPairs) + (lane / 4)] = {value(0),
-                                                                                                     value(1)};
+      for (int i = 0; i < 2 * kTile.strips; ++i) {
+        const int strip = i / 2;
+        const int token = (2 * (lane % 4)) + (i % 2);
+        const auto value = [&](int half) { return gemv.apply(terms[strip][half], acc[strip][(2 * half) + (i % 2)]); };
+        if (token < tokens) own_partials[(((unit * tokens) + token) * kPairs) + (strip * kStripPairs) + (lane / 4)] = {value(0), value(1)};
       }
     }
 
     __syncthreads();
-    for_each_item([&](int i, int index, const GemvItem& item) {
+    if (has_item) {
       float2 sum = partials[index];
 #pragma unroll
       for (int warp = 1; warp < kGemvWarps; ++warp) {
         const float2 part = partials[(warp * plan.group_items) + index];
         sum = {sum.x + part.x, sum.y + part.y};
       }
-      gemv.store(item, sum, residuals[i]);
-    });
+      gemv.store(item, sum, residuals);
+    }
     if (first + count < end) __syncthreads();
   }
 }

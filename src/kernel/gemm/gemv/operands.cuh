@@ -33,27 +33,21 @@ __device__ __forceinline__ void stage_row(std::byte* target, const void* source,
 }
 
 // mma.sync's second operands for one step, from global or shared memory.
-template <int kTiles>
 struct TokenRows {
   const std::byte* first;  // the lane's own vector
-  std::int64_t tile_bytes;
-  int tokens;   // from the lane's own on
-  int columns;  // likewise
+  int columns;             // from that on; none if the lane has no token
 
   static __device__ __forceinline__ TokenRows of(const std::byte* rows, std::int64_t pitch, int tokens, int columns) {
     const int lane = gpu::lane_index();
-    return {rows + (lane / 4 * pitch) + (16 * (lane % 4)), kTileTokens * pitch, tokens - (lane / 4),
-            columns - (8 * (lane % 4))};
+    return {rows + (lane / 4 * pitch) + (16 * (lane % 4)), lane / 4 < tokens ? columns - (8 * (lane % 4)) : 0};
   }
 
-  __device__ __forceinline__ void load(std::uint32_t (&words)[kTiles][8], int step) const {
+  __device__ __forceinline__ void load(std::uint32_t (&words)[8], int step) const {
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i) {
-      const int column = (step * kGemvStep) + (32 * (i % 2));
-      uint4 vector{};
-      if (i / 2 * kTileTokens < tokens && column < columns)
-        vector = *reinterpret_cast<const uint4*>(first + (i / 2 * tile_bytes) + (2 * column));
-      memcpy(&words[i / 2][4 * (i % 2)], &vector, sizeof(vector));
+    for (int i = 0; i < 2; ++i) {
+      const int column = (step * kGemvStep) + (32 * i);
+      const uint4 vector = column < columns ? *reinterpret_cast<const uint4*>(first + (2 * column)) : uint4{};
+      memcpy(&words[4 * i], &vector, sizeof(vector));
     }
   }
 };

@@ -16,17 +16,14 @@ constexpr int kTileTokens = 8;
 
 struct GemvTile {
   int strips;       // of a unit
-  int token_tiles;  // at most
+  
   int stages;       // of each warp's own pipeline
   int strip_bytes = 2 * kStripPairs * kGemvStep * 2;
 
   RIDGELINE_HOST_DEVICE constexpr int pairs() const { return strips * kStripPairs; }
   RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return strips * strip_bytes; }
   RIDGELINE_HOST_DEVICE constexpr int pipeline_bytes() const { return kGemvWarps * stages * stage_bytes(); }
-  // That a thread finishes at once. An item is a pair of rows for one token.
-  RIDGELINE_HOST_DEVICE constexpr int items() const {
-    return ceil_div(pairs() * token_tiles * kTileTokens, kGemvThreads);
-  }
+  
 };
 
 // Shared memory holds the pipelines, the warps' partial results, and then any rows of activations.
@@ -34,13 +31,13 @@ struct GemvPlan {
   int units;
   int block_units;
   int group;  // of units, between two meetings of a block's warps
-  int group_items;
+  int group_items;  // an item is a pair of rows for one token, and a thread finishes one
   int rows_offset;
 
   // Memory is the limit, and not the SMs, so fewer blocks with equal shares beat one on each.
   static GemvPlan of(const GemvTile& tile, int units, int tokens, int most_blocks) {
     const int block_units = ceil_div(units, std::max(most_blocks, 1));
-    const int group = std::min(tile.items() * kGemvThreads / (tile.pairs() * tokens), block_units);
+    const int group = std::min(kGemvThreads / (tile.pairs() * tokens), block_units);
     const int items = group * tile.pairs() * tokens;
     return {units, block_units, group, items, tile.pipeline_bytes() + (kGemvWarps * items * 8)};
   }

@@ -11,7 +11,7 @@ namespace {
 
 using namespace gemm;
 
-constexpr std::array<GemvTile, 4> kTiles{{{1, 1, 4}, {1, 1, 3}, {2, 1, 2}, {1, 1, 6}}};
+constexpr std::array<GemvTile, 4> kTiles{{{1, 4}, {1, 3}, {2, 2}, {1, 2}}};
 
 struct Parameters {
   GemvPlan plan;
@@ -34,7 +34,7 @@ class Linear {
   __device__ __forceinline__ explicit Linear(const Parameters& parameters)
       : parameters_(parameters), problem_(parameters.problem) {}
 
-  __device__ __forceinline__ int tokens() const { return min(problem_.tokens - first_token(), kMaxTokens); }
+  __device__ __forceinline__ int tokens() const { return problem_.tokens; }
   __device__ __forceinline__ Steps steps() const {
     return {gpu::warp_index(), kGemvWarps, ceil_div(problem_.columns, kGemvStep)};
   }
@@ -46,9 +46,9 @@ class Linear {
     });
   }
 
-  __device__ __forceinline__ TokenRows<kTile.token_tiles> start(GemvPipeline<Linear>& pipeline, std::byte* room) const {
+  __device__ __forceinline__ TokenRows start(GemvPipeline<Linear>& pipeline, std::byte* room) const {
     const int pitch = staged_row_bytes(problem_.columns);
-    const bool stages = kTile.token_tiles == 1 && parameters_.stages_tokens;
+    const bool stages = parameters_.stages_tokens;
     const auto load_weights = [&] {
       if (stages && problem_.norm_weight != nullptr)
         stage_row(room + (tokens() * pitch), problem_.norm_weight, problem_.columns);
@@ -62,13 +62,13 @@ class Linear {
       stage_row(room + (token * pitch), problem_.x[token], problem_.columns);
     if (!problem_.settled) load_weights();
     if (!stages)
-      return TokenRows<kTile.token_tiles>::of(problem_.x[first_token()], problem_.x.pitch, tokens(), problem_.columns);
+      return TokenRows::of(problem_.x.data, problem_.x.pitch, tokens(), problem_.columns);
 
     gpu::commit_copies();
     problem_.settled ? gpu::wait_for_copies<0>() : gpu::wait_for_copies<kTile.stages>();  // x came with the first stage
     if (problem_.norm_weight != nullptr) normalize(room, pitch);
     __syncthreads();
-    return TokenRows<kTile.token_tiles>::of(room, pitch, tokens(), problem_.columns);
+    return TokenRows::of(room, pitch, tokens(), problem_.columns);
   }
 
   // The first warp adds the bias.
@@ -107,12 +107,8 @@ class Linear {
     int row;  // which may lie past its end
   };
 
-  static __device__ __forceinline__ int first_token() {
-    return kTile.token_tiles * kTileTokens == kMaxTokens ? static_cast<int>(blockIdx.y) * kMaxTokens : 0;
-  }
-
   static __device__ __forceinline__ T* element(const Rows& rows, const GemvItem& item, int column) {
-    return reinterpret_cast<T*>(rows[first_token() + item.token]) + column;
+    return reinterpret_cast<T*>(rows[item.token]) + column;
   }
 
   __device__ __forceinline__ Place locate(int unit, int pair, int half) const {
@@ -162,7 +158,7 @@ class Linear {
   const Problem& problem_;
 };
 
-template <class T, std::size_t kIndex, int kBlocks = kTiles[kIndex].token_tiles == 4 ? 1 : 2>
+template <class T, std::size_t kIndex, int kBlocks = kTiles[kIndex].strips == 1 ? 3 : 2>
 __global__ void __launch_bounds__(kGemvThreads, kBlocks) matmul_gemv(const __grid_constant__ Parameters parameters) {
   Linear<T, kTiles[kIndex]> linear(parameters);
   run_gemv(linear, parameters.plan);
@@ -183,9 +179,9 @@ Parameters parameters_for(const Problem& problem, const DeviceFacts& device) {
     if (i < problem.layer_count) units += ceil_div(problem.layers[i].rows, 2 * tile.pairs());
   }
   if (problem.gate != Gate::none) units = ceil_div(problem.layers[0].rows, tile.pairs());
-  parameters.plan = GemvPlan::of(tile, units, std::min(problem.tokens, kMaxTokens), device.sm_count * knob("B", 1));
+  parameters.plan = GemvPlan::of(tile, units, problem.tokens, device.sm_count * knob("B", 2));
   const int room = std::min(device.shared_bytes_per_block, 113 * 1024);  // half of Hopper's SM
-  parameters.stages_tokens = tile.token_tiles == 1 && parameters.plan.rows_offset + staged_bytes(problem) <= room;
+  parameters.stages_tokens = parameters.plan.rows_offset + staged_bytes(problem) <= room;
   return parameters;
 }
 
@@ -202,8 +198,7 @@ void launch(const Problem& problem, const Call& call) {
                                          : std::array{matmul_gemv<__nv_bfloat16, kIndex>...})[tile_for(problem)];
   }(std::make_index_sequence<kTiles.size()>{});
   gpu::launch(kernel,
-              {.grid = {static_cast<unsigned>(parameters.plan.blocks()),
-                        static_cast<unsigned>(ceil_div(problem.tokens, kMaxTokens))},
+              {.grid = static_cast<unsigned>(parameters.plan.blocks()),
                .block = kGemvThreads,
                .shared_bytes = parameters.plan.rows_offset + (parameters.stages_tokens ? staged_bytes(problem) : 0)},
               call.context, parameters);

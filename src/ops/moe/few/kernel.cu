@@ -18,8 +18,7 @@ using namespace gemm;
 static_assert(kMaxTopK <= kGemvWarps);
 constexpr int kMostTokens = 64;
 constexpr int kPackedStripBytes = kStripCodeBytes + kStripScaleBytes;
-constexpr std::array<GemvTile, 5> kTiles{
-    {{1, 1, 4}, {2, 1, 5, kPackedStripBytes}, {1, 1, 8, kPackedStripBytes}, {1, 1, 5}, {2, 1, 8, kPackedStripBytes}}};
+constexpr std::array<GemvTile, 5> kTiles{{{1, 4}, {2, 5, kPackedStripBytes}, {1, 8, kPackedStripBytes}, {1, 3}, {2, 3, kPackedStripBytes}}};
 
 struct Parameters {
   GemvPlan plan;
@@ -31,7 +30,7 @@ struct Parameters {
 template <GemvTile kShape, bool kSecond>
 class Experts {
   static constexpr bool kPacked = kShape.strip_bytes == kPackedStripBytes;
-  using Token = std::conditional_t<kPacked, PlainToken, TokenRows<1>>;
+  using Token = std::conditional_t<kPacked, PlainToken, TokenRows>;
 
  public:
   static constexpr GemvTile kTile = kShape;
@@ -158,15 +157,16 @@ class Experts {
       weight_ = kSecond ? problem_.weights.at(token(), choice) : 0;
       return;
     }
-    __shared__ float logits[kMaxExperts];
-    for (auto i = static_cast<int>(threadIdx.x); i < problem_.known_experts; i += kGemvThreads)
-      logits[i] = problem_.logits.at(token(), i);
-    __syncthreads();
-    const TopK top(problem_.known_experts, problem_.top_k, WarpLanes{gpu::lane_index()},
-                   [&](int i) { return logits[i]; });
-    const auto [expert, weight] = top.ascending(choice);
-    expert_ = problem_.own_expert(expert);
-    weight_ = weight;
+    const auto* const logits = &problem_.logits.element<Element>(token(), 0);
+    Ranking ranking(problem_.known_experts, WarpLanes{gpu::lane_index()}, [&](int i) { return static_cast<float>(logits[i]); });
+#pragma unroll 1
+    for (int place = 0; place < problem_.top_k; ++place) {
+      const auto [expert, power] = ranking.next();
+      expert_ = place == choice ? expert : expert_;
+      weight_ = place == choice ? power : weight_;
+    }
+    expert_ = problem_.own_expert(expert_);
+    weight_ *= quick_reciprocal(ranking.total());
   }
 
   const Parameters& parameters_;
@@ -178,7 +178,7 @@ class Experts {
 };
 
 template <std::size_t kIndex, bool kSecond>
-__global__ void __launch_bounds__(kGemvThreads, 3) moe_gemv(const __grid_constant__ Parameters parameters) {
+__global__ void __launch_bounds__(kGemvThreads, kSecond && kIndex != 2 ? 3 : 4) moe_gemv(const __grid_constant__ Parameters parameters) {
   Experts<kTiles[kIndex], kSecond> experts(parameters);
   run_gemv(experts, parameters.plan);
 }
@@ -196,7 +196,7 @@ Launch launch_for(const Problem& problem, bool second, const DeviceFacts& device
   const bool packed = weights.encoding != Encoding::bf16;
   const std::size_t tile = packed ? (second ? knob("P2", 2) : knob("P1", 1)) : knob("D", 0);
   const int units = weights.pairs() / kTiles[tile].pairs();
-  const int blocks = device.sm_count * (packed ? (second ? knob("PB2", 2) : knob("PB1", 2)) : 1) / problem.tokens;
+  const int blocks = device.sm_count * (packed ? (second ? knob("PB2", 2) : knob("PB1", 2)) : knob("DB", 2)) / problem.tokens;
   const GemvPlan plan = GemvPlan::of(kTiles[tile], second ? units : units * problem.top_k, 1, blocks);
   return {tile, units, plan, plan.rows_offset + ((second ? problem.top_k : 1) * staged_row_bytes(weights.columns))};
 }
@@ -222,9 +222,9 @@ Objection why_not(const Problem& problem, const DeviceFacts& device) {
     return cannot("it takes aligned bf16 tokens, and bf16 or MXFP4 weights");
   if (problem.tokens > kMostTokens || problem.w1.experts == 0)
     return cannot("it takes up to 64 tokens, and at least one expert");
-  constexpr int kLogitBytes = kMaxExperts * sizeof(float);
+  
   for (const bool second : {false, true}) {
-    if (launch_for(problem, second, device).shared_bytes + kLogitBytes > device.shared_bytes_per_block)
+    if (launch_for(problem, second, device).shared_bytes  > device.shared_bytes_per_block)
       return cannot("a token's values do not fit in shared memory");
   }
   const bool shares_little =

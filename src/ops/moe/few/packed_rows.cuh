@@ -70,10 +70,10 @@ struct PlainToken {
     return {gpu::shared_address(row) + (16 * (gpu::lane_index() / 8))};
   }
 
-  __device__ __forceinline__ void load(std::uint32_t (&words)[1][8], int step) const {
+  __device__ __forceinline__ void load(std::uint32_t (&words)[8], int step) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      gpu::load_four_matrices(reinterpret_cast<std::uint32_t (&)[4]>(words[0][4 * i]),
+      gpu::load_four_matrices(reinterpret_cast<std::uint32_t (&)[4]>(words[4 * i]),
                               first + (2 * step * gemm::kGemvStep) + (64 * i));
   }
 };

@@ -18,8 +18,11 @@ class Rope : public WithoutStatistic {
   }
 
   __device__ __forceinline__ void write(const Share& share, Statistic /*total*/) const {
-    write_side(share, 0);
-    write_side(share, 1);
+    if constexpr (kWithinVectors) {
+      if (!share.problem().own_angles) return write_side<true>(share, 0), write_side<true>(share, 1);
+    }
+    write_side<false>(share, 0);
+    write_side<false>(share, 1);
   }
 
  private:
@@ -39,13 +42,22 @@ class Rope : public WithoutStatistic {
     share.gather(sin_[side], ops::rows::kSin, to_angle, turns);
   }
 
+  // With kHalves, a vector of pairs takes half of a vector of their angles.
+  template <bool kHalves>
   __device__ __forceinline__ void write_side(const Share& share, int side) const {
-    const Values cos = for_each_element(share, cos_[side], side);
-    const Values sin = for_each_element(share, sin_[kForward || kWithinVectors ? side : 1 - side], side);
+    Values cos = cos_[side];
+    Values sin = sin_[kForward || kWithinVectors ? side : 1 - side];
+    if constexpr (kHalves) {
+      const bool upper = ((share.column(0) + (side * share.problem().turned)) & kWidth) != 0;
+      cos.lower_if(upper);
+      sin.lower_if(upper);
+    }
     share.scatter(kOut, shift_of(share.problem(), side), [&](int i) {
       const bool leads = (kWithinVectors ? i % 2 : side) == 0;
-      const float other = (kWithinVectors ? x_[side][i ^ 1] : x_[1 - side][i]) * sin[kWithinVectors && !kForward ? i ^ 1 : i];
-      const float turned = fmaf(x_[side][i], cos[i], leads == kForward ? -other : other);
+      const int angle = kHalves ? i / 2 : i;
+      const float partner = kWithinVectors ? x_[side][i ^ 1] : x_[1 - side][i];
+      const float other = partner * sin[kWithinVectors && !kHalves && !kForward ? i ^ 1 : angle];
+      const float turned = fmaf(x_[side][i], cos[angle], leads == kForward ? -other : other);
       return share.column(i) < share.problem().turned ? turned : x_[side][i];
     });
   }
@@ -57,15 +69,6 @@ class Rope : public WithoutStatistic {
       if (column < problem.turned) return side * problem.turned;
       return side == 0 ? problem.turned : problem.columns;
     };
-  }
-
-  // A vector of pairs takes half of a vector of their angles.
-  __device__ __forceinline__ static Values for_each_element(const Share& share, Values table, int side) {
-    if constexpr (kWithinVectors) {
-      const bool upper = ((share.column(0) + (side * share.problem().turned)) & kWidth) != 0;
-      if (!share.problem().own_angles) table.repeat_each_of_half(upper);
-    }
-    return table;
   }
 
   Values x_[2], cos_[2], sin_[2];

@@ -6,30 +6,28 @@
 
 namespace ridgeline::ops::matmul::gemv {
 
-struct StreamTile {
-  int warps;  // each has 16 rows
-  int columns;
-  int stages;
-
-  RIDGELINE_HOST_DEVICE constexpr int rows() const { return 16 * warps; }
-  RIDGELINE_HOST_DEVICE constexpr int stage_bytes(int tokens) const { return 2 * (rows() + tokens) * columns; }
-};
+constexpr int kTileRows = 128;
+constexpr int kStepColumns = 64;
+constexpr int kFewestSteps = 4;  // of a block
 
 struct StreamPlan {
   int first_tiles[kMaxLayers + 1];  // of each layer, and then their count
   int steps;                        // of a tile
   int block_steps;
 
-  static StreamPlan of(const Problem& problem, const StreamTile& tile, int most_blocks) {
-    StreamPlan plan{.first_tiles = {}, .steps = ceil_div(problem.columns, tile.columns), .block_steps = 0};
-    for (int i = 0; i < kMaxLayers; ++i) plan.first_tiles[i + 1] = plan.first_tiles[i] + ceil_div(problem.layers[i].rows, tile.rows());
-    plan.block_steps = std::max(ceil_div(plan.all_steps(), most_blocks), tile.stages - 1);
+  static StreamPlan of(const Problem& problem,  int most_blocks) {
+    StreamPlan plan{.first_tiles = {}, .steps = ceil_div(problem.columns, kStepColumns), .block_steps = 0};
+    for (int i = 0; i < kMaxLayers; ++i)
+      plan.first_tiles[i + 1] = plan.first_tiles[i] + ceil_div(problem.layers[i].rows, kTileRows);
+    plan.block_steps = std::max(ceil_div(plan.all_steps(), most_blocks), kFewestSteps);
     return plan;
   }
 
   RIDGELINE_HOST_DEVICE int all_steps() const { return first_tiles[kMaxLayers] * steps; }
   RIDGELINE_HOST_DEVICE int blocks() const { return ceil_div(all_steps(), block_steps); }
-  RIDGELINE_HOST_DEVICE int layer_of(int tile) const { return (tile >= first_tiles[1] ? 1 : 0) + (tile >= first_tiles[2] ? 1 : 0); }
+  RIDGELINE_HOST_DEVICE int layer_of(int tile) const {
+    return (tile >= first_tiles[1] ? 1 : 0) + (tile >= first_tiles[2] ? 1 : 0);
+  }
 
   // A block leaves its sums for a tile in the slot block + tile.
   RIDGELINE_HOST_DEVICE int slots() const { return blocks() + first_tiles[kMaxLayers]; }
