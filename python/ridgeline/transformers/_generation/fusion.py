@@ -18,7 +18,7 @@ from .cache import APPEND
 
 _aten, _ours = torch.ops.aten, torch.ops.ridgeline
 _MOST_TOKENS = int(os.environ.get("K_TOKENS", 64))  # beyond which the tiled GEMM is faster
-_MOST_GEMV_TOKENS = 4  # the GEMV can start with a norm, and the stream-K kernel can end with one
+_MOST_GEMV_TOKENS = 2  # the GEMV can start with a norm, and the stream-K kernel can end with one
 _MOST_COLUMNS = 1 << 16
 _MOST_LAYERS = 3
 _MOST_DIM = 256
@@ -62,7 +62,7 @@ def _most_tokens(device: torch.device) -> float:
         return math.inf if chosen.name.startswith("cpu") else 0
     if device.index in hopper_cards() and not chosen.name.startswith("sm80"):
         return math.inf if is_invariant() else _MOST_TOKENS
-    return 0 if is_invariant() else _MOST_GEMV_TOKENS
+    return 0 if is_invariant() else 2 * _MOST_GEMV_TOKENS
 
 
 def _linear(x: Ref, transposed: Ref, bias: Ref | None, out: Buffer | None) -> Node | None:

@@ -12,7 +12,7 @@ namespace ridgeline::ops::attention::decode {
 namespace {
 
 // An item is one head of one sequence.
-template <class T>
+template <class T, int kDim>
 struct Append {
   HeadRecipe<T> recipes[3];
   const int* count;
@@ -29,7 +29,7 @@ struct Append {
     const int index = (head >= recipes[0].heads ? 1 : 0) + (head >= recipes[0].heads + recipes[1].heads ? 1 : 0);
     head -= (index > 0 ? recipes[0].heads : 0) + (index > 1 ? recipes[1].heads : 0);
     const int row = index == 0 ? 0 : *count - first;
-    NewHead<T, kMaxDim, Lanes> values(recipes[index], sequence, head, lanes);
+    NewHead<T, kDim, Lanes> values(recipes[index], sequence, head, lanes);
     values.load();
     values.finish([&](int column, T value) { recipes[index].store(sequence, head, row, column, value); });
   }
@@ -65,9 +65,12 @@ void check(const NewToken& token, Device device) {
   check_memory("append", device, {}, {{"count", count}});
 }
 
-template <class T>
+template <class T, int kDim = 64>
 void run(const NewToken& token, const Context& context) {
-  const Append<T> step{{token.q ? HeadRecipe<T>::of(*token.q) : HeadRecipe<T>{}, HeadRecipe<T>::of(token.k), HeadRecipe<T>::of(token.v)},
+  if constexpr (kDim < kMaxDim) {
+    if (std::max({token.q ? token.q->x.shape()[2] : 0, token.k.x.shape()[2], token.v.x.shape()[2]}) > kDim) return run<T, 2 * kDim>(token, context);
+  }
+  const Append<T, kDim> step{{token.q ? HeadRecipe<T>::of(*token.q) : HeadRecipe<T>{}, HeadRecipe<T>::of(token.k), HeadRecipe<T>::of(token.v)},
                        static_cast<const int*>(token.count.data()), token.first, static_cast<int>(token.k.x.shape()[0])};
   run_or_launch(step, 1, context);
 }

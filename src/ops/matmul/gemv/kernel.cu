@@ -11,7 +11,7 @@ namespace {
 
 using namespace gemm;
 
-constexpr std::array<GemvTile, 4> kTiles{{{1, 4}, {1, 3}, {2, 2}, {1, 2}}};
+constexpr std::array<GemvTile, 4> kTiles{{{1, 4}, {1, 3}, {2, 2}, {1, 6}}};
 
 struct Parameters {
   GemvPlan plan;

@@ -148,7 +148,7 @@ void linears(const Context& context, const TensorView& x, std::span<const LayerV
 
   const Call call{context, gpu::supported_facts_of(context)};
   const bool on_card = context.device.kind == Device::Kind::cuda;
-  const bool is_gemv = tokens <= (call.device.runs(Backend::sm90) ? knob("G", 4) : kMaxTokens) && !context.batch_invariant;
+  const bool is_gemv = tokens <= (call.device.runs(Backend::sm90) ? knob("G", 2) : kMaxTokens) && !context.batch_invariant;
   require(!on_card || is_gemv || call.device.runs(Backend::sm90), "Hopper for so many tokens");
   const std::optional<NormViews>& norm = options.norm;
   if (norm) check_memory("linears", context.device, {{"normed", norm->normed}}, {{"x", x}, {"the norm's weight", norm->weight}});

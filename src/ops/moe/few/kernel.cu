@@ -18,7 +18,7 @@ using namespace gemm;
 static_assert(kMaxTopK <= kGemvWarps);
 constexpr int kMostTokens = 64;
 constexpr int kPackedStripBytes = kStripCodeBytes + kStripScaleBytes;
-constexpr std::array<GemvTile, 5> kTiles{{{1, 4}, {2, 5, kPackedStripBytes}, {1, 8, kPackedStripBytes}, {1, 3}, {2, 3, kPackedStripBytes}}};
+constexpr std::array<GemvTile, 5> kTiles{{{1, 4}, {2, 5, kPackedStripBytes}, {1, 8, kPackedStripBytes}, {1, 6}, {1, 14, kPackedStripBytes}}};
 
 struct Parameters {
   GemvPlan plan;
@@ -178,7 +178,7 @@ class Experts {
 };
 
 template <std::size_t kIndex, bool kSecond>
-__global__ void __launch_bounds__(kGemvThreads, kSecond && kIndex != 2 ? 3 : 4) moe_gemv(const __grid_constant__ Parameters parameters) {
+__global__ void __launch_bounds__(kGemvThreads, kSecond && kIndex != 2 && kIndex != 4 ? 3 : 4) moe_gemv(const __grid_constant__ Parameters parameters) {
   Experts<kTiles[kIndex], kSecond> experts(parameters);
   run_gemv(experts, parameters.plan);
 }
@@ -194,7 +194,7 @@ struct Launch {
 Launch launch_for(const Problem& problem, bool second, const DeviceFacts& device) {
   const Matrices& weights = second ? problem.w2 : problem.w1;
   const bool packed = weights.encoding != Encoding::bf16;
-  const std::size_t tile = packed ? (second ? knob("P2", 2) : knob("P1", 1)) : knob("D", 0);
+  const std::size_t tile = packed ? (second ? knob("P2", 2) : knob("P1", 1)) : (second ? knob("D2", 0) : knob("D", 0));
   const int units = weights.pairs() / kTiles[tile].pairs();
   const int blocks = device.sm_count * (packed ? (second ? knob("PB2", 2) : knob("PB1", 2)) : knob("DB", 2)) / problem.tokens;
   const GemvPlan plan = GemvPlan::of(kTiles[tile], second ? units : units * problem.top_k, 1, blocks);

@@ -285,7 +285,7 @@ template <class T, int kTokens>
 void multiply(const Parameters& common, const Call& call) {
   const Problem& problem = common.problem;
   constexpr int kStageBytes = Block<kTokens>::kStageBytes;
-  MainParameters parameters{{}, common, std::min(knob("K", 8), 226 * 1024 / kStageBytes), knob("H", 1)};
+  MainParameters parameters{{}, common, std::min(knob("K", 6), 226 * 1024 / kStageBytes), knob("H", 1)};
   for (int i = 0; i < problem.layer_count; ++i) parameters.maps[i] = map_of(problem.layers[i].weight, problem.layers[i].rows, problem.columns, kTileRows);
   parameters.maps[kMaxLayers] = map_of(problem.x, problem.tokens, problem.columns, kTokens);
   gpu::launch(matmul_stream_k<T, kTokens>, {dim3(common.plan.blocks(), ceil_div(problem.tokens, kTokens)), kThreads, parameters.stages * kStageBytes}, call.context, parameters);
