@@ -1,6 +1,7 @@
 """CUDA graphs that cost little to make."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -50,3 +51,26 @@ def captured(call: Callable[[], Result], device: torch.device) -> Callable[[], R
         return result
 
     return replay
+
+
+@functools.cache
+def _branch_stream(device: torch.device, thread: int) -> Any:
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
+class Branch:
+    """Work that runs beside the current stream's."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = _branch_stream(device, threading.get_ident()) if device.type == "cuda" else None
+
+    def fork(self) -> Any:
+        """A context for that work, which follows what is already queued."""
+        if self._stream is None:
+            return contextlib.nullcontext()
+        self._stream.wait_stream(torch.cuda.current_stream(self._stream.device))
+        return torch.cuda.stream(self._stream)
+
+    def join(self) -> None:
+        if self._stream is not None:
+            torch.cuda.current_stream(self._stream.device).wait_stream(self._stream)

@@ -133,7 +133,7 @@ Objection unless_only_slower(const Objection& objection) { return objection.only
 template <std::size_t... kTile>
 KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
   return {
-      {{"sm80_gemv", Backend::sm80}, gemv::why_not, gemv::run},
+      
       {{"sm90_stream_k", Backend::sm90}, gemv::why_not_stream_k, gemv::run_stream_k},
       {{"sm90_wgmma", Backend::sm90},
        [](const Problem& problem, const DeviceFacts& device) { return why_not_wgmma(problem, device, {}); },
@@ -144,6 +144,7 @@ KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
       {{"sm80_scalar", Backend::sm80}, no_objection, run_sm80_scalar},
       {{"cpu", Backend::cpu}, no_objection, run_cpu},
       pinned_row<kTile>()...,
+      {{"sm80_gemv", Backend::sm80}, gemv::why_not, gemv::run},
       tiled_row<sm80::Size::large>("sm80_large"),
       tiled_row<sm80::Size::medium>("sm80_medium"),
       tiled_row<sm80::Size::small>("sm80_small"),

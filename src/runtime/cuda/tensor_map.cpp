@@ -1,5 +1,5 @@
 #include "runtime/cuda/tensor_map.h"
-#include "runtime/knob.h"
+
 
 #include <cudaTypedefs.h>
 
@@ -27,8 +27,8 @@ CUtensorMapDataType type_of(const MappedTensor& tensor) {
 // How much L2 fetches at a miss. A line that lies across two of its own would fetch too much.
 CUtensorMapL2promotion promotion_for(const MappedTensor& tensor) {
   const std::int64_t starts = reinterpret_cast<std::intptr_t>(tensor.data) | stride_bytes(tensor, 0);
-  if (knob("L2", 1) == 0) return CU_TENSOR_MAP_L2_PROMOTION_NONE;
-  return starts % 128 == 0 && knob("L2", 1) == 1 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  if (tensor.is_streamed) return CU_TENSOR_MAP_L2_PROMOTION_NONE;
+  return starts % 128 == 0  ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 """A model's forward pass for its next steps, as a program that advances its own inputs."""
 
+import os
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from ..._torch.recording import Unrepeatable, record
 from .._masks import Padding, replayed_step
 from .cache import FixedCache
 from .fusion import fused
+from .lookahead import Lookahead
 
 
 def _padding_of(mask: Tensor | None) -> Padding:
@@ -56,22 +58,24 @@ class Segment:
                     state=[self.tokens, *self._counters, *self.cache.state()],
                     foreseen=self._counters[1:] if watches_positions else [],
                 )
-            self._program = program
             restore()
+            with self._without_autocast():
+                again = program.run()
             # A kernel that does not pass through torch's dispatcher is missing from the program.
-            if not torch.allclose(self._run(), logits, rtol=0, atol=0, equal_nan=True):
+            if not torch.allclose(again, logits, rtol=0, atol=0, equal_nan=True):
                 raise Unrepeatable("its recorded ops do not give its logits")
         finally:
             restore()
         self.vocabulary = logits.shape[1]
-        self._program = fused(program)
+        with self._without_autocast():
+            self._program = fused(program) if os.environ.get("K_LA") else Lookahead(fused(program), self._counters)
 
-    def _run(self) -> Tensor:
-        with torch.autocast(self.device.type, enabled=False):  # its casts are among the ops
-            return self._program.run()
+    def _without_autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, enabled=False)  # its casts are among the ops
 
     def forward(self) -> Tensor:
         """The logits that follow `tokens`."""
-        logits = self._run()
-        torch._foreach_add_(self._counters, 1)
-        return logits
+        with self._without_autocast():
+            out = self._program.run()
+        if os.environ.get("K_LA"): torch._foreach_add_(self._counters, 1)
+        return out

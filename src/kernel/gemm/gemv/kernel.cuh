@@ -13,7 +13,7 @@
 
 namespace ridgeline::gemm {
 
-// A warp's steps along k.
+// A warp's steps along k, each of a whole stage's depth.
 struct Steps {
   int first;
   int stride;
@@ -26,11 +26,11 @@ class GemvPipeline {
   static constexpr GemvTile kTile = Gemv::kTile;
   using Weights = typename Gemv::Weights;
 
-  __device__ __forceinline__ GemvPipeline(const Gemv& gemv, int first_unit, int end_unit)
+  __device__ __forceinline__ GemvPipeline(const Gemv& gemv, int first_unit, int end_unit, int hint)
       : gemv_(gemv),
         unit_(first_unit),
         end_unit_(end_unit),
-        start_(gpu::dynamic_shared_memory() + (gpu::warp_index() * kTile.stages * kTile.stage_bytes())) {}
+        start_(threadIdx.x / gpu::kWarpThreads * kTile.stages * kTile.stage_bytes()) { if (!hint) asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy_)); }
 
   // Unlike fill(), this is right even while the previous kernel writes the weights.
   __device__ __forceinline__ void prefetch() const {
@@ -55,7 +55,7 @@ class GemvPipeline {
   __device__ __forceinline__ typename Weights::Step take() {
     gpu::wait_for_copies<kTile.stages - 1>();
     __syncwarp();
-    const typename Weights::Step step = Weights::read(start_ + offset_);
+    const typename Weights::Step step = Weights::read(gpu::dynamic_shared_memory() + offset_);
     __syncwarp();
     refill();
     return step;
@@ -64,7 +64,7 @@ class GemvPipeline {
  private:
   __device__ __forceinline__ void refill() {
     if (unit_ < end_unit_) {
-      weights_.copy(gpu::shared_address(start_) + offset_, step_);
+      weights_.copy(gpu::shared_address(gpu::dynamic_shared_memory()) + offset_, step_, policy_);
       step_ += steps_.stride;
       if (step_ >= steps_.end) {
         step_ = steps_.first;
@@ -72,14 +72,15 @@ class GemvPipeline {
       }
     }
     gpu::commit_copies();
-    offset_ = offset_ == (kTile.stages - 1) * kTile.stage_bytes() ? 0 : offset_ + kTile.stage_bytes();
+    offset_ = offset_ == start_ + ((kTile.stages - 1) * kTile.stage_bytes()) ? start_ : offset_ + kTile.stage_bytes();
   }
 
   const Gemv& gemv_;
   int unit_;
   int end_unit_;
-  std::byte* start_;
-  int offset_ = 0;
+  unsigned start_;
+  unsigned offset_ = start_;
+  std::uint64_t policy_ = gpu::evict_first_policy();
   Steps steps_;
   int step_;
   Weights weights_;
@@ -102,11 +103,15 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
   auto* const partials = reinterpret_cast<float2*>(gpu::dynamic_shared_memory() + kTile.pipeline_bytes());
   float2* const own_partials = partials + (gpu::warp_index() * plan.group_items);
 
-  GemvPipeline<Gemv> pipeline(gemv, begin, end);
+  GemvPipeline<Gemv> pipeline(gemv, begin, end, plan.hint);
   const auto rows = gemv.start(pipeline, gpu::dynamic_shared_memory() + plan.rows_offset);
   const Steps& steps = pipeline.steps();
-  std::uint32_t b[8];
-  if (steps.first < steps.end) rows.load(b, steps.first);
+  std::uint32_t b[kTile.depth][8];
+  const auto load_tokens = [&](int step) {
+#pragma unroll
+    for (int i = 0; i < kTile.depth; ++i) rows.load(b[i], (step * kTile.depth) + i);
+  };
+  if (steps.first < steps.end) load_tokens(steps.first);
 
   const auto index = static_cast<int>(threadIdx.x);
   for (int first = begin; first < end; first += plan.group) {
@@ -126,13 +131,13 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
       for (int step = steps.first; step < steps.end;) {
         const auto weights = pipeline.take();
 #pragma unroll
-        for (int i = 0; i < 4 * kTile.strips; ++i) {
+        for (int i = 0; i < 4 * kTile.depth * kTile.strips; ++i) {
           const int slice = i / kTile.strips;
           const auto [a0, a1, a2, a3] = weights.operand(i % kTile.strips, slice);
-          gpu::mma_16x8x16<typename Gemv::Element>(acc[i % kTile.strips], {a0, a1, a2, a3}, {b[2 * slice], b[(2 * slice) + 1]});
+          gpu::mma_16x8x16<typename Gemv::Element>(acc[i % kTile.strips], {a0, a1, a2, a3}, {b[slice / 4][2 * (slice % 4)], b[slice / 4][(2 * (slice % 4)) + 1]});
         }
         step += steps.stride;
-        rows.load(b, step < steps.end ? step : steps.first);
+        load_tokens(step < steps.end ? step : steps.first);
       }
 
 #pragma unroll

@@ -25,9 +25,9 @@ struct Pending {
   }
 };
 
-// The whole block starts to copy a row of activations to shared memory, and pads it with zeros to whole steps.
+// The whole block starts to copy a row of activations to shared memory, and pads it with zeros to whole stages.
 __device__ __forceinline__ void stage_row(std::byte* target, const void* source, int columns) {
-  for (auto at = static_cast<int>(16 * threadIdx.x); at < 2 * round_up(columns, kGemvStep); at += 16 * kGemvThreads)
+  for (auto at = static_cast<int>(16 * threadIdx.x); at < 2 * round_up(columns, kMaxGemvDepth * kGemvStep); at += 16 * kGemvThreads)
     gpu::copy_vector_async(gpu::shared_address(target + at), static_cast<const std::byte*>(source) + at,
                            at < 2 * columns);
 }
@@ -78,12 +78,12 @@ class WeightRows {
                  (16 * (gpu::lane_index() % 8));
   }
 
-  __device__ __forceinline__ void copy(std::uint32_t stage, int step) const {
+  __device__ __forceinline__ void copy(std::uint32_t stage, int step, std::uint64_t policy) const {
     const int at = step * kLineBytes;
     const std::uint32_t target = stage + offset_of(gpu::lane_index() / 8, gpu::lane_index() % 8);
 #pragma unroll
     for (int i = 0; i < kCopies; ++i)
-      gpu::copy_vector_async(target + (4 * i * kLineBytes), rows_[i] + at, at < bytes_);
+      gpu::copy_vector_async(target + (4 * i * kLineBytes), rows_[i] + at, at < bytes_, policy);
   }
 
   __device__ __forceinline__ void prefetch(int step) const {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "runtime/knob.h"
+
 #include "runtime/text.h"
 
 namespace ridgeline::ops::attention::decode {
@@ -45,7 +45,7 @@ void align_shares(Plan& plan, int batch) {
 
 // Each sequence starts a share, and all shares are of one size, so its own length decides where it is cut.
 Plan with_fixed_shares(Plan plan, const Problem& problem, const Tile& tile) {
-  const int kShareKeys = 512;
+  constexpr int kShareKeys = 512;
   plan.least_share = plan.granule = kShareKeys / tile.keys;
   const std::int64_t splits = problem.batch() * ceil_div(highest_cost(problem, tile) / problem.batch(), plan.granule);
   if (2 * splits * plan.split_warps * plan.rows > std::numeric_limits<int>::max() / problem.dim)
@@ -79,7 +79,7 @@ Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& devic
   if (batch_invariant) return with_fixed_shares(plan, problem, tile);
 
   const int warps_per_sm =
-      std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), knob("W", tile.warps_per_sm));
+      std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), tile.warps_per_sm);
   const int resident_splits = std::max(device.sm_count * warps_per_sm / plan.split_warps, 1);
   plan.splits = std::min(resident_splits, ceil_div(static_cast<int>(highest_cost(problem, tile)), kSmallestShare));
   plan.early_tiles = kEarlyElementsPerSm / (warps_per_sm * tile.keys * tile.dim);

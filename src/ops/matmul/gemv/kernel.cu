@@ -4,14 +4,13 @@
 #include "kernel/reduce.cuh"
 #include "ops/matmul/gemv/problem.h"
 #include "runtime/cuda/launch.h"
-#include "runtime/knob.h"
 
 namespace ridgeline::ops::matmul::gemv {
 namespace {
 
 using namespace gemm;
 
-constexpr std::array<GemvTile, 4> kTiles{{{1, 4}, {1, 3}, {2, 2}, {1, 6}}};
+constexpr GemvTile kShape{.strips = 1, .stages = 4};
 
 struct Parameters {
   GemvPlan plan;
@@ -20,7 +19,7 @@ struct Parameters {
   Problem problem;
 };
 
-template <class T, GemvTile kShape>
+template <class T>
 class Linear {
  public:
   static constexpr GemvTile kTile = kShape;
@@ -158,28 +157,25 @@ class Linear {
   const Problem& problem_;
 };
 
-template <class T, std::size_t kIndex, int kBlocks = kTiles[kIndex].strips == 1 ? 3 : 2>
-__global__ void __launch_bounds__(kGemvThreads, kBlocks) matmul_gemv(const __grid_constant__ Parameters parameters) {
-  Linear<T, kTiles[kIndex]> linear(parameters);
+template <class T>
+__global__ void __launch_bounds__(kGemvThreads, 3) matmul_gemv(const __grid_constant__ Parameters parameters) {
+  Linear<T> linear(parameters);
   run_gemv(linear, parameters.plan);
 }
-
-std::size_t tile_for(const Problem& /*problem*/) { return knob("T1", 0); }
 
 int staged_bytes(const Problem& problem) {
   return (problem.tokens + (problem.norm_weight == nullptr ? 0 : 1)) * staged_row_bytes(problem.columns);
 }
 
 Parameters parameters_for(const Problem& problem, const DeviceFacts& device) {
-  const GemvTile& tile = kTiles[tile_for(problem)];
   Parameters parameters{.plan = {}, .first_units = {}, .stages_tokens = false, .problem = problem};
   int units = 0;
   for (int i = 0; i < kMaxLayers; ++i) {
     parameters.first_units[i] = units;
-    if (i < problem.layer_count) units += ceil_div(problem.layers[i].rows, 2 * tile.pairs());
+    if (i < problem.layer_count) units += ceil_div(problem.layers[i].rows, 2 * kShape.pairs());
   }
-  if (problem.gate != Gate::none) units = ceil_div(problem.layers[0].rows, tile.pairs());
-  parameters.plan = GemvPlan::of(tile, units, problem.tokens, device.sm_count * knob("B", 2));
+  if (problem.gate != Gate::none) units = ceil_div(problem.layers[0].rows, kShape.pairs());
+  parameters.plan = GemvPlan::of(kShape, units, problem.tokens, kGemvBlocksPerSm * device.sm_count);
   const int room = std::min(device.shared_bytes_per_block, 113 * 1024);  // half of Hopper's SM
   parameters.stages_tokens = parameters.plan.rows_offset + staged_bytes(problem) <= room;
   return parameters;
@@ -193,11 +189,7 @@ bool holds_tokens(const Problem& problem, const DeviceFacts& device) {
 
 void launch(const Problem& problem, const Call& call) {
   const Parameters parameters = parameters_for(problem, call.device);
-  const auto kernel = [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return (problem.dtype == DType::fp16 ? std::array{matmul_gemv<__half, kIndex>...}
-                                         : std::array{matmul_gemv<__nv_bfloat16, kIndex>...})[tile_for(problem)];
-  }(std::make_index_sequence<kTiles.size()>{});
-  gpu::launch(kernel,
+  gpu::launch(problem.dtype == DType::fp16 ? matmul_gemv<__half> : matmul_gemv<__nv_bfloat16>,
               {.grid = static_cast<unsigned>(parameters.plan.blocks()),
                .block = kGemvThreads,
                .shared_bytes = parameters.plan.rows_offset + (parameters.stages_tokens ? staged_bytes(problem) : 0)},

@@ -3,12 +3,13 @@
 #include "ridgeline/rows.h"
 #include "runtime/arguments.h"
 #include "runtime/cuda/device.h"
-#include "runtime/knob.h"
+
 #include "runtime/parallel.h"
 
 namespace ridgeline::ops::matmul::gemv {
 namespace {
 
+constexpr int kMostBeforeStreamK = 2;  // tokens
 constexpr std::int64_t kMaxRows = 1 << 24;
 
 Rows rows_of(const Matrix& matrix, std::int64_t count) {
@@ -68,8 +69,7 @@ Objection why_not_linear(const matmul::Problem& problem) {
       epilogue.activation != Activation::none) {
     return cannot("its epilogue has only a dense bias");
   }
-  const bool streams = problem.k >= 512 && problem.n * problem.k >= 1 << 18 && 64 * problem.n >= problem.k;
-  return streams ? Objection{} : slower("it suits a linear layer's weights");
+  return {};
 }
 
 Problem linear_of(const matmul::Problem& problem) {
@@ -103,14 +103,16 @@ bool fuse_norm(Problem& problem, const NormViews& norm, bool is_gemv, const Devi
 Objection why_not(const matmul::Problem& problem, const DeviceFacts& /*device*/) {
   if (problem.m > kMaxTokens) return cannot("it takes up to 8 rows");
   const Objection objection = why_not_linear(problem);
-  return objection || problem.m <= knob("M", 4) ? objection : slower("it would read x too often");
+  return objection ? objection : slower("it pays only where the weights may be read early, as in generation");
 }
 
 Objection why_not_stream_k(const matmul::Problem& problem, const DeviceFacts& /*device*/) {
   if (problem.m > kMaxStreamTokens) return cannot("it takes up to 64 rows");
   if ((problem.m > 1 && problem.a.row_stride <= 0) || (problem.n > 1 && problem.b.column_stride <= 0)) return cannot("it needs positive strides");
   const Objection objection = why_not_linear(problem);
-  return objection || problem.m <= knob("MK", 0) ? objection : slower("two launches do not pay");
+  const bool streams = problem.n * problem.k >= 1 << 23 && problem.k >= 1024 && problem.n >= 1024;
+  const bool pays = streams && (problem.m <= kMaxStreamTokens / 2 || problem.k >= problem.n);
+  return objection || pays ? objection : slower("it suits large weights, and few tokens or a long k");
 }
 
 void run(const matmul::Problem& problem, const Call& call) { launch(linear_of(problem), call); }
@@ -148,7 +150,7 @@ void linears(const Context& context, const TensorView& x, std::span<const LayerV
 
   const Call call{context, gpu::supported_facts_of(context)};
   const bool on_card = context.device.kind == Device::Kind::cuda;
-  const bool is_gemv = tokens <= (call.device.runs(Backend::sm90) ? knob("G", 2) : kMaxTokens) && !context.batch_invariant;
+  const bool is_gemv = tokens <= (call.device.runs(Backend::sm90) ? kMostBeforeStreamK : kMaxTokens) && !context.batch_invariant;
   require(!on_card || is_gemv || call.device.runs(Backend::sm90), "Hopper for so many tokens");
   const std::optional<NormViews>& norm = options.norm;
   if (norm) check_memory("linears", context.device, {{"normed", norm->normed}}, {{"x", x}, {"the norm's weight", norm->weight}});

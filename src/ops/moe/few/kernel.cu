@@ -18,7 +18,7 @@ using namespace gemm;
 static_assert(kMaxTopK <= kGemvWarps);
 constexpr int kMostTokens = 64;
 constexpr int kPackedStripBytes = kStripCodeBytes + kStripScaleBytes;
-constexpr std::array<GemvTile, 5> kTiles{{{1, 4}, {2, 5, kPackedStripBytes}, {1, 8, kPackedStripBytes}, {1, 6}, {1, 14, kPackedStripBytes}}};
+constexpr std::array<GemvTile, 5> kTiles{{{1, 4}, {2, 5, kPackedStripBytes}, {1, 14, kPackedStripBytes}, {1, 7, kPackedStripBytes, 2}, {2, 3, kPackedStripBytes, 2}}};
 
 struct Parameters {
   GemvPlan plan;
@@ -35,7 +35,7 @@ class Experts {
  public:
   static constexpr GemvTile kTile = kShape;
   using Element = __nv_bfloat16;
-  using Weights = std::conditional_t<kPacked, PackedRows<kTile.strips>, WeightRows<kTile.strips>>;
+  using Weights = std::conditional_t<kPacked, PackedRows<kTile.strips, kTile.depth>, WeightRows<kTile.strips>>;
   struct Terms {
     std::uint32_t scale;
     Pending bias;
@@ -47,7 +47,7 @@ class Experts {
   static __device__ __forceinline__ int tokens() { return 1; }
 
   __device__ __forceinline__ Steps steps() const {
-    return {part(), parts(), is_idle() ? 0 : ceil_div(matrices_.columns, kGemvStep)};
+    return {part(), parts(), is_idle() ? 0 : ceil_div(matrices_.columns, kTile.depth * kGemvStep)};
   }
 
   __device__ __forceinline__ Weights weights(int unit) const {
@@ -178,7 +178,7 @@ class Experts {
 };
 
 template <std::size_t kIndex, bool kSecond>
-__global__ void __launch_bounds__(kGemvThreads, kSecond && kIndex != 2 && kIndex != 4 ? 3 : 4) moe_gemv(const __grid_constant__ Parameters parameters) {
+__global__ void __launch_bounds__(kGemvThreads, kIndex == 4 || (kSecond && kIndex < 2) ? 3 : 4) moe_gemv(const __grid_constant__ Parameters parameters) {
   Experts<kTiles[kIndex], kSecond> experts(parameters);
   run_gemv(experts, parameters.plan);
 }

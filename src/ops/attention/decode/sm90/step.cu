@@ -8,7 +8,7 @@
 #include "ops/attention/decode/query_tile.cuh"
 #include "ops/attention/decode/sm90/step.h"
 #include "ops/steps.cuh"
-#include "runtime/knob.h"
+
 
 namespace ridgeline::ops::attention::decode::sm90 {
 namespace {
@@ -162,14 +162,14 @@ void launch(const Problem& problem, const NewToken& token, int blocks, const Con
 }  // namespace
 
 bool try_step(const Problem& problem, const NewToken& token, const Call& call) {
-  const int kMostBlockElements = knob("A", 128) * 1024;  // of keys, beyond which the split kernel's use of every SM pays
+  constexpr int kMostBlockElements = 128 * 1024;  // of keys, beyond which the split kernel's use of every SM pays
   const std::size_t tile = problem.dim == 64 ? 0 : 1;
   const bool takes = (problem.dim == 64 || problem.dim == 128) && problem.group() <= kMaxGroup && !problem.paged() && !why_not_split(problem, kTiles[tile]);
   if (!takes || !call.device.runs(Backend::sm90) || call.context.backend == Backend::sm80 || call.context.batch_invariant) return false;
 
   const int keys = std::min(problem.capacity(), problem.sequences.window);
   const std::int64_t clusters = std::int64_t{problem.batch()} * problem.kv_heads;
-  int blocks = std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(keys, kWarps * kKeys)))), knob("C", kMaxBlocks));
+  int blocks = std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(keys, kWarps * kKeys)))), kMaxBlocks);
   while (blocks > 0 && (blocks > call.device.largest_cluster || call.device.resident_clusters(blocks) < clusters)) blocks /= 2;
   if (blocks == 0 || keys / blocks > kMostBlockElements / problem.dim) return false;
 

@@ -12,7 +12,6 @@
 #include "kernel/tile/shared_tile.cuh"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/scratch.h"
-#include "runtime/knob.h"
 
 namespace ridgeline::ops::matmul::gemv {
 namespace {
@@ -23,7 +22,6 @@ using WeightTile = gpu::SharedTile<kTileRows, 2 * kStepColumns>;
 
 constexpr int kWarps = kTileRows / 16;  // that multiply; one more loads
 constexpr int kThreads = (kWarps + 1) * gpu::kWarpThreads;
-constexpr int kMaxStages = 12;
 constexpr int kRun = 4;  // of results that a thread finishes
 constexpr int kFinishThreads = 256;
 constexpr int kMaxFinishThreads = 1024;
@@ -39,8 +37,6 @@ struct Parameters {
 struct MainParameters {
   CUtensorMap maps[kMaxLayers + 1];  // x's is the last
   Parameters common;
-  int stages;
-  int hint;
 };
 
 // Runs through a block's steps.
@@ -70,6 +66,8 @@ class Block {
  public:
   using TokenTile = gpu::SharedTile<kTokens, 2 * kStepColumns>;
   static constexpr int kStageBytes = WeightTile::kBytes + TokenTile::kBytes;
+  // Over half of an SM's memory. Otherwise blocks that start early crowd onto some SMs, whose ports then set the pace.
+  static constexpr int kStages = ceil_div(114 * 1024, kStageBytes);
 
   __device__ __forceinline__ Block(const MainParameters& parameters, gpu::SlotBarriers* barriers)
       : parameters_(parameters), plan_(parameters.common.plan), barriers_(barriers) {
@@ -84,18 +82,17 @@ class Block {
     const auto load_weights = [&](int slot) {
       const int layer = plan_.layer_of(for_weights.tile);
       barriers_[slot].full.arrive_expecting(kStageBytes);
-      if (parameters_.hint) stream_box(stage(slot), parameters_.maps[layer], for_weights.step * kStepColumns, (for_weights.tile - plan_.first_tiles[layer]) * kTileRows, barriers_[slot].full);
-      else gpu::load_box(stage(slot), parameters_.maps[layer], {for_weights.step * kStepColumns, (for_weights.tile - plan_.first_tiles[layer]) * kTileRows, 0, 0}, barriers_[slot].full);
+      stream_box(stage(slot), parameters_.maps[layer], for_weights.step * kStepColumns, (for_weights.tile - plan_.first_tiles[layer]) * kTileRows, barriers_[slot].full);
       for_weights.advance(plan_);
     };
-    const int early = parameters_.common.problem.settled ? min(parameters_.stages, count_) : 0;
+    const int early = parameters_.common.problem.settled ? min(kStages, count_) : 0;
     gpu::prefetch_map(parameters_.maps[kMaxLayers]);
 #pragma unroll 1
     for (int slot = 0; slot < early; ++slot) load_weights(slot);
     gpu::wait_for_previous_kernel();
     gpu::let_next_kernel_start();
 
-    gpu::PipelineWriter pipeline(barriers_, parameters_.stages);
+    gpu::PipelineWriter pipeline(barriers_, kStages);
     Cursor for_tokens = first_;
 #pragma unroll 1
     for (int i = 0; i < count_; ++i, pipeline.advance(), for_tokens.advance(plan_)) {
@@ -108,7 +105,7 @@ class Block {
 
   template <class T>
   __device__ __forceinline__ void multiply(int warp) const {
-    gpu::PipelineReader pipeline(barriers_, parameters_.stages);
+    gpu::PipelineReader pipeline(barriers_, kStages);
     gpu::wait_for_previous_kernel();
     gpu::let_next_kernel_start();
     float acc[kTokens / 8][4] = {};
@@ -159,9 +156,9 @@ class Block {
 };
 
 template <class T, int kTokens>
-__global__ void __launch_bounds__(kThreads, 2) matmul_stream_k(const __grid_constant__ MainParameters parameters) {
-  __shared__ gpu::SlotBarriers barriers[kMaxStages];
-  if (static_cast<int>(threadIdx.x) < parameters.stages) {
+__global__ void __launch_bounds__(kThreads, 1) matmul_stream_k(const __grid_constant__ MainParameters parameters) {
+  __shared__ gpu::SlotBarriers barriers[Block<kTokens>::kStages];
+  if (static_cast<int>(threadIdx.x) < Block<kTokens>::kStages) {
     barriers[threadIdx.x].init(1, kWarps);
     gpu::publish_barriers();
   }
@@ -278,22 +275,21 @@ __global__ void __launch_bounds__(kMaxFinishThreads)
 }
 
 CUtensorMap map_of(const Rows& rows, int count, int columns, int box_rows) {
-  return gpu::swizzled_map({rows.data, 2, {columns, count, 1, 1}, {rows.pitch / 2, 0, 0}}, box_rows);
+  return gpu::swizzled_map({rows.data, 2, {columns, count, 1, 1}, {rows.pitch / 2, 0, 0}, /*is_streamed=*/true}, box_rows);
 }
 
 template <class T, int kTokens>
 void multiply(const Parameters& common, const Call& call) {
   const Problem& problem = common.problem;
-  constexpr int kStageBytes = Block<kTokens>::kStageBytes;
-  MainParameters parameters{{}, common, std::min(knob("K", 6), 226 * 1024 / kStageBytes), knob("H", 1)};
+  MainParameters parameters{{}, common};
   for (int i = 0; i < problem.layer_count; ++i) parameters.maps[i] = map_of(problem.layers[i].weight, problem.layers[i].rows, problem.columns, kTileRows);
   parameters.maps[kMaxLayers] = map_of(problem.x, problem.tokens, problem.columns, kTokens);
-  gpu::launch(matmul_stream_k<T, kTokens>, {dim3(common.plan.blocks(), ceil_div(problem.tokens, kTokens)), kThreads, parameters.stages * kStageBytes}, call.context, parameters);
+  gpu::launch(matmul_stream_k<T, kTokens>, {dim3(common.plan.blocks(), ceil_div(problem.tokens, kTokens)), kThreads, Block<kTokens>::kStages * Block<kTokens>::kStageBytes}, call.context, parameters);
 }
 
 template <class T>
 void launch_both(const Problem& problem, const Call& call) {
-  Parameters parameters{StreamPlan::of(problem, call.device.sm_count * knob("KB", 1)), nullptr, problem};
+  Parameters parameters{StreamPlan::of(problem, call.device.sm_count), nullptr, problem};
   const StreamPlan& plan = parameters.plan;
   const gpu::Scratch scratch(call.context, {{parameters.parts, std::int64_t{plan.slots()} * problem.tokens * kTileRows}});
   (problem.tokens <= 16 ? multiply<T, 16> : problem.tokens <= 32 ? multiply<T, 32> : multiply<T, kMaxStreamTokens>)(parameters, call);
