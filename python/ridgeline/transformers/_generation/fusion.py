@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from .._probing import HALVES
 from .cache import APPEND
 
 _aten, _ours = torch.ops.aten, torch.ops.ridgeline
-_MOST_TOKENS = int(os.environ.get("K_TOKENS", 64))  # beyond which the tiled GEMM is faster
+_MOST_TOKENS = 64  # beyond which the tiled GEMM is faster
 _MOST_GEMV_TOKENS = 2  # the GEMV can start with a norm, and the stream-K kernel can end with one
 _MOST_COLUMNS = 1 << 16
 _MOST_LAYERS = 3

@@ -1,6 +1,5 @@
 """A model's forward pass for its next steps, as a program that advances its own inputs."""
 
-import os
 from typing import Any
 
 import torch
@@ -68,7 +67,7 @@ class Segment:
             restore()
         self.vocabulary = logits.shape[1]
         with self._without_autocast():
-            self._program = fused(program) if os.environ.get("K_LA") else Lookahead(fused(program), self._counters)
+            self._program = Lookahead(fused(program), self._counters)
 
     def _without_autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, enabled=False)  # its casts are among the ops
@@ -76,6 +75,4 @@ class Segment:
     def forward(self) -> Tensor:
         """The logits that follow `tokens`."""
         with self._without_autocast():
-            out = self._program.run()
-        if os.environ.get("K_LA"): torch._foreach_add_(self._counters, 1)
-        return out
+            return self._program.run()

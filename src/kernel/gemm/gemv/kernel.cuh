@@ -1,8 +1,5 @@
-// The GEMV. Each warp has a pipeline of its own, which runs on from one unit into the next. A block takes under half of
-// an SM, so the next kernel's can fill its pipelines while this one ends, and memory never idles between them.
-//
-// Its copies carry no hint: fetching 256 bytes a miss costs 8% of the rate, and with an eviction policy ptxas 13.0 can
-// emit an illegal instruction.
+// The GEMV. Each warp has a pipeline of its own, which runs on from one unit into the next. A block fills its pipelines
+// while the previous kernel ends, so that memory does not idle between them.
 //
 // An instance is a class that says where a unit's weights are, and what becomes of its results.
 #pragma once
@@ -26,11 +23,11 @@ class GemvPipeline {
   static constexpr GemvTile kTile = Gemv::kTile;
   using Weights = typename Gemv::Weights;
 
-  __device__ __forceinline__ GemvPipeline(const Gemv& gemv, int first_unit, int end_unit, int hint)
+  __device__ __forceinline__ GemvPipeline(const Gemv& gemv, int first_unit, int end_unit)
       : gemv_(gemv),
         unit_(first_unit),
         end_unit_(end_unit),
-        start_(threadIdx.x / gpu::kWarpThreads * kTile.stages * kTile.stage_bytes()) { if (!hint) asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy_)); }
+        start_(threadIdx.x / gpu::kWarpThreads * kTile.stages * kTile.stage_bytes()) {}
 
   // Unlike fill(), this is right even while the previous kernel writes the weights.
   __device__ __forceinline__ void prefetch() const {
@@ -78,6 +75,7 @@ class GemvPipeline {
   const Gemv& gemv_;
   int unit_;
   int end_unit_;
+  // Not from warp_index(): with a uniform address and a policy, ptxas 13.0 emits an illegal copy.
   unsigned start_;
   unsigned offset_ = start_;
   std::uint64_t policy_ = gpu::evict_first_policy();
@@ -103,7 +101,7 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
   auto* const partials = reinterpret_cast<float2*>(gpu::dynamic_shared_memory() + kTile.pipeline_bytes());
   float2* const own_partials = partials + (gpu::warp_index() * plan.group_items);
 
-  GemvPipeline<Gemv> pipeline(gemv, begin, end, plan.hint);
+  GemvPipeline<Gemv> pipeline(gemv, begin, end);
   const auto rows = gemv.start(pipeline, gpu::dynamic_shared_memory() + plan.rows_offset);
   const Steps& steps = pipeline.steps();
   std::uint32_t b[kTile.depth][8];

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "runtime/portable.h"
-#include "runtime/knob.h"
+
 
 namespace ridgeline::gemm {
 
@@ -38,7 +38,7 @@ struct GemvPlan {
   int group;  // of units, between two meetings of a block's warps
   int group_items;  // an item is a pair of rows for one token, and a thread finishes one
   int rows_offset;
-  int hint = knob("H", 1);
+  
 
   // Memory is the limit, and not the SMs, so it takes fewer blocks if their shares are then equal.
   static GemvPlan of(const GemvTile& tile, int units, int tokens, int most_blocks) {

@@ -8,7 +8,6 @@
 #include "ops/steps.cuh"
 #include "runtime/cuda/scratch.h"
 #include "runtime/divisor.h"
-#include "runtime/knob.h"
 
 namespace ridgeline::ops::moe::few {
 namespace {
@@ -18,7 +17,12 @@ using namespace gemm;
 static_assert(kMaxTopK <= kGemvWarps);
 constexpr int kMostTokens = 64;
 constexpr int kPackedStripBytes = kStripCodeBytes + kStripScaleBytes;
-constexpr std::array<GemvTile, 5> kTiles{{{1, 4}, {2, 5, kPackedStripBytes}, {1, 14, kPackedStripBytes}, {1, 7, kPackedStripBytes, 2}, {2, 3, kPackedStripBytes, 2}}};
+
+// The second GEMV has few units, so it takes longer steps, and holds over half of its weights before it starts.
+RIDGELINE_HOST_DEVICE constexpr GemvTile tile_of(bool packed, bool second) {
+  if (!packed) return {.strips = 1, .stages = 4};
+  return second ? GemvTile{1, 7, kPackedStripBytes, 2} : GemvTile{2, 5, kPackedStripBytes};
+}
 
 struct Parameters {
   GemvPlan plan;
@@ -27,13 +31,12 @@ struct Parameters {
   Problem problem;
 };
 
-template <GemvTile kShape, bool kSecond>
+template <bool kPacked, bool kSecond>
 class Experts {
-  static constexpr bool kPacked = kShape.strip_bytes == kPackedStripBytes;
   using Token = std::conditional_t<kPacked, PlainToken, TokenRows>;
 
  public:
-  static constexpr GemvTile kTile = kShape;
+  static constexpr GemvTile kTile = tile_of(kPacked, kSecond);
   using Element = __nv_bfloat16;
   using Weights = std::conditional_t<kPacked, PackedRows<kTile.strips, kTile.depth>, WeightRows<kTile.strips>>;
   struct Terms {
@@ -177,38 +180,33 @@ class Experts {
   float weight_ = 0;
 };
 
-template <std::size_t kIndex, bool kSecond>
-__global__ void __launch_bounds__(kGemvThreads, kIndex == 4 || (kSecond && kIndex < 2) ? 3 : 4) moe_gemv(const __grid_constant__ Parameters parameters) {
-  Experts<kTiles[kIndex], kSecond> experts(parameters);
+template <bool kPacked, bool kSecond>
+__global__ void __launch_bounds__(kGemvThreads, kSecond && !kPacked ? 3 : 4) moe_gemv(const __grid_constant__ Parameters parameters) {
+  Experts<kPacked, kSecond> experts(parameters);
   run_gemv(experts, parameters.plan);
 }
 
 struct Launch {
-  std::size_t tile;
+  bool packed;
   int expert_units;
   GemvPlan plan;
   int shared_bytes;
 };
 
-// Widening needs more warps on an SM than one block has.
 Launch launch_for(const Problem& problem, bool second, const DeviceFacts& device) {
   const Matrices& weights = second ? problem.w2 : problem.w1;
   const bool packed = weights.encoding != Encoding::bf16;
-  const std::size_t tile = packed ? (second ? knob("P2", 2) : knob("P1", 1)) : (second ? knob("D2", 0) : knob("D", 0));
-  const int units = weights.pairs() / kTiles[tile].pairs();
-  const int blocks = device.sm_count * (packed ? (second ? knob("PB2", 2) : knob("PB1", 2)) : knob("DB", 2)) / problem.tokens;
-  const GemvPlan plan = GemvPlan::of(kTiles[tile], second ? units : units * problem.top_k, 1, blocks);
-  return {tile, units, plan, plan.rows_offset + ((second ? problem.top_k : 1) * staged_row_bytes(weights.columns))};
+  const GemvTile tile = tile_of(packed, second);
+  const int units = weights.pairs() / tile.pairs();
+  const GemvPlan plan = GemvPlan::of(tile, second ? units : units * problem.top_k, 1, kGemvBlocksPerSm * device.sm_count / problem.tokens);
+  return {packed, units, plan, plan.rows_offset + ((second ? problem.top_k : 1) * staged_row_bytes(weights.columns))};
 }
 
 template <bool kSecond>
 void multiply(const Problem& problem, __nv_bfloat16* hidden, const Call& call) {
-  const auto [tile, units, plan, shared_bytes] = launch_for(problem, kSecond, call.device);
-  gpu::launch(
-      std::array{moe_gemv<0, kSecond>, moe_gemv<1, kSecond>, moe_gemv<2, kSecond>, moe_gemv<3, kSecond>,
-                 moe_gemv<4, kSecond>}[tile],
-      {{static_cast<unsigned>(plan.blocks()), static_cast<unsigned>(problem.tokens)}, kGemvThreads, shared_bytes},
-      call.context, {plan, Divisor(units), hidden, problem});
+  const auto [packed, units, plan, shared_bytes] = launch_for(problem, kSecond, call.device);
+  gpu::launch(packed ? moe_gemv<true, kSecond> : moe_gemv<false, kSecond>,
+              {dim3(plan.blocks(), problem.tokens), kGemvThreads, shared_bytes}, call.context, {plan, Divisor(units), hidden, problem});
 }
 
 }  // namespace
@@ -228,7 +226,7 @@ Objection why_not(const Problem& problem, const DeviceFacts& device) {
       return cannot("a token's values do not fit in shared memory");
   }
   const bool shares_little =
-      problem.tokens == 1 || (problem.tokens <= knob("F", 4) && 4 * problem.slots() <= problem.w1.experts);
+      problem.tokens == 1 || (problem.tokens <= 4 && 4 * problem.slots() <= problem.w1.experts);
   return shares_little ? Objection{} : slower("it reads an expert again for each of its tokens");
 }
 
