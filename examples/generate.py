@@ -37,7 +37,9 @@ else:
     config = LlamaConfig(num_hidden_layers=8, intermediate_size=14336, num_key_value_heads=8, vocab_size=128256)
     if device == "cpu":
         print("There is no GPU, so this is a toy, and its times mean nothing.")
-        config = LlamaConfig(num_hidden_layers=2, hidden_size=64, intermediate_size=64, num_attention_heads=4, vocab_size=256)
+        config = LlamaConfig(
+            num_hidden_layers=2, hidden_size=64, intermediate_size=64, num_attention_heads=4, vocab_size=256
+        )
     with torch.device(device):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
     rl.patch(model)

@@ -3,7 +3,6 @@
 import threading
 from typing import Literal
 
-
 _INVARIANT = "+invariant"  # follows the back end's name, so that whatever records an op records this too
 
 

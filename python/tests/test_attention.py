@@ -252,3 +252,22 @@ def test_a_backward_pass_beyond_2_to_the_31_elements():
     right = oracle.attention(*last)[0]
     for got, wanted in zip((out, *gradients), (right, *torch.autograd.grad(right, last, last[0])), strict=True):
         assert_close(got[-1], wanted, SLACK * BOUNDS[torch.bfloat16])
+
+
+@pytest.mark.parametrize("window", [None, 50])
+@pytest.mark.parametrize("step", [1, 2])  # the second takes the scalar kernel
+def test_decoding_after_padding(device, window, step):
+    starts, lengths = [0, 17, 199, 200, -1, 101], [200, 120, 1, 0, 5, 100]
+    q, k, v = draw(device, torch.float16, (6, 4, 1, 64 * step), *[(6, 2, 200, 64 * step)] * 2, requires_grad=False)
+    q, k, v = (x[..., ::step] for x in (q, k, v))
+    rolled = [torch.stack([row.roll(-start, 1) for row, start in zip(x, starts, strict=True)]) for x in (k, v)]
+    right, _ = oracle.attention_decode(*doubles([q, *rolled]), lengths, window=window)
+    for sequence, start in enumerate(starts[:4]):
+        k[sequence, :, :start] = v[sequence, :, :start] = torch.nan
+
+    options = {"starts": int32(starts, device), "window": window}
+    out = rl.attention_decode(q, k, v, int32(lengths, device), **options)
+    torch.testing.assert_close(out[:4].double(), right[:4], rtol=0, atol=4e-3)
+    assert out[4:].isnan().all()  # their keys do not lie in the cache
+    with pytest.raises(ValueError, match="cannot go with pages"):
+        rl.attention_decode(q, k, v, int32(lengths, device), pages=int32([[0]] * 6, device), **options)

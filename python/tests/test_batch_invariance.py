@@ -44,14 +44,20 @@ def test_matmul(device, dtype, n, k):
     rows, n = (2100, n) if device == "cuda" else (9, n // 8)
     weight = randn(device, n, k, dtype=dtype)
     bias = randn(device, n, dtype=torch.float64 if dtype == torch.float64 else torch.float32)
-    assert_invariant(lambda x: rl.matmul(x, weight.t(), bias=bias, accumulation="fast"), randn(device, rows, k, dtype=dtype))
+    assert_invariant(
+        lambda x: rl.matmul(x, weight.t(), bias=bias, accumulation="fast"), randn(device, rows, k, dtype=dtype)
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("width", [64, 128, 1001, 4096, 16384, 50257, 300000])
 def test_row_ops(device, dtype, width):
     rows = min(5000, (1 << 25) // width) if device == "cuda" else 3
-    x, y, weight = randn(device, rows, width, dtype=dtype), randn(device, rows, width, dtype=dtype), randn(device, width, dtype=dtype)
+    x, y, weight = (
+        randn(device, rows, width, dtype=dtype),
+        randn(device, rows, width, dtype=dtype),
+        randn(device, width, dtype=dtype),
+    )
     for function in rl.softmax, rl.row_sum, lambda x: rl.layer_norm(x, weight, weight):
         assert_invariant(function, x)
     for function in rl.swiglu, rl.geglu, lambda x, y: rl.rms_norm(x, weight, residual=y):
@@ -107,7 +113,9 @@ def test_generation(device, kind, replays):
 
     def logits(ids, mask):
         options = {"attention_mask": mask, "max_new_tokens": 8, "output_logits": True, "return_dict_in_generate": True}
-        return torch.stack((rl.generate(model, ids, **options) if replays else model.generate(ids, **options)).logits, 1)
+        return torch.stack(
+            (rl.generate(model, ids, **options) if replays else model.generate(ids, **options)).logits, 1
+        )
 
     whole = logits(ids, mask)
     for i in 0, batch - 1:

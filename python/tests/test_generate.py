@@ -133,7 +133,11 @@ def test_a_dropped_step_draws_no_random_numbers(device, monkeypatch):
     for depth in 1, 2:
         monkeypatch.setattr(loop, "_STEPS_QUEUED", depth)
         torch.manual_seed(3)
-        assert 8 < rl.generate(model, **inputs, do_sample=True, max_new_tokens=200, eos_token_id=[1, 2, 3, 4]).shape[1] < 207
+        assert (
+            8
+            < rl.generate(model, **inputs, do_sample=True, max_new_tokens=200, eos_token_id=[1, 2, 3, 4]).shape[1]
+            < 207
+        )
         after.append(torch.rand(4, device=device))
     assert torch.equal(*after)
 
@@ -186,14 +190,18 @@ def test_a_rope_that_changes_with_the_length(device, kind, settings, segments, r
 def test_other_modes_run_the_ordinary_loop(options, replayed, caplog):
     model, ids = patched("llama", "cpu"), tokens("cpu", 1, 5)
     with caplog.at_level(logging.INFO, "ridgeline"):
-        assert torch.equal(rl.generate(model, ids, max_new_tokens=9, **options), model.generate(ids, max_new_tokens=9, **options))
+        assert torch.equal(
+            rl.generate(model, ids, max_new_tokens=9, **options), model.generate(ids, max_new_tokens=9, **options)
+        )
     assert not replayed and "ordinary steps" in caplog.text
 
 
 def test_an_assistant_is_used():
     model, assistant, ids, calls = patched("llama", "cpu"), tiny("llama", dtype=torch.float32), tokens("cpu", 1, 5), []
     assistant.register_forward_hook(lambda *_: calls.append(1))
-    assert torch.equal(rl.generate(model, ids, max_new_tokens=9, assistant_model=assistant), model.generate(ids, max_new_tokens=9))
+    assert torch.equal(
+        rl.generate(model, ids, max_new_tokens=9, assistant_model=assistant), model.generate(ids, max_new_tokens=9)
+    )
     assert calls
 
 
@@ -211,7 +219,9 @@ def test_changed_weights_and_adapters_are_seen(device, replayed):
     texts = [compare(model, **inputs).sequences]
     model.model.norm.weight.data = torch.randn(64, device=device)
     texts.append(compare(model, **inputs).sequences)
-    config = peft.LoraConfig(r=8, lora_alpha=64, target_modules="all-linear", init_lora_weights=False, task_type="CAUSAL_LM")
+    config = peft.LoraConfig(
+        r=8, lora_alpha=64, target_modules="all-linear", init_lora_weights=False, task_type="CAUSAL_LM"
+    )
     model = peft.get_peft_model(model, config).eval()
     texts.append(compare(model, **inputs).sequences)
     with model.disable_adapter():
@@ -251,7 +261,9 @@ def test_a_step_that_cannot_be_repeated_is_not_replayed(device, change, inferenc
 @pytest.mark.gpu
 def test_a_failed_capture_leaves_the_card_usable(monkeypatch, replayed):
     forward = segment.Segment.forward
-    monkeypatch.setattr(segment.Segment, "forward", lambda self: torch.cuda.current_stream().synchronize() or forward(self))
+    monkeypatch.setattr(
+        segment.Segment, "forward", lambda self: torch.cuda.current_stream().synchronize() or forward(self)
+    )
     compare(patched("llama", "cuda"), **prompts("cuda"), do_sample=True)
     assert not replayed
 
@@ -299,11 +311,15 @@ def test_fused_steps_at_the_sizes_of_each_kernel(kind, heads, kv_heads, dim, bat
     rl.patch(model)
     ids = tokens("cuda", batch, length)
     pads = torch.randint(length, (batch, 1), device="cuda") * (batch > 1)
-    assert_follows(exact, model, {"input_ids": ids, "attention_mask": (torch.arange(length, device="cuda") >= pads).long()})
+    assert_follows(
+        exact, model, {"input_ids": ids, "attention_mask": (torch.arange(length, device="cuda") >= pads).long()}
+    )
     assert replayed == [11]
 
 
-@pytest.mark.parametrize("context", [torch.inference_mode, lambda: torch.autocast("cuda"), lambda: torch.autocast("cpu")])
+@pytest.mark.parametrize(
+    "context", [torch.inference_mode, lambda: torch.autocast("cuda"), lambda: torch.autocast("cpu")]
+)
 def test_fused_steps_in_fp16_and_in_other_modes(device, context, replayed):
     model = tiny("qwen3", device, torch.float16)
     exact = in_fp32(model)

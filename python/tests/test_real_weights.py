@@ -40,7 +40,12 @@ def test_greedy_text_is_the_same_in_fp32(downloaded):
 
 def test_generation_ends_at_a_stop_string(downloaded):
     tokenizer, model, inputs = downloaded
-    options = {"max_new_tokens": 20, "do_sample": False, "stop_strings": ["Paris", "three", "3"], "tokenizer": tokenizer}
+    options = {
+        "max_new_tokens": 20,
+        "do_sample": False,
+        "stop_strings": ["Paris", "three", "3"],
+        "tokenizer": tokenizer,
+    }
     got = rl.generate(model, **inputs, **options)
     assert torch.equal(got, model.generate(**inputs, **options))
     assert tokenizer.decode(got[0], skip_special_tokens=True).endswith("Paris")

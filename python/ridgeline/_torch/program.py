@@ -46,7 +46,9 @@ class Ref(NamedTuple):
 
     def within(self, base: Tensor) -> Tensor:
         if base.dtype != self.dtype:
-            return base.new_empty(0, dtype=self.dtype).set_(base.untyped_storage(), self.offset, self.shape, self.strides)  # type: ignore[no-any-return, call-overload]
+            return base.new_empty(0, dtype=self.dtype).set_(
+                base.untyped_storage(), self.offset, self.shape, self.strides
+            )
         return base.as_strided(self.shape, self.strides, self.offset)
 
     def constant(self) -> Tensor | None:
@@ -89,7 +91,9 @@ class Program:
         """Leaves out the nodes on which nothing depends."""
         needed, kept = {result.buffer}, []
         for node in reversed(list(nodes)):
-            if not needed.isdisjoint(node.outputs) or any(one in needed or one.value is not None for one in node.writes):
+            if not needed.isdisjoint(node.outputs) or any(
+                one in needed or one.value is not None for one in node.writes
+            ):
                 needed.difference_update(node.outputs)  # of two nodes that make a buffer, the later counts
                 needed.update(node.reads)
                 kept.append(node)

@@ -31,7 +31,9 @@ def _tags_of(op: Any) -> frozenset[torch.Tag]:
 
 def _written_by(op: Any, arguments: Sequence[Any], options: dict[str, Any]) -> list[Tensor]:
     given = dict(zip((one.name for one in op._schema.arguments), arguments, strict=False)) | options
-    return leaves(Tensor, [given.get(one.name) for one in op._schema.arguments if one.alias_info and one.alias_info.is_write])
+    return leaves(
+        Tensor, [given.get(one.name) for one in op._schema.arguments if one.alias_info and one.alias_info.is_write]
+    )
 
 
 def _shape_needs_values(op: Any, arguments: Sequence[Any]) -> bool:
@@ -52,7 +54,12 @@ class _Recorder(TorchDispatchMode):
         self.levels |= dict.fromkeys(self.state, _VARYING) | {self.ref(one).buffer: _FORESEEN for one in foreseen}
 
     def ref(self, tensor: Tensor) -> Ref:
-        if type(tensor) not in (Tensor, Parameter) or tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+        if (
+            type(tensor) not in (Tensor, Parameter)
+            or tensor.layout != torch.strided
+            or tensor.is_conj()
+            or tensor.is_neg()
+        ):
             raise Unrepeatable(f"it computes with a {type(tensor).__name__} that is no plain array")
         storage = tensor.untyped_storage()
         key = StorageWeakRef(storage)  # type: ignore[no-untyped-call]
@@ -91,7 +98,11 @@ class _Recorder(TorchDispatchMode):
         self._check(node, arguments, level)
         results = KERNELS.get(op, op)(*arguments, **options)
         node.outputs = [self._output(tensor, level) for tensor in leaves(Tensor, results)]
-        if not node.outputs and results is not None and level > (_FORESEEN if arguments[0].dtype == torch.bool else _FIXED):
+        if (
+            not node.outputs
+            and results is not None
+            and level > (_FORESEEN if arguments[0].dtype == torch.bool else _FIXED)
+        ):
             raise Unrepeatable("the host reads one of its values")
         if op in (_aten._to_copy.default, _aten.copy_.default) and level != _FIXED and results.device != self.device:
             raise Unrepeatable(f"it moves values to {results.device}")
@@ -118,7 +129,11 @@ class _Recorder(TorchDispatchMode):
         nodes = []
         for node in self.nodes:
             new = [buffer for buffer in node.outputs if buffer is not None]
-            if not node.writes and all(one.fixed for one in node.reads) and all(one in self.kept and not one.written for one in new):
+            if (
+                not node.writes
+                and all(one.fixed for one in node.reads)
+                and all(one in self.kept and not one.written for one in new)
+            ):
                 for buffer in new:
                     buffer.value, buffer.fixed = self.kept[buffer], True
             else:
@@ -134,7 +149,10 @@ class _HostReads(TorchFunctionMode):
         self.recorder = recorder
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
-        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__) and self.recorder.levels[self.recorder.ref(arguments[0]).buffer] != _FIXED:
+        if (
+            function in (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+            and self.recorder.levels[self.recorder.ref(arguments[0]).buffer] != _FIXED
+        ):
             raise Unrepeatable("the host reads one of its values")
         return function(*arguments, **(options or {}))
 

@@ -19,7 +19,12 @@ from .._timed import Case, TimedVariant, refused
 from ._model_steps import LLAMA, QWEN3, random_model, twin_of
 
 PEERS = {"transformers": None, "transformers_compiled": "static"}  # and their caches; it compiles for a static one
-SETTINGS = {"llama_8b": LLAMA, "gpt_oss_20b": {"model_type": "gpt_oss"}, "gpt_oss_120b": {"model_type": "gpt_oss"}, "qwen3_30b": QWEN3 | {"model_type": "qwen3_moe", "norm_topk_prob": True}}
+SETTINGS = {
+    "llama_8b": LLAMA,
+    "gpt_oss_20b": {"model_type": "gpt_oss"},
+    "gpt_oss_120b": {"model_type": "gpt_oss"},
+    "qwen3_30b": QWEN3 | {"model_type": "qwen3_moe", "norm_topk_prob": True},
+}
 _NEW_TOKENS = 256
 _FEWER_TOKENS = 32  # of the toys, and of the peers, whom the shorter cache can only help
 
@@ -45,12 +50,19 @@ def _stock_model(op: str, sizes: dict[str, int], device: torch.device) -> Any:
     """
     count, settings = sizes["experts"], dict(SETTINGS[op])
     if count:
-        settings |= {"num_local_experts": 1, "num_experts_per_tok": sizes["top_k"], "moe_intermediate_size": sizes["hidden"]}
+        settings |= {
+            "num_local_experts": 1,
+            "num_experts_per_tok": sizes["top_k"],
+            "moe_intermediate_size": sizes["hidden"],
+        }
     if sizes["window"]:
         settings["sliding_window"] = sizes["window"]
     model = random_model(sizes=sizes, device=device, **settings).eval().requires_grad_(False)
     for layer in model.model.layers if count else ():
-        router, experts = (next(one for name, one in layer.mlp.named_children() if (name == "experts") == wanted) for wanted in (False, True))
+        router, experts = (
+            next(one for name, one in layer.mlp.named_children() if (name == "experts") == wanted)
+            for wanted in (False, True)
+        )
         model.config.num_local_experts = router.num_experts = experts.num_experts = count
         for name, one in list(router.named_parameters()):
             setattr(router, name, Parameter(one.new_empty(count, *one.shape[1:]).normal_(std=0.02), False))
@@ -91,9 +103,15 @@ def _in_mxfp4(stock: Any) -> Any:
 class _Generator(TimedVariant):
     """What is checked is the last sequence's logits, while each step is made to choose the next of `forced`."""
 
-    def __init__(self, name: str, run: Callable[..., Any], prompts: Tensor, forced: Tensor, new_tokens: int, out: Tensor) -> None:
-        super().__init__(name, [self._times], FAMILIES[Tensor], [out], (torch.OutOfMemoryError,), own_time=self._token_time)
-        self._run = functools.partial(run, prompts, attention_mask=torch.ones_like(prompts), do_sample=False, eos_token_id=0, pad_token_id=0)
+    def __init__(
+        self, name: str, run: Callable[..., Any], prompts: Tensor, forced: Tensor, new_tokens: int, out: Tensor
+    ) -> None:
+        super().__init__(
+            name, [self._times], FAMILIES[Tensor], [out], (torch.OutOfMemoryError,), own_time=self._token_time
+        )
+        self._run = functools.partial(
+            run, prompts, attention_mask=torch.ones_like(prompts), do_sample=False, eos_token_id=0, pad_token_id=0
+        )
         self._forced, self._new_tokens = forced, new_tokens
         steps = itertools.count()
 
@@ -147,15 +165,18 @@ def timed_variants(case: Case, right: Tensor, out: Tensor) -> list[TimedVariant]
 
     def theirs(cache: str | None) -> Any:
         wanted = sum(one.nbytes for one in stock.parameters() if not one.is_contiguous())
-        if out.is_cuda and wanted > torch.cuda.get_device_properties(device).total_memory:
+        if out.is_cuda and wanted > torch.cuda.mem_get_info(device)[1] - torch.cuda.memory_allocated(device):
             raise torch.OutOfMemoryError("its experts do not fit on the card in bf16")
         return functools.partial(twin_of(_separate_experts(stock)).generate, cache_implementation=cache)
 
-    found: list[TimedVariant] = []
-    for name, make in {"ridgeline": ours, **{name: functools.partial(theirs, cache) for name, cache in PEERS.items()}}.items():
-        new_tokens = _NEW_TOKENS if make is ours and out.is_cuda else _FEWER_TOKENS
+    def variant(name: str, make: Callable[[], Any], new_tokens: int, excuse: type[Exception]) -> TimedVariant:
         try:
-            found.append(_Generator(name, make(), prompts, forced, new_tokens, out))
-        except torch.OutOfMemoryError if make is ours else Exception as error:
-            found.append(refused(name, error, FAMILIES[Tensor]))
-    return found
+            return _Generator(name, make(), prompts, forced, new_tokens, out)
+        except excuse as error:
+            return refused(name, error, FAMILIES[Tensor])
+
+    own = variant("ridgeline", ours, _NEW_TOKENS if out.is_cuda else _FEWER_TOKENS, torch.OutOfMemoryError)
+    return [
+        own,
+        *(variant(name, functools.partial(theirs, cache), _FEWER_TOKENS, Exception) for name, cache in PEERS.items()),
+    ]

@@ -15,7 +15,11 @@ from .._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
 from .._patch import from_pretrained, unpatch
 
 _LEARNING_RATE = 5e-5
-LLAMA: dict[str, Any] = {"model_type": "llama", "rms_norm_eps": 1e-5, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}}
+LLAMA: dict[str, Any] = {
+    "model_type": "llama",
+    "rms_norm_eps": 1e-5,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 5e5},
+}
 QWEN3: dict[str, Any] = {"model_type": "qwen3", "rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}
 
 

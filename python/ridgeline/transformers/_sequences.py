@@ -128,7 +128,9 @@ class Decoding(NamedTuple):
         if self.places is not None and self.row_starts is not None:
             pages = torch.add(self.places, self.row_starts, alpha=k.shape[1])
             k, v = _as_pages(k), _as_pages(v)
-        out: Tensor = attention_decode(q, k, v, self.lengths, pages=pages, starts=self.starts, window=self.window, **options)
+        out: Tensor = attention_decode(
+            q, k, v, self.lengths, pages=pages, starts=self.starts, window=self.window, **options
+        )
         return out.transpose(1, 2)
 
 

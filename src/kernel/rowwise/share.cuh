@@ -139,7 +139,8 @@ class Share {
   template <class Shift, class Wanted>
   __device__ __forceinline__ void gather(Packed<T>& values, Role role, Shift shift, Wanted wanted) const {
     repeat<kSlots>([&](int slot) {
-      load_slot(wanted(column(slot * kWidth)) && filled_.has(slot), values.slots[slot][0], shifted(role, slot, shift), 0);
+      load_slot(wanted(column(slot * kWidth)) && filled_.has(slot), values.slots[slot][0], shifted(role, slot, shift),
+                0);
     });
   }
 

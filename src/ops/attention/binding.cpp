@@ -144,9 +144,11 @@ ops::attention::decode::NewHeads new_heads_of(Invocation& call, nb::handle field
           nb::cast<std::int64_t>(fields[8])};
 }
 
-ops::attention::decode::NewToken new_token_of(Invocation& call, Array count, int first, nb::handle q, nb::handle k, nb::handle v) {
+ops::attention::decode::NewToken new_token_of(Invocation& call, Array count, int first, nb::handle q, nb::handle k,
+                                              nb::handle v) {
   const TensorView count_view = call.view_of_ids("count", count);
-  return {q.is_none() ? std::nullopt : std::optional(new_heads_of(call, q)), new_heads_of(call, k), new_heads_of(call, v), count_view, first};
+  return {q.is_none() ? std::nullopt : std::optional(new_heads_of(call, q)), new_heads_of(call, k),
+          new_heads_of(call, v), count_view, first};
 }
 
 void call_append(Array count, int first, nb::handle q, nb::handle k, nb::handle v, Name backend) {
@@ -155,8 +157,8 @@ void call_append(Array count, int first, nb::handle q, nb::handle k, nb::handle 
   call.run([&](const Context& context) { append(context, token); });
 }
 
-nb::object call_append_and_attend(Array count, int first, nb::handle q, nb::handle k, nb::handle v, Array lengths, Array sinks, Array starts,
-                                  nb::handle scale, nb::handle window, Name backend) {
+nb::object call_append_and_attend(Array count, int first, nb::handle q, nb::handle k, nb::handle v, Array lengths,
+                                  Array sinks, Array starts, nb::handle scale, nb::handle window, Name backend) {
   const char* const op = "append_and_attend";
   Invocation call(op, count, backend);
   const auto token = new_token_of(call, count, first, q, k, v);

@@ -124,9 +124,10 @@ nb::object call_linears(Array x, nb::handle weights, nb::handle biases, nb::hand
   namespace gemv = ops::matmul::gemv;
   Invocation call("linears", x, backend);
   const TensorView x_view = call.view("x", x);
-  gemv::LinearsOptions options{.gate = gate_of(gate),
-                               .residual = call.view_unless_none("residual", residual)};
-  const auto shape_for = [&](std::size_t i) { return product_shape(x_view.shape(), call.view("weight", nb::object(weights[i])).transposed().shape()); };
+  gemv::LinearsOptions options{.gate = gate_of(gate), .residual = call.view_unless_none("residual", residual)};
+  const auto shape_for = [&](std::size_t i) {
+    return product_shape(x_view.shape(), call.view("weight", nb::object(weights[i])).transposed().shape());
+  };
   nb::list results;
   results.append(nb::none());
   if (!norm_weight.is_none()) {

@@ -133,7 +133,7 @@ Objection unless_only_slower(const Objection& objection) { return objection.only
 template <std::size_t... kTile>
 KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
   return {
-      
+
       {{"sm90_stream_k", Backend::sm90}, gemv::why_not_stream_k, gemv::run_stream_k},
       {{"sm90_wgmma", Backend::sm90},
        [](const Problem& problem, const DeviceFacts& device) { return why_not_wgmma(problem, device, {}); },

@@ -170,8 +170,7 @@ void moe(const Context& context, const TensorView& out, const TensorView& x, con
   const Call call{context, gpu::supported_facts_of(context)};
   const auto& kernel = choose_kernel(kOp, ops::moe::kernels(context.batch_invariant), problem, call);
   const gpu::DeviceGuard guard(context.device);
-  const gpu::Scratch routing =
-      run_router(context, problem, x, router_weight, options, takes_logits(kernel));
+  const gpu::Scratch routing = run_router(context, problem, x, router_weight, options, takes_logits(kernel));
   run_kernel(kernel, problem, call);
 }
 

@@ -20,7 +20,8 @@ struct Problem {
   Grid scale_x = {};
   Grid ids = {};
   Grid weights = {};
-  Grid logits = {};  // of the known experts, in dense bf16; only the few-token kernel takes them in place of ids and weights
+  Grid logits =
+      {};  // of the known experts, in dense bf16; only the few-token kernel takes them in place of ids and weights
   int known_experts = 0;
   Grid residual = {};  // is added to the result
   Matrices w1 = {};

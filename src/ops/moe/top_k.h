@@ -16,7 +16,8 @@ class Ranking {
     float power;  // its weight, once divided by total()
   };
 
-  RIDGELINE_HOST_DEVICE Ranking(int experts, Lanes lanes, Logit logit) : experts_(experts), lanes_(lanes), logit_(logit) {
+  RIDGELINE_HOST_DEVICE Ranking(int experts, Lanes lanes, Logit logit)
+      : experts_(experts), lanes_(lanes), logit_(logit) {
     for (int i = 0; i < kHeld; ++i) held_[i] = key_at(lanes.index + (i * Lanes::kCount));
   }
 
@@ -26,12 +27,13 @@ class Ranking {
       if (last_.beats(pick) && pick.key > best.key) best = pick;
     };
     for (int i = 0; i < kHeld; ++i) consider({held_[i], lanes_.index + (i * Lanes::kCount)});
-    
+
 #ifdef __CUDA_ARCH__
 #pragma unroll 1
 #endif
 
-    for (int expert = lanes_.index + (kHeld * Lanes::kCount); expert < experts_; expert += Lanes::kCount) consider({key_at(expert), expert});
+    for (int expert = lanes_.index + (kHeld * Lanes::kCount); expert < experts_; expert += Lanes::kCount)
+      consider({key_at(expert), expert});
     const int key = lanes_.max(best.key);
     if (last_.expert < 0) peak_ = logit_of(key);
     last_ = {key, -lanes_.max(best.key == key ? -best.expert : INT_MIN)};
@@ -49,7 +51,9 @@ class Ranking {
     int key = INT_MIN;
     int expert = INT_MAX;
 
-    RIDGELINE_HOST_DEVICE bool beats(const Pick& other) const { return key > other.key || (key == other.key && expert < other.expert); }
+    RIDGELINE_HOST_DEVICE bool beats(const Pick& other) const {
+      return key > other.key || (key == other.key && expert < other.expert);
+    }
   };
 
   RIDGELINE_HOST_DEVICE int key_at(int expert) const { return expert < experts_ ? key_of(logit_(expert)) : INT_MIN; }

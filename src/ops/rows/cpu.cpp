@@ -48,7 +48,8 @@ class HostShare {
   void gather(Run& values, Role role, Shift shift, Wanted wanted, float filler = 0) const {
     values.fill(filler);
     for (int i = 0; i < count_ && has(role); ++i) {
-      if (wanted(column(i))) values[i] = load_float(problem_.data[role], problem_.dtype, index(role, column(i) + shift(column(i))));
+      if (wanted(column(i)))
+        values[i] = load_float(problem_.data[role], problem_.dtype, index(role, column(i) + shift(column(i))));
     }
   }
 

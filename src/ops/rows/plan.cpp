@@ -120,8 +120,8 @@ class Planner {
     const Count threads = sms_ * threads_per_sm;
     // Where there are turns anyway, short ones win by loading ahead, if their teams leave few of an SM's threads idle.
     const bool takes_turns = keeps_sums_ && rows_ * accesses_ > threads * budget_.usual_slots;
-    const bool short_turns =
-        takes_turns && layout_ != Layout::strided && facts_of(problem_.op).gradients == 1 && kMaxThreads % team_for(kMostSlotsAhead) <= 2 * kWarp;
+    const bool short_turns = takes_turns && layout_ != Layout::strided && facts_of(problem_.op).gradients == 1 &&
+                             kMaxThreads % team_for(kMostSlotsAhead) <= 2 * kWarp;
     const int most = short_turns ? kMostSlotsAhead : budget_.usual_slots;
     return std::min(slots_for(std::max<Count>(threads / rows_, 1)), most);
   }

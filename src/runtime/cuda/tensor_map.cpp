@@ -1,6 +1,5 @@
 #include "runtime/cuda/tensor_map.h"
 
-
 #include <cudaTypedefs.h>
 
 #include <algorithm>
@@ -28,7 +27,7 @@ CUtensorMapDataType type_of(const MappedTensor& tensor) {
 CUtensorMapL2promotion promotion_for(const MappedTensor& tensor) {
   const std::int64_t starts = reinterpret_cast<std::intptr_t>(tensor.data) | stride_bytes(tensor, 0);
   if (tensor.is_streamed) return CU_TENSOR_MAP_L2_PROMOTION_NONE;
-  return starts % 128 == 0  ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  return starts % 128 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
 }
 
 }  // namespace

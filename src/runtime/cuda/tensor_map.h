@@ -14,7 +14,6 @@ struct MappedTensor {
   std::array<std::int64_t, 4> extents;
   std::array<std::int64_t, 3> outer_strides;  // in elements; ignored where the extent is 1
   bool is_streamed = false;  // from DRAM and once, which runs fastest if L2 fetches only what is asked for
-
 };
 
 // Whether TMA can address the tensor: a base and positive strides in multiples of 16 bytes, and 31-bit extents.

@@ -94,7 +94,11 @@ class FixedCache:
         return leaves(Tensor, [vars(layer) for layer in self.cache.layers if is_recurrent(layer)])
 
     def state(self) -> list[Tensor]:
-        return [self.count, *self.recurrent_state(), *(x for layer in self._growing for x in (layer.keys, layer.values))]
+        return [
+            self.count,
+            *self.recurrent_state(),
+            *(x for layer in self._growing for x in (layer.keys, layer.values)),
+        ]
 
     def give_back(self, steps: int) -> None:
         """Adds the first so many steps to the source."""

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import DynamicCache, GenerationMixin, StoppingCriteriaList, StopStringCriteria
-from transformers.generation import GenerationMode
+from transformers.generation.configuration_utils import GenerationMode
 
 from .limits import objection_to
 from .loop import Loop, explain
@@ -45,16 +45,33 @@ def generate(model: Any, inputs: Any, options: dict[str, Any]) -> Any:
     streamer = options.pop("streamer", None)
     if config.stop_strings is not None:
         stops = StopStringCriteria(options["tokenizer"], config.stop_strings)
-        options |= {"stop_strings": None, "stopping_criteria": StoppingCriteriaList([*(options.get("stopping_criteria") or ()), stops])}
+        options |= {
+            "stop_strings": None,
+            "stopping_criteria": StoppingCriteriaList([*(options.get("stopping_criteria") or ()), stops]),
+        }
 
-    def loop(model: Any, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **model_kwargs: Any) -> Any:
+    def loop(
+        model: Any,
+        input_ids: Tensor,
+        logits_processor: Any,
+        stopping_criteria: Any,
+        generation_config: Any,
+        **model_kwargs: Any,
+    ) -> Any:
         if streamer is not None:
             streamer.put(input_ids.cpu())
         name = "cache" if "cache" in model_kwargs else "past_key_values"
         cache = model_kwargs.get(name)
-        if type(cache) is not DynamicCache or cache.offloading or not model_kwargs["use_cache"] or stopping_criteria.max_length is None:
+        if (
+            type(cache) is not DynamicCache
+            or cache.offloading
+            or not model_kwargs["use_cache"]
+            or stopping_criteria.max_length is None
+        ):
             explain("it has no plain DynamicCache")
-            return model._sample(input_ids, logits_processor, stopping_criteria, generation_config, streamer=streamer, **model_kwargs)
+            return model._sample(
+                input_ids, logits_processor, stopping_criteria, generation_config, streamer=streamer, **model_kwargs
+            )
         sampler = Sampler(logits_processor, stopping_criteria, generation_config, input_ids)
         with torch.cuda.device(model.device) if model.device.type == "cuda" else contextlib.nullcontext():
             return Loop(model, input_ids, sampler, generation_config, streamer, model_kwargs, name).run()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ... import _native
 from ..._backend import chosen, is_invariant
-from ..._torch.program import Buffer, Node, Program, Ref, leaves
+from ..._torch.program import Buffer, Node, Program, Ref
 from .._layers import hopper_cards
 from .._probing import HALVES
 from .cache import APPEND
@@ -71,7 +71,12 @@ def _linear(x: Ref, transposed: Ref, bias: Ref | None, out: Buffer | None) -> No
     columns, rows = weight.shape
     if x.as_rows().shape[0] > _most_tokens(weight.device):
         return None
-    aligned = weight.stride(0) == 1 and (columns | weight.stride(1)) % 8 == 0 and weight.stride(1) > 0 and weight.data_ptr() % 16 == 0
+    aligned = (
+        weight.stride(0) == 1
+        and (columns | weight.stride(1)) % 8 == 0
+        and weight.stride(1) > 0
+        and weight.data_ptr() % 16 == 0
+    )
     if not aligned or not 0 < columns <= _MOST_COLUMNS or rows == 0:
         return None
     if bias is not None and (vector is None or vector.shape != (rows,) or vector.stride(0) != 1):
@@ -108,7 +113,12 @@ def _route_in_experts(program: Program, node: Node) -> list[Node] | None:
         first = _linear(x, transposed, router_bias, logits.buffer)
         return None if first is None else [first, experts(logits, None, None)]
     route = _private_maker(program, ids, node)
-    if route and route is _private_maker(program, weights, node) and route.function is _ours.route_as_topk.default and route.arguments[0].shape[:-1] == ids.shape[:-1]:
+    if (
+        route
+        and route is _private_maker(program, weights, node)
+        and route.function is _ours.route_as_topk.default
+        and route.arguments[0].shape[:-1] == ids.shape[:-1]
+    ):
         return [experts(route.arguments[0], None, None)]
     return [experts(None, ids, weights)]
 
@@ -136,25 +146,47 @@ def _absorb_gate(program: Program, node: Node) -> list[Node] | None:
 
 def _absorb_residual(program: Program, node: Node) -> list[Node] | None:
     terms = node.arguments
-    if node.function is not _aten.add.Tensor or node.options or not all(isinstance(term, Ref) and term.is_whole() for term in terms):
+    if (
+        node.function is not _aten.add.Tensor
+        or node.options
+        or not all(isinstance(term, Ref) and term.is_whole() for term in terms)
+    ):
         return None
     if terms[0].shape != terms[1].shape or terms[0].dtype != terms[1].dtype or terms[0].buffer is terms[1].buffer:
         return None
     for term, residual in (terms[::-1], terms):
         maker = _private_maker(program, term, node)
-        if (linear := _plain_linear(maker)) and term.dtype == linear.x.dtype and term.shape[-1:] == linear.weights[0].shape[:1]:
+        if (
+            (linear := _plain_linear(maker))
+            and term.dtype == linear.x.dtype
+            and term.shape[-1:] == linear.weights[0].shape[:1]
+        ):
             return [linear._replace(residual=residual.as_rows()).node(node.outputs)]
-        if maker and maker.function is _native.fused_moe and maker.arguments[1] is None and term.dtype == maker.arguments[-2] == torch.bfloat16 and term.as_rows().shape == maker.arguments[2].shape:
-            return [Node(maker.function, (maker.arguments[0], residual.as_rows(), *maker.arguments[2:]), {}, node.outputs)]
+        if (
+            maker
+            and maker.function is _native.fused_moe
+            and maker.arguments[1] is None
+            and term.dtype == maker.arguments[-2] == torch.bfloat16
+            and term.as_rows().shape == maker.arguments[2].shape
+        ):
+            return [
+                Node(maker.function, (maker.arguments[0], residual.as_rows(), *maker.arguments[2:]), {}, node.outputs)
+            ]
     return None
 
 
 def _merge_siblings(program: Program, node: Node) -> list[Node] | None:
     """The first of the layers that read one input runs them all."""
-    if (own := _plain_linear(node)) is None or len(program.readers[own.x.buffer]) == 1 or not _is_movable(program, node):
+    if (
+        (own := _plain_linear(node)) is None
+        or len(program.readers[own.x.buffer]) == 1
+        or not _is_movable(program, node)
+    ):
         return None
     found = ((other, _plain_linear(other)) for other in program.readers[own.x.buffer])
-    siblings = {other: linear for other, linear in found if linear and linear.x == own.x and _is_movable(program, other)}
+    siblings = {
+        other: linear for other, linear in found if linear and linear.x == own.x and _is_movable(program, other)
+    }
     place = list(siblings).index(node)
     if place % _MOST_LAYERS != 0:
         return []
@@ -179,7 +211,12 @@ def _absorb_last_norm(program: Program, node: Node) -> list[Node] | None:
         return None
     for reader in program.readers[node.outputs[0]]:  # type: ignore[index]
         norm = _norm_in(reader, linears.x.dtype)
-        if norm and norm[0].is_whole() and norm[0].shape[-1] == len(linears.weights[0]) and _is_movable(program, reader):
+        if (
+            norm
+            and norm[0].is_whole()
+            and norm[0].shape[-1] == len(linears.weights[0])
+            and _is_movable(program, reader)
+        ):
             _, weight, eps, offset = norm
             fused = linears._replace(norm_weight=weight, eps=eps, weight_offset=offset, norm_is_last=True)
             return [fused.node([*reader.outputs, *node.outputs])]
@@ -190,7 +227,13 @@ def _absorb_norm(program: Program, node: Node) -> list[Node] | None:
     """Its first reader makes the normalised rows, for any others too."""
     if (linears := _linears_in(node)) and linears.norm_weight is None:
         norm = _norm_in(program.makers.get(linears.x.buffer), linears.x.dtype)
-        if norm and norm[0].is_whole() and norm[0].as_rows().shape == linears.x.shape and program.readers[linears.x.buffer][0] is node and node.reads.count(linears.x.buffer) == 1:
+        if (
+            norm
+            and norm[0].is_whole()
+            and norm[0].as_rows().shape == linears.x.shape
+            and program.readers[linears.x.buffer][0] is node
+            and node.reads.count(linears.x.buffer) == 1
+        ):
             x, weight, eps, offset = norm
             fused = linears._replace(x=x.as_rows(), norm_weight=weight, eps=eps, weight_offset=offset)
             return [fused.node([linears.x.buffer, *node.outputs])]
@@ -198,7 +241,7 @@ def _absorb_norm(program: Program, node: Node) -> list[Node] | None:
 
 
 def _heads(ref: Ref, of: tuple[int, ...], like: tuple[int, ...]) -> Ref | None:
-    """As [batch, heads, width], where it broadcasts to the shape `of`, which must hold the heads `like` in either order."""
+    """As [batch, heads, width]. It broadcasts to the shape `of`, which must be `like` or its transpose."""
     batch, heads, _, dim = like
     if of not in (like, (batch, 1, heads, dim)) or len(ref.shape) != 4 or ref.strides[-1] != 1:
         return None
@@ -217,10 +260,19 @@ def _new_heads(program: Program, ref: Ref, reader: Node) -> tuple[Any, ...] | No
     if maker and maker.function is _ours.rope.default:
         source, cos, sin, interleaved, rotary_dim, backward, _ = maker.arguments
         parts = [_heads(one, source.shape, like) for one in (source, cos, sin)]
-        if all(parts) and not backward and source.dtype == cos.dtype == ref.dtype and not any(one.written for one in maker.reads):
+        if (
+            all(parts)
+            and not backward
+            and source.dtype == cos.dtype == ref.dtype
+            and not any(one.written for one in maker.reads)
+        ):
             x, rope = parts[0], (*parts[1:], interleaved, like[-1] if rotary_dim is None else rotary_dim)
             maker = _private_maker(program, source, maker)
-    if (found := _norm_in(maker, ref.dtype)) and not found[0].buffer.written and (source := _heads(found[0], found[0].shape, like)):
+    if (
+        (found := _norm_in(maker, ref.dtype))
+        and not found[0].buffer.written
+        and (source := _heads(found[0], found[0].shape, like))
+    ):
         x, norm = source, found[1:]
     return x, *norm, *rope
 
@@ -262,13 +314,23 @@ def _absorb_into_append(program: Program, node: Node) -> list[Node] | None:
 def _with_attention_absorbed(program: Program) -> Program:
     """It reads the cache while the projections are being made, so the three must follow each other."""
     nodes = list(program.nodes)
-    for place, (before, append, attention) in reversed(list(enumerate(zip(nodes, nodes[1:], nodes[2:], strict=False), 1))):
-        if _linears_in(before) and append.function is _append_with_q and attention.function is _ours.attention_decode.default:
+    for place, (before, append, attention) in reversed(
+        list(enumerate(zip(nodes, nodes[1:], nodes[2:], strict=False), 1))
+    ):
+        if (
+            _linears_in(before)
+            and append.function is _append_with_q
+            and attention.function is _ours.attention_decode.default
+        ):
             count, first, q, k, v, _ = append.arguments
             made, keys, values, lengths, pages, *options = attention.arguments
-            if ([made.buffer], keys, values, pages) == (append.outputs, k[0], v[0], None) and attention.outputs[1] not in program.readers:
+            if ([made.buffer], keys, values, pages) == (append.outputs, k[0], v[0], None) and attention.outputs[
+                1
+            ] not in program.readers:
                 arguments = count, first, q, k, v, lengths, *options
-                nodes[place : place + 2] = [Node(_append_and_attend, arguments, {}, attention.outputs[:1], append.writes)]
+                nodes[place : place + 2] = [
+                    Node(_append_and_attend, arguments, {}, attention.outputs[:1], append.writes)
+                ]
     return Program(nodes, program.result)
 
 
@@ -276,7 +338,11 @@ def _is_movable(program: Program, node: Node) -> bool:
     """Whether nothing that it or its sources touch is written in place, apart from a cache."""
     makers = (program.makers.get(one) for one in node.reads)
     sources = [node, *(one for one in makers if one and one.function is not _ours.attention_decode.default)]
-    return not any(one is not None and one.written and one not in node.writes for source in sources for one in (*source.reads, *source.outputs))
+    return not any(
+        one is not None and one.written and one not in node.writes
+        for source in sources
+        for one in (*source.reads, *source.outputs)
+    )
 
 
 def _apply(program: Program, rule: Rule) -> Program:
@@ -294,5 +360,14 @@ def _apply(program: Program, rule: Rule) -> Program:
 
 
 def fused(program: Program) -> Program:
-    rules = _route_in_experts, _use_gemv, _absorb_gate, _absorb_residual, _merge_siblings, _absorb_last_norm, _absorb_norm, _absorb_into_append
+    rules = (
+        _route_in_experts,
+        _use_gemv,
+        _absorb_gate,
+        _absorb_residual,
+        _merge_siblings,
+        _absorb_last_norm,
+        _absorb_norm,
+        _absorb_into_append,
+    )
     return _with_attention_absorbed(functools.reduce(_apply, rules, program))

@@ -16,7 +16,9 @@ def _is_known(function: Any) -> bool:
 
 def _has_hooks(module: Module) -> bool:
     """Transformers' own do nothing unless a call asks for the layers' outputs."""
-    others = (hook for hook in module._forward_hooks.values() if getattr(hook, "__name__", "") != "output_capturing_hook")
+    others = (
+        hook for hook in module._forward_hooks.values() if getattr(hook, "__name__", "") != "output_capturing_hook"
+    )
     return bool(module._forward_pre_hooks) or any(others)
 
 
@@ -43,7 +45,9 @@ class Thresholds:
 
     def __init__(self, model: Any) -> None:
         config = model.config.get_text_config(decoder=True)
-        lengths = [getattr(config, name, None) for name in ("original_max_position_embeddings", "max_position_embeddings")]
+        lengths = [
+            getattr(config, name, None) for name in ("original_max_position_embeddings", "max_position_embeddings")
+        ]
         self.last: int | None = None  # beyond which every step is different
         self.watches_positions = False
         for module in model.modules():

@@ -1,4 +1,4 @@
-"""Works out what follows from the positions alone, such as rope's tables, one step early and beside the model's head."""
+"""Works out what follows from the positions alone, such as rope's tables, a step early and beside the head."""
 
 import functools
 from typing import Any
@@ -34,13 +34,23 @@ class Lookahead:
         early, late = [], []
         for node in program.nodes:
             is_pure = not node.writes and not any(one and one.written for one in node.outputs)
-            if is_pure and _is_safe(node.function) and not known.isdisjoint(node.reads) and all(one.fixed or one in known for one in node.reads):
+            if (
+                is_pure
+                and _is_safe(node.function)
+                and not known.isdisjoint(node.reads)
+                and all(one.fixed or one in known for one in node.reads)
+            ):
                 known.update(node.outputs)
                 early.append(node)
             else:
                 late.append(node)
 
-        kept = {one: Buffer(one.size, torch.empty(one.size, dtype=torch.uint8, device=device)) for node in late for one in node.reads if one in known - inputs}
+        kept = {
+            one: Buffer(one.size, torch.empty(one.size, dtype=torch.uint8, device=device))
+            for node in late
+            for one in node.reads
+            if one in known - inputs
+        }
         for source, target in kept.items():
             refs = [Ref(one, torch.uint8, (one.size,), (1,), 0) for one in (target, source)]
             early.append(Node(Tensor.copy_, refs, {}, [None], [target]))
@@ -51,7 +61,18 @@ class Lookahead:
             return ref._replace(buffer=kept.get(ref.buffer, ref.buffer))
 
         last = max(place for place, node in enumerate(late) if not known.isdisjoint(node.reads))
-        late = [node if kept.keys().isdisjoint(node.reads) else Node(node.function, mapped(Ref, moved, node.arguments), mapped(Ref, moved, node.options), node.outputs, node.writes) for node in late]
+        late = [
+            node
+            if kept.keys().isdisjoint(node.reads)
+            else Node(
+                node.function,
+                mapped(Ref, moved, node.arguments),
+                mapped(Ref, moved, node.options),
+                node.outputs,
+                node.writes,
+            )
+            for node in late
+        ]
         self._branch = Branch(device)
         advance = functools.partial(_advance, self._branch, counters, ahead)
         late.insert(last + 1, Node(advance, (), {}, [], list(inputs)))

@@ -49,7 +49,16 @@ class _Queued(NamedTuple):
 
 
 class Loop:
-    def __init__(self, model: Any, ids: Tensor, sampler: Sampler, config: Any, streamer: Any, arguments: dict[str, Any], cache_name: str) -> None:
+    def __init__(
+        self,
+        model: Any,
+        ids: Tensor,
+        sampler: Sampler,
+        config: Any,
+        streamer: Any,
+        arguments: dict[str, Any],
+        cache_name: str,
+    ) -> None:
         self.model, self.ids, self.sampler, self.config, self.streamer = model, ids, sampler, config, streamer
         self.arguments, self.cache_name = arguments, cache_name
         self.prompt_length = ids.shape[1]
@@ -103,7 +112,7 @@ class Loop:
 
     def _steps_ahead(self, inputs: dict[str, Any]) -> int:
         tokens, length = inputs.get("input_ids"), self.ids.shape[1]
-        cache = self.arguments[self.cache_name]
+        cache: Any = self.arguments[self.cache_name]
         if inputs.get(self.cache_name) is not cache or tokens is None or tokens.shape[1] != 1:
             return 0  # as when Phi-3 starts afresh
         lengths = [length, cache.get_seq_length() + 1]
@@ -147,7 +156,13 @@ class Loop:
         self._leave(segment, steps)
 
     def _with_sampling(self, segment: Segment) -> Callable[[], None]:
-        sampler = GraphSampler(self.sampler, self.ids, segment.steps, segment.vocabulary, self.scores is not None or self.logits is not None)
+        sampler = GraphSampler(
+            self.sampler,
+            self.ids,
+            segment.steps,
+            segment.vocabulary,
+            self.scores is not None or self.logits is not None,
+        )
 
         def step() -> Choice:
             choice = sampler.choose(segment.forward())
@@ -164,7 +179,9 @@ class Loop:
         generator = torch.cuda.default_generators[device.index] if on_card else torch.default_generator
         tokens = torch.empty(segment.steps, len(self.ids), dtype=torch.long, pin_memory=on_card)
         unfinished = self.sampler.unfinished.tolist()
-        depth = 1 if self.shows_cache and segment.cache.recurrent_state() else _STEPS_QUEUED  # no such step can be undone
+        depth = (
+            1 if self.shows_cache and segment.cache.recurrent_state() else _STEPS_QUEUED
+        )  # no such step can be undone
         queue: deque[_Queued] = deque()
 
         def enqueue(index: int) -> None:
@@ -184,7 +201,10 @@ class Loop:
             choice, done, _ = queue.popleft()
             if on_card:
                 done.synchronize()
-            unfinished = [going and token not in end_tokens for going, token in zip(unfinished, choice.tokens.tolist(), strict=True)]
+            unfinished = [
+                going and token not in end_tokens
+                for going, token in zip(unfinished, choice.tokens.tolist(), strict=True)
+            ]
             self._keep(choice)
             self._stream(choice.tokens)
             steps += 1
@@ -199,4 +219,6 @@ class Loop:
             segment.cache.give_back(steps)
         if not self.finished:
             for count in [1] * steps if "token_type_ids" in self.arguments else [steps]:  # it repeats that many types
-                self.arguments = self.model._update_model_kwargs_for_generation({}, self.arguments, num_new_tokens=count)
+                self.arguments = self.model._update_model_kwargs_for_generation(
+                    {}, self.arguments, num_new_tokens=count
+                )

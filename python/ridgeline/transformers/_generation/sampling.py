@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import generation
+from transformers.generation import logits_process, stopping_criteria
 
 _BLIND = (  # to the tokens so far
-    generation.TemperatureLogitsWarper,
-    generation.TopKLogitsWarper,
-    generation.TopPLogitsWarper,
-    generation.MinPLogitsWarper,
-    generation.LogitNormalization,
+    logits_process.TemperatureLogitsWarper,
+    logits_process.TopKLogitsWarper,
+    logits_process.TopPLogitsWarper,
+    logits_process.MinPLogitsWarper,
+    logits_process.LogitNormalization,
 )
-_LEAST_LENGTHS = generation.MinLengthLogitsProcessor, generation.MinNewTokensLengthLogitsProcessor
+_LEAST_LENGTHS = logits_process.MinLengthLogitsProcessor, logits_process.MinNewTokensLengthLogitsProcessor
 
 
 class Choice(NamedTuple):
@@ -24,13 +24,13 @@ class Choice(NamedTuple):
 
 
 def _least_length(processor: Any) -> int:
-    if isinstance(processor, generation.MinLengthLogitsProcessor):
+    if isinstance(processor, logits_process.MinLengthLogitsProcessor):
         return processor.min_length
     return int(processor.prompt_length_to_skip + processor.min_new_tokens)
 
 
 def _is_penalty(processor: Any) -> bool:
-    return type(processor) is generation.RepetitionPenaltyLogitsProcessor and processor.prompt_ignore_length is None
+    return type(processor) is logits_process.RepetitionPenaltyLogitsProcessor and processor.prompt_ignore_length is None
 
 
 class Sampler:
@@ -42,7 +42,10 @@ class Sampler:
 
     def fits_a_graph(self) -> bool:
         known = all(type(one) in _BLIND + _LEAST_LENGTHS or _is_penalty(one) for one in self.processors)
-        return known and all(type(one) in (generation.MaxLengthCriteria, generation.EosTokenCriteria) for one in self.criteria)
+        return known and all(
+            type(one) in (stopping_criteria.MaxLengthCriteria, stopping_criteria.EosTokenCriteria)
+            for one in self.criteria
+        )
 
     def draw(self, scores: Tensor) -> Tensor:
         tokens = torch.multinomial(scores.softmax(-1), 1).squeeze(1) if self.samples else scores.argmax(-1)
@@ -59,10 +62,14 @@ class GraphSampler:
 
     def __init__(self, sampler: Sampler, ids: Tensor, steps: int, vocabulary: int, keeps_scores: bool) -> None:
         self._sampler, device = sampler, ids.device
-        self._processors = [one for one in sampler.processors if type(one) not in _LEAST_LENGTHS or _least_length(one) > ids.shape[1]]
+        self._processors = [
+            one for one in sampler.processors if type(one) not in _LEAST_LENGTHS or _least_length(one) > ids.shape[1]
+        ]
         self._end = ids.shape[1] + steps
         self._keeps_scores = keeps_scores
-        self._widens = keeps_scores or sampler.samples or any(type(one) not in _LEAST_LENGTHS for one in self._processors)
+        self._widens = (
+            keeps_scores or sampler.samples or any(type(one) not in _LEAST_LENGTHS for one in self._processors)
+        )
         self._needs_history = any(map(_is_penalty, self._processors))
         self._history = torch.cat([ids, ids[:, -1:].expand(-1, steps)], 1)  # a token is penalised once, however often
         self._length = torch.full((1,), ids.shape[1], device=device)
@@ -80,7 +87,9 @@ class GraphSampler:
         scores = scores.clone() if self._keeps_scores else scores
         if least >= self._end:
             return scores.index_fill_(1, barred, -math.inf)
-        return scores.index_copy_(1, barred, scores.index_select(1, barred).masked_fill(self._length < least, -math.inf))
+        return scores.index_copy_(
+            1, barred, scores.index_select(1, barred).masked_fill(self._length < least, -math.inf)
+        )
 
     def choose(self, logits: Tensor) -> Choice:
         scores = logits = logits.float() if self._widens else logits

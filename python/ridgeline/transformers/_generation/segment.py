@@ -26,13 +26,17 @@ def _padding_of(mask: Tensor | None) -> Padding:
 class Segment:
     """`inputs` are the model's for the next step."""
 
-    def __init__(self, model: Any, inputs: dict[str, Any], cache_name: str, steps: int, watches_positions: bool) -> None:
+    def __init__(
+        self, model: Any, inputs: dict[str, Any], cache_name: str, steps: int, watches_positions: bool
+    ) -> None:
         self.steps = steps
         self.tokens: Tensor = inputs["input_ids"].clone()
         self.device = self.tokens.device
         self.cache = FixedCache(inputs[cache_name], steps, self.device)
         mask, positions = inputs.get("attention_mask"), inputs.get("position_ids")
-        if mask is not None and (not isinstance(mask, Tensor) or mask.shape != (len(self.tokens), self.cache.length + 1)):
+        if mask is not None and (
+            not isinstance(mask, Tensor) or mask.shape != (len(self.tokens), self.cache.length + 1)
+        ):
             raise Unrepeatable("its mask is not one of padding")
         self._counters = [self.cache.count]
         inputs = inputs | {"input_ids": self.tokens, cache_name: self.cache.cache}

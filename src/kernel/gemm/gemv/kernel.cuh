@@ -122,7 +122,8 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
     for (int unit = 0; unit < count; ++unit) {
       typename Gemv::Terms terms[kTile.strips][2];
 #pragma unroll
-      for (int i = 0; i < 2 * kTile.strips; ++i) terms[i / 2][i % 2] = gemv.terms(first + unit, (i / 2 * kStripPairs) + (lane / 4), i % 2);
+      for (int i = 0; i < 2 * kTile.strips; ++i)
+        terms[i / 2][i % 2] = gemv.terms(first + unit, (i / 2 * kStripPairs) + (lane / 4), i % 2);
 
       float acc[kTile.strips][4] = {};
 #pragma unroll 1
@@ -132,7 +133,9 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
         for (int i = 0; i < 4 * kTile.depth * kTile.strips; ++i) {
           const int slice = i / kTile.strips;
           const auto [a0, a1, a2, a3] = weights.operand(i % kTile.strips, slice);
-          gpu::mma_16x8x16<typename Gemv::Element>(acc[i % kTile.strips], {a0, a1, a2, a3}, {b[slice / 4][2 * (slice % 4)], b[slice / 4][(2 * (slice % 4)) + 1]});
+          gpu::mma_16x8x16<typename Gemv::Element>(
+              acc[i % kTile.strips], {a0, a1, a2, a3},
+              {b[slice / 4][2 * (slice % 4)], b[slice / 4][(2 * (slice % 4)) + 1]});
         }
         step += steps.stride;
         load_tokens(step < steps.end ? step : steps.first);
@@ -143,7 +146,9 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
         const int strip = i / 2;
         const int token = (2 * (lane % 4)) + (i % 2);
         const auto value = [&](int half) { return gemv.apply(terms[strip][half], acc[strip][(2 * half) + (i % 2)]); };
-        if (token < tokens) own_partials[(((unit * tokens) + token) * kPairs) + (strip * kStripPairs) + (lane / 4)] = {value(0), value(1)};
+        if (token < tokens)
+          own_partials[(((unit * tokens) + token) * kPairs) + (strip * kStripPairs) + (lane / 4)] = {value(0),
+                                                                                                     value(1)};
       }
     }
 

@@ -27,7 +27,8 @@ struct Pending {
 
 // The whole block starts to copy a row of activations to shared memory, and pads it with zeros to whole stages.
 __device__ __forceinline__ void stage_row(std::byte* target, const void* source, int columns) {
-  for (auto at = static_cast<int>(16 * threadIdx.x); at < 2 * round_up(columns, kMaxGemvDepth * kGemvStep); at += 16 * kGemvThreads)
+  for (auto at = static_cast<int>(16 * threadIdx.x); at < 2 * round_up(columns, kMaxGemvDepth * kGemvStep);
+       at += 16 * kGemvThreads)
     gpu::copy_vector_async(gpu::shared_address(target + at), static_cast<const std::byte*>(source) + at,
                            at < 2 * columns);
 }

@@ -6,7 +6,6 @@
 
 #include "runtime/portable.h"
 
-
 namespace ridgeline::gemm {
 
 constexpr int kGemvWarps = 8;
@@ -19,26 +18,24 @@ constexpr int kStripPairs = 8;
 constexpr int kTileTokens = 8;
 
 struct GemvTile {
-  int strips;       // of a unit
-  
-  int stages;       // of each warp's own pipeline
+  int strips;  // of a unit
+
+  int stages;  // of each warp's own pipeline
   int strip_bytes = 2 * kStripPairs * kGemvStep * 2;
   int depth = 1;  // steps in a stage
 
   RIDGELINE_HOST_DEVICE constexpr int pairs() const { return strips * kStripPairs; }
   RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return depth * strips * strip_bytes; }
   RIDGELINE_HOST_DEVICE constexpr int pipeline_bytes() const { return kGemvWarps * stages * stage_bytes(); }
-  
 };
 
 // Shared memory holds the pipelines, the warps' partial results, and then any rows of activations.
 struct GemvPlan {
   int units;
   int block_units;
-  int group;  // of units, between two meetings of a block's warps
+  int group;        // of units, between two meetings of a block's warps
   int group_items;  // an item is a pair of rows for one token, and a thread finishes one
   int rows_offset;
-  
 
   // Memory is the limit, and not the SMs, so it takes fewer blocks if their shares are then equal.
   static GemvPlan of(const GemvTile& tile, int units, int tokens, int most_blocks) {
@@ -52,6 +49,8 @@ struct GemvPlan {
 };
 
 // Whole stages, and then enough that two tokens' vectors lie in different banks.
-RIDGELINE_HOST_DEVICE constexpr int staged_row_bytes(int columns) { return (2 * round_up(columns, kMaxGemvDepth * kGemvStep)) + 64; }
+RIDGELINE_HOST_DEVICE constexpr int staged_row_bytes(int columns) {
+  return (2 * round_up(columns, kMaxGemvDepth * kGemvStep)) + 64;
+}
 
 }  // namespace ridgeline::gemm

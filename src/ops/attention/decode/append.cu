@@ -61,17 +61,22 @@ void check(const NewToken& token, Device device) {
   check(k, k.x, device);
   check(v, k.x, device);
   if (q) check(*q, k.x, device);
-  if (count.dtype() != DType::int32 || count.element_count() != 1) fail<InvalidArgument>("append: count must be one integer");
+  if (count.dtype() != DType::int32 || count.element_count() != 1)
+    fail<InvalidArgument>("append: count must be one integer");
   check_memory("append", device, {}, {{"count", count}});
 }
 
 template <class T, int kDim = 64>
 void run(const NewToken& token, const Context& context) {
   if constexpr (kDim < kMaxDim) {
-    if (std::max({token.q ? token.q->x.shape()[2] : 0, token.k.x.shape()[2], token.v.x.shape()[2]}) > kDim) return run<T, 2 * kDim>(token, context);
+    if (std::max({token.q ? token.q->x.shape()[2] : 0, token.k.x.shape()[2], token.v.x.shape()[2]}) > kDim)
+      return run<T, 2 * kDim>(token, context);
   }
-  const Append<T, kDim> step{{token.q ? HeadRecipe<T>::of(*token.q) : HeadRecipe<T>{}, HeadRecipe<T>::of(token.k), HeadRecipe<T>::of(token.v)},
-                       static_cast<const int*>(token.count.data()), token.first, static_cast<int>(token.k.x.shape()[0])};
+  const Append<T, kDim> step{
+      {token.q ? HeadRecipe<T>::of(*token.q) : HeadRecipe<T>{}, HeadRecipe<T>::of(token.k), HeadRecipe<T>::of(token.v)},
+      static_cast<const int*>(token.count.data()),
+      token.first,
+      static_cast<int>(token.k.x.shape()[0])};
   run_or_launch(step, 1, context);
 }
 
@@ -83,12 +88,15 @@ void append(const Context& context, const NewToken& token) {
   token.k.x.dtype() == DType::fp16 ? run<__half>(token, context) : run<__nv_bfloat16>(token, context);
 }
 
-void append_and_attend(const Context& context, const TensorView& out, const NewToken& token, const TensorView& lengths, const AttentionDecodeOptions& options) {
+void append_and_attend(const Context& context, const TensorView& out, const NewToken& token, const TensorView& lengths,
+                       const AttentionDecodeOptions& options) {
   check(token, context.device);
   const TensorView& q = token.q.value().out;
   const Problem problem = lower(out, q, token.k.out, token.v.out, lengths, options);
   const gpu::DeviceGuard guard(context.device);
-  if (problem.queries() == 1 && out.element_count() > 0 && sm90::try_step(problem, token, {context, gpu::supported_facts_of(context)})) return;
+  if (problem.queries() == 1 && out.element_count() > 0 &&
+      sm90::try_step(problem, token, {context, gpu::supported_facts_of(context)}))
+    return;
   append(context, token);
   attention_decode(context, out, q, token.k.out, token.v.out, lengths, options);
 }

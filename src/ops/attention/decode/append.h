@@ -35,6 +35,7 @@ void append(const Context& context, const NewToken& token);
 
 // As append() and then attention_decode(), but q's own `out` may be left unwritten. The previous kernel must write
 // nothing that it reads but the three x.
-void append_and_attend(const Context& context, const TensorView& out, const NewToken& token, const TensorView& lengths, const AttentionDecodeOptions& options);
+void append_and_attend(const Context& context, const TensorView& out, const NewToken& token, const TensorView& lengths,
+                       const AttentionDecodeOptions& options);
 
 }  // namespace ridgeline::ops::attention::decode

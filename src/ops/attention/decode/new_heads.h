@@ -16,7 +16,9 @@ struct HeadRows {
   static HeadRows of(const std::optional<TensorView>& view) {
     return view ? HeadRows{static_cast<T*>(view->data()), view->strides()[0], view->strides()[1]} : HeadRows{};
   }
-  RIDGELINE_HOST_DEVICE T* at(int sequence, int head) const { return data + (sequence * batch_stride) + (head * head_stride); }
+  RIDGELINE_HOST_DEVICE T* at(int sequence, int head) const {
+    return data + (sequence * batch_stride) + (head * head_stride);
+  }
 };
 
 // NewHeads, as a kernel sees them.
@@ -31,10 +33,20 @@ struct HeadRecipe {
 
   static HeadRecipe of(const NewHeads& heads) {
     const Dims& shape = heads.out.shape();
-    return {HeadRows<T>::of(heads.x), HeadRows<T>::of(heads.out), HeadRows<T>::of(heads.cos), HeadRows<T>::of(heads.sin),
-            heads.weight ? static_cast<const T*>(heads.weight->data()) : nullptr, heads.out.strides()[2],
-            static_cast<int>(shape[1]), static_cast<int>(shape[3]), static_cast<int>(shape[2]), static_cast<int>(heads.rotary_dim),
-            heads.eps, heads.weight_offset, heads.interleaved, heads.cos && heads.cos->shape()[2] == heads.rotary_dim};
+    return {HeadRows<T>::of(heads.x),
+            HeadRows<T>::of(heads.out),
+            HeadRows<T>::of(heads.cos),
+            HeadRows<T>::of(heads.sin),
+            heads.weight ? static_cast<const T*>(heads.weight->data()) : nullptr,
+            heads.out.strides()[2],
+            static_cast<int>(shape[1]),
+            static_cast<int>(shape[3]),
+            static_cast<int>(shape[2]),
+            static_cast<int>(heads.rotary_dim),
+            heads.eps,
+            heads.weight_offset,
+            heads.interleaved,
+            heads.cos && heads.cos->shape()[2] == heads.rotary_dim};
   }
 
   RIDGELINE_HOST_DEVICE void store(int sequence, int head, int row, int column, T value) const {
@@ -77,13 +89,16 @@ class NewHead {
       scale = inverse_sqrt((lanes_.sum(squares) * quick_reciprocal(static_cast<float>(recipe_.dim))) + recipe_.eps);
       offset = recipe_.weight_offset;
     }
-    const auto normed = [&](T x, T weight) { return static_cast<float>(x) * scale * (static_cast<float>(weight) + offset); };
+    const auto normed = [&](T x, T weight) {
+      return static_cast<float>(x) * scale * (static_cast<float>(weight) + offset);
+    };
     for (int i = 0; i < kColumns; ++i) {
       const int column = column_of(i);
       const auto& [own, other, own_weight, other_weight, cos, sin] = values_[i];
       float result = normed(own, own_weight);
       const float turned = normed(other, other_weight) * static_cast<float>(sin);
-      if (column < recipe_.turned) result = fmaf(result, static_cast<float>(cos), partner(column) > column ? -turned : turned);
+      if (column < recipe_.turned)
+        result = fmaf(result, static_cast<float>(cos), partner(column) > column ? -turned : turned);
       if (column < recipe_.dim) store(column, static_cast<T>(result));
     }
   }

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <limits>
 
-
 #include "runtime/text.h"
 
 namespace ridgeline::ops::attention::decode {

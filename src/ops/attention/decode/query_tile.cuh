@@ -51,7 +51,8 @@ class QueryTile {
   __device__ __forceinline__ void write_result() const {
     for_each_row([&](int half, gpu::ExpSum weights) {
       const QueryRows::Query query = rows_[row_of(half)];
-      const float factor = normalise(problem_, sequence_, query, weights, sink_of(problem_, query.head), column_of(0) == 0);
+      const float factor =
+          normalise(problem_, sequence_, query, weights, sink_of(problem_, query.head), column_of(0) == 0);
       Element* const out =
           static_cast<Element*>(problem_.out.data) + problem_.out.offset(sequence_, query.head, query.token);
       for_each_pair(half, [&](int column, float2 pair) {

@@ -105,10 +105,14 @@ struct Part {
 
   // Of one that covers all the keys.
   template <class Element>
-  __device__ __forceinline__ void write(const Problem& problem, int sequence, QueryRows::Query query, int column, gpu::ExpSum sink) const {
+  __device__ __forceinline__ void write(const Problem& problem, int sequence, QueryRows::Query query, int column,
+                                        gpu::ExpSum sink) const {
     const float factor = normalise(problem, sequence, query, weights, sink, column == 0);
-    const auto pair = [&](int i) { return gpu::pack_word<Element>(factor * sums.values[i], factor * sums.values[i + 1]); };
-    Element* const out = static_cast<Element*>(problem.out.data) + problem.out.offset(sequence, query.head, query.token);
+    const auto pair = [&](int i) {
+      return gpu::pack_word<Element>(factor * sums.values[i], factor * sums.values[i + 1]);
+    };
+    Element* const out =
+        static_cast<Element*>(problem.out.data) + problem.out.offset(sequence, query.head, query.token);
     *reinterpret_cast<uint2*>(out + column) = {pair(0), pair(2)};
   }
 };

@@ -60,8 +60,7 @@ class Linear {
     for (int token = 0; stages && token < tokens(); ++token)
       stage_row(room + (token * pitch), problem_.x[token], problem_.columns);
     if (!problem_.settled) load_weights();
-    if (!stages)
-      return TokenRows::of(problem_.x.data, problem_.x.pitch, tokens(), problem_.columns);
+    if (!stages) return TokenRows::of(problem_.x.data, problem_.x.pitch, tokens(), problem_.columns);
 
     gpu::commit_copies();
     problem_.settled ? gpu::wait_for_copies<0>() : gpu::wait_for_copies<kTile.stages>();  // x came with the first stage

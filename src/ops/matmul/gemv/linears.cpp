@@ -28,7 +28,8 @@ Rows rows_of(const TensorView& view, const Dims& shape, DType dtype, bool aligne
   require(view.shape() == shape && view.dtype() == dtype && (shape[1] == 1 || view.strides()[1] == 1),
           "dense rows of matching shapes and one dtype");
   const Rows rows = rows_of(Matrix{view.data(), view.strides()[0]}, shape[0]);
-  require(!aligned || (rows.is_aligned() && (shape[0] == 1 || rows.pitch > 0)), "x and the weights aligned to 16 bytes");
+  require(!aligned || (rows.is_aligned() && (shape[0] == 1 || rows.pitch > 0)),
+          "x and the weights aligned to 16 bytes");
   return rows;
 }
 
@@ -108,7 +109,8 @@ Objection why_not(const matmul::Problem& problem, const DeviceFacts& /*device*/)
 
 Objection why_not_stream_k(const matmul::Problem& problem, const DeviceFacts& /*device*/) {
   if (problem.m > kMaxStreamTokens) return cannot("it takes up to 64 rows");
-  if ((problem.m > 1 && problem.a.row_stride <= 0) || (problem.n > 1 && problem.b.column_stride <= 0)) return cannot("it needs positive strides");
+  if ((problem.m > 1 && problem.a.row_stride <= 0) || (problem.n > 1 && problem.b.column_stride <= 0))
+    return cannot("it needs positive strides");
   const Objection objection = why_not_linear(problem);
   const bool streams = problem.n * problem.k >= 1 << 23 && problem.k >= 1024 && problem.n >= 1024;
   const bool pays = streams && (problem.m <= kMaxStreamTokens / 2 || problem.k >= problem.n);
@@ -150,10 +152,13 @@ void linears(const Context& context, const TensorView& x, std::span<const LayerV
 
   const Call call{context, gpu::supported_facts_of(context)};
   const bool on_card = context.device.kind == Device::Kind::cuda;
-  const bool is_gemv = tokens <= (call.device.runs(Backend::sm90) ? kMostBeforeStreamK : kMaxTokens) && !context.batch_invariant;
+  const bool is_gemv =
+      tokens <= (call.device.runs(Backend::sm90) ? kMostBeforeStreamK : kMaxTokens) && !context.batch_invariant;
   require(!on_card || is_gemv || call.device.runs(Backend::sm90), "Hopper for so many tokens");
   const std::optional<NormViews>& norm = options.norm;
-  if (norm) check_memory("linears", context.device, {{"normed", norm->normed}}, {{"x", x}, {"the norm's weight", norm->weight}});
+  if (norm)
+    check_memory("linears", context.device, {{"normed", norm->normed}},
+                 {{"x", x}, {"the norm's weight", norm->weight}});
   const bool norm_is_apart = norm && !(on_card && fuse_norm(problem, *norm, is_gemv, call.device));
   const auto normalise = [&](const TensorView& rows) {
     rms_norm(context, norm->normed, rows, norm->weight, {.eps = norm->eps, .weight_offset = norm->weight_offset});

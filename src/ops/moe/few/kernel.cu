@@ -161,7 +161,8 @@ class Experts {
       return;
     }
     const auto* const logits = &problem_.logits.element<Element>(token(), 0);
-    Ranking ranking(problem_.known_experts, WarpLanes{gpu::lane_index()}, [&](int i) { return static_cast<float>(logits[i]); });
+    Ranking ranking(problem_.known_experts, WarpLanes{gpu::lane_index()},
+                    [&](int i) { return static_cast<float>(logits[i]); });
 #pragma unroll 1
     for (int place = 0; place < problem_.top_k; ++place) {
       const auto [expert, power] = ranking.next();
@@ -181,7 +182,8 @@ class Experts {
 };
 
 template <bool kPacked, bool kSecond>
-__global__ void __launch_bounds__(kGemvThreads, kSecond && !kPacked ? 3 : 4) moe_gemv(const __grid_constant__ Parameters parameters) {
+__global__ void __launch_bounds__(kGemvThreads, kSecond && !kPacked ? 3 : 4)
+    moe_gemv(const __grid_constant__ Parameters parameters) {
   Experts<kPacked, kSecond> experts(parameters);
   run_gemv(experts, parameters.plan);
 }
@@ -198,7 +200,8 @@ Launch launch_for(const Problem& problem, bool second, const DeviceFacts& device
   const bool packed = weights.encoding != Encoding::bf16;
   const GemvTile tile = tile_of(packed, second);
   const int units = weights.pairs() / tile.pairs();
-  const GemvPlan plan = GemvPlan::of(tile, second ? units : units * problem.top_k, 1, kGemvBlocksPerSm * device.sm_count / problem.tokens);
+  const GemvPlan plan = GemvPlan::of(tile, second ? units : units * problem.top_k, 1,
+                                     kGemvBlocksPerSm * device.sm_count / problem.tokens);
   return {packed, units, plan, plan.rows_offset + ((second ? problem.top_k : 1) * staged_row_bytes(weights.columns))};
 }
 
@@ -206,7 +209,8 @@ template <bool kSecond>
 void multiply(const Problem& problem, __nv_bfloat16* hidden, const Call& call) {
   const auto [packed, units, plan, shared_bytes] = launch_for(problem, kSecond, call.device);
   gpu::launch(packed ? moe_gemv<true, kSecond> : moe_gemv<false, kSecond>,
-              {dim3(plan.blocks(), problem.tokens), kGemvThreads, shared_bytes}, call.context, {plan, Divisor(units), hidden, problem});
+              {dim3(plan.blocks(), problem.tokens), kGemvThreads, shared_bytes}, call.context,
+              {plan, Divisor(units), hidden, problem});
 }
 
 }  // namespace
@@ -220,13 +224,12 @@ Objection why_not(const Problem& problem, const DeviceFacts& device) {
     return cannot("it takes aligned bf16 tokens, and bf16 or MXFP4 weights");
   if (problem.tokens > kMostTokens || problem.w1.experts == 0)
     return cannot("it takes up to 64 tokens, and at least one expert");
-  
+
   for (const bool second : {false, true}) {
-    if (launch_for(problem, second, device).shared_bytes  > device.shared_bytes_per_block)
+    if (launch_for(problem, second, device).shared_bytes > device.shared_bytes_per_block)
       return cannot("a token's values do not fit in shared memory");
   }
-  const bool shares_little =
-      problem.tokens == 1 || (problem.tokens <= 4 && 4 * problem.slots() <= problem.w1.experts);
+  const bool shares_little = problem.tokens == 1 || (problem.tokens <= 4 && 4 * problem.slots() <= problem.w1.experts);
   return shares_little ? Objection{} : slower("it reads an expert again for each of its tokens");
 }
 

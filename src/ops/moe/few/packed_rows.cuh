@@ -27,12 +27,14 @@ class PackedRows {
 
   PackedRows() = default;
 
-  __device__ __forceinline__ PackedRows(const Matrices& weights, int expert, int first_pair) : steps_(ceil_div(weights.columns, ToBf16::kColumns)) {
+  __device__ __forceinline__ PackedRows(const Matrices& weights, int expert, int first_pair)
+      : steps_(ceil_div(weights.columns, ToBf16::kColumns)) {
     const std::byte* const first_step = weights.packed_step<ToBf16>(expert, first_pair / kTilePairs, 0);
     const int thread = 4 * (first_pair % kTilePairs);
     const int lane = gpu::lane_index();
     codes_ = first_step + Layout::word_at(thread + lane, 0);
-    scales_ = first_step + (lane / kScaleLanes * Layout::kBytes) + Layout::scales_at(thread) + (16 * (lane % kScaleLanes));
+    scales_ =
+        first_step + (lane / kScaleLanes * Layout::kBytes) + Layout::scales_at(thread) + (16 * (lane % kScaleLanes));
   }
 
   __device__ __forceinline__ void copy(std::uint32_t stage, int step, std::uint64_t policy) const {
@@ -41,10 +43,13 @@ class PackedRows {
     const auto exists = [&](int later) { return kDepth == 1 || (step * kDepth) + later < steps_; };
 #pragma unroll
     for (int i = 0; i < kParts; ++i) {
-      gpu::copy_vector_async(stage + (16 * lane) + (i * kStripCodeBytes), codes_ + at + (i / kStrips * Layout::kBytes) + (i % kStrips * kStripCodeBytes),
+      gpu::copy_vector_async(stage + (16 * lane) + (i * kStripCodeBytes),
+                             codes_ + at + (i / kStrips * Layout::kBytes) + (i % kStrips * kStripCodeBytes),
                              i < kStrips || exists(i / kStrips), policy);
     }
-    if (lane < kDepth * kScaleLanes) gpu::copy_vector_async(stage + (16 * lane) + (kParts * kStripCodeBytes), scales_ + at, exists(lane / kScaleLanes));
+    if (lane < kDepth * kScaleLanes)
+      gpu::copy_vector_async(stage + (16 * lane) + (kParts * kStripCodeBytes), scales_ + at,
+                             exists(lane / kScaleLanes));
   }
 
   static __device__ __forceinline__ Step read(const std::byte* stage) {
@@ -52,7 +57,8 @@ class PackedRows {
 #pragma unroll
     for (int i = 0; i < kParts; ++i) {
       const uint4 words = reinterpret_cast<const uint4*>(stage + (i * kStripCodeBytes))[gpu::lane_index()];
-      const auto* scales = reinterpret_cast<const std::uint32_t*>(stage + (kParts * kStripCodeBytes) + (i * kStripScaleBytes));
+      const auto* scales =
+          reinterpret_cast<const std::uint32_t*>(stage + (kParts * kStripCodeBytes) + (i * kStripScaleBytes));
       step.codes[i] = {{words.x, words.y, words.z, words.w}, {scales[gpu::lane_index() / 4]}};
     }
     return step;

@@ -9,7 +9,6 @@
 #include "ops/attention/decode/sm90/step.h"
 #include "ops/steps.cuh"
 
-
 namespace ridgeline::ops::attention::decode::sm90 {
 namespace {
 
@@ -57,7 +56,9 @@ __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant
   const auto sequence = static_cast<int>(blockIdx.z);
   const QueryRows rows(parameters, kv_head);
   const int group = rows.count();
-  const auto tile_of = [&](int stage, int which) { return Tile{{gpu::shared_address(shared.warps[warp].tiles[stage][which])}}; };
+  const auto tile_of = [&](int stage, int which) {
+    return Tile{{gpu::shared_address(shared.warps[warp].tiles[stage][which])}};
+  };
   const auto vector_in = [](auto& tile, int row, int vector) {
     return reinterpret_cast<std::byte*>(tile) + Tile::offset_of(row, vector % 8) + (16 * (vector & ~7));
   };
@@ -68,12 +69,15 @@ __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant
   const int new_key = new_row - problem.start_of(sequence);
   const auto which_of = [&](int item) { return min(max(item + 1 - group, 0), 2); };
   const auto new_head = [&](int item) {
-    return NewHead<T, kDim, WarpLanes>(parameters.recipes[which_of(item)], sequence, item < group ? (kv_head * group) + item : kv_head, {lane});
+    return NewHead<T, kDim, WarpLanes>(parameters.recipes[which_of(item)], sequence,
+                                       item < group ? (kv_head * group) + item : kv_head, {lane});
   };
   NewHead<T, kDim, WarpLanes> heads[] = {new_head(warp), new_head(warp + kWarps)};
   // Vectors go round the blocks, and a block's threads.
   const int own_vector = (static_cast<int>(threadIdx.x) * parameters.blocks) + rank;
-  const auto sink_for = [&](int vector) { return sink_of(problem, rows[min(vector / Memory::kVectors, group - 1)].head); };
+  const auto sink_for = [&](int vector) {
+    return sink_of(problem, rows[min(vector / Memory::kVectors, group - 1)].head);
+  };
   gpu::ExpSum sink = sink_for(own_vector);
 
   const KeyRange keys = problem.keys_read(length);
@@ -88,7 +92,8 @@ __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant
   };
 #pragma unroll 1
   for (int stage = 0; stage < kStages; ++stage) fill(stage, first_tile + (stage * stride));
-  for (auto i = static_cast<int>(threadIdx.x); i < kTileRows * kDim / 8; i += kThreads) reinterpret_cast<uint4*>(shared.q)[i] = {};
+  for (auto i = static_cast<int>(threadIdx.x); i < kTileRows * kDim / 8; i += kThreads)
+    reinterpret_cast<uint4*>(shared.q)[i] = {};
   __syncthreads();
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
@@ -99,9 +104,11 @@ __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant
     const int item = warp + (i * kWarps);
     if (item >= group + 2) break;
     heads[i].finish([&](int column, T value) {
-      T* const vector = item < group ? reinterpret_cast<T*>(vector_in(shared.q, item, column / 8)) : &shared.new_rows[item - group][column & ~7];
+      T* const vector = item < group ? reinterpret_cast<T*>(vector_in(shared.q, item, column / 8))
+                                     : &shared.new_rows[item - group][column & ~7];
       vector[column % 8] = value;
-      if (item >= group && rank == 0) parameters.recipes[which_of(item)].store(sequence, kv_head, new_row, column, value);
+      if (item >= group && rank == 0)
+        parameters.recipes[which_of(item)].store(sequence, kv_head, new_row, column, value);
     });
   }
   __syncthreads();
@@ -132,7 +139,8 @@ __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant
     Part parts[kWarps];
 #pragma unroll
     for (int i = 0; i < kWarps; ++i)
-      parts[i] = {shared.warps[i].weights[row], reinterpret_cast<const gpu::Sums<Part::kColumns>*>(shared.warps[i].sums)[vector]};
+      parts[i] = {shared.warps[i].weights[row],
+                  reinterpret_cast<const gpu::Sums<Part::kColumns>*>(shared.warps[i].sums)[vector]};
     const int owner = vector & (parameters.blocks - 1);
     *static_cast<Part*>(__cluster_map_shared_rank(&shared.inbox[vector - owner + rank], owner)) = Part::of_all(parts);
   }
@@ -146,15 +154,19 @@ __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant
       if (i < parameters.blocks) parts[i] = shared.inbox[vector - rank + i];
     }
     if (vector != own_vector) sink = sink_for(vector);
-    Part::of_all(parts).template write<T>(problem, sequence, rows[vector / Memory::kVectors], vector % Memory::kVectors * Part::kColumns, sink);
+    Part::of_all(parts).template write<T>(problem, sequence, rows[vector / Memory::kVectors],
+                                          vector % Memory::kVectors * Part::kColumns, sink);
   }
 }
 
 template <class T, int kDim>
 void launch(const Problem& problem, const NewToken& token, int blocks, const Context& context) {
-  const StepParameters<T> parameters{{problem, {.row_tiles = 1}},
-                                     {HeadRecipe<T>::of(token.q.value()), HeadRecipe<T>::of(token.k), HeadRecipe<T>::of(token.v)},
-                                     static_cast<const int*>(token.count.data()), token.first, blocks};
+  const StepParameters<T> parameters{
+      {problem, {.row_tiles = 1}},
+      {HeadRecipe<T>::of(token.q.value()), HeadRecipe<T>::of(token.k), HeadRecipe<T>::of(token.v)},
+      static_cast<const int*>(token.count.data()),
+      token.first,
+      blocks};
   const dim3 grid(blocks, problem.kv_heads, problem.batch());
   gpu::launch(decode_step<T, kDim>, {grid, kThreads, sizeof(Shared<T, kDim>), blocks}, context, parameters);
 }
@@ -164,16 +176,23 @@ void launch(const Problem& problem, const NewToken& token, int blocks, const Con
 bool try_step(const Problem& problem, const NewToken& token, const Call& call) {
   constexpr int kMostBlockElements = 128 * 1024;  // of keys, beyond which the split kernel's use of every SM pays
   const std::size_t tile = problem.dim == 64 ? 0 : 1;
-  const bool takes = (problem.dim == 64 || problem.dim == 128) && problem.group() <= kMaxGroup && !problem.paged() && !why_not_split(problem, kTiles[tile]);
-  if (!takes || !call.device.runs(Backend::sm90) || call.context.backend == Backend::sm80 || call.context.batch_invariant) return false;
+  const bool takes = (problem.dim == 64 || problem.dim == 128) && problem.group() <= kMaxGroup && !problem.paged() &&
+                     !why_not_split(problem, kTiles[tile]);
+  if (!takes || !call.device.runs(Backend::sm90) || call.context.backend == Backend::sm80 ||
+      call.context.batch_invariant)
+    return false;
 
   const int keys = std::min(problem.capacity(), problem.sequences.window);
   const std::int64_t clusters = std::int64_t{problem.batch()} * problem.kv_heads;
-  int blocks = std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(keys, kWarps * kKeys)))), kMaxBlocks);
-  while (blocks > 0 && (blocks > call.device.largest_cluster || call.device.resident_clusters(blocks) < clusters)) blocks /= 2;
+  int blocks =
+      std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(keys, kWarps * kKeys)))), kMaxBlocks);
+  while (blocks > 0 && (blocks > call.device.largest_cluster || call.device.resident_clusters(blocks) < clusters))
+    blocks /= 2;
   if (blocks == 0 || keys / blocks > kMostBlockElements / problem.dim) return false;
 
-  const auto launches = problem.q.dtype == DType::fp16 ? std::array{launch<__half, 64>, launch<__half, 128>} : std::array{launch<__nv_bfloat16, 64>, launch<__nv_bfloat16, 128>};
+  const auto launches = problem.q.dtype == DType::fp16
+                            ? std::array{launch<__half, 64>, launch<__half, 128>}
+                            : std::array{launch<__nv_bfloat16, 64>, launch<__nv_bfloat16, 128>};
   launches[tile](problem, token, blocks, call.context);
   return true;
 }

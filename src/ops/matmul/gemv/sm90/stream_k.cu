@@ -2,16 +2,16 @@
 // many rows, and k is split instead. A second kernel adds the parts up, and does whatever follows the layer.
 #include "ops/matmul/gemv/sm90/stream_k.h"
 
-#include "kernel/arch/sm90/tma.cuh"
-#include "kernel/pipeline/pipeline.cuh"
-#include "runtime/cuda/tensor_map.h"
 #include "kernel/arch/sm80/mma.cuh"
+#include "kernel/arch/sm90/tma.cuh"
 #include "kernel/gemm/gemv/operands.cuh"
 #include "kernel/launch_order.cuh"
+#include "kernel/pipeline/pipeline.cuh"
 #include "kernel/reduce.cuh"
 #include "kernel/tile/shared_tile.cuh"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/scratch.h"
+#include "runtime/cuda/tensor_map.h"
 
 namespace ridgeline::ops::matmul::gemv {
 namespace {
@@ -31,7 +31,9 @@ struct Parameters {
   float* parts;  // [slots, tokens, a tile's rows]
   Problem problem;
 
-  __device__ __forceinline__ float* part(int slot, int token) const { return parts + (((std::int64_t{slot} * problem.tokens) + token) * kTileRows); }
+  __device__ __forceinline__ float* part(int slot, int token) const {
+    return parts + (((std::int64_t{slot} * problem.tokens) + token) * kTileRows);
+  }
 };
 
 struct MainParameters {
@@ -54,9 +56,11 @@ struct Cursor {
 };
 
 // Unless its lines are the first to leave L2, a deep stream runs at five sixths of memory's rate.
-__device__ __forceinline__ void stream_box(void* shared, const CUtensorMap& map, int column, int row, gpu::Barrier& full) {
+__device__ __forceinline__ void stream_box(void* shared, const CUtensorMap& map, int column, int row,
+                                           gpu::Barrier& full) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, 0, 0}], [%4], %5;" ::"r"(gpu::shared_address(shared)),
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, "
+      "0, 0}], [%4], %5;" ::"r"(gpu::shared_address(shared)),
       "l"(&map), "r"(column), "r"(row), "r"(gpu::shared_address(full.word())), "l"(gpu::evict_first_policy())
       : "memory");
 }
@@ -82,7 +86,8 @@ class Block {
     const auto load_weights = [&](int slot) {
       const int layer = plan_.layer_of(for_weights.tile);
       barriers_[slot].full.arrive_expecting(kStageBytes);
-      stream_box(stage(slot), parameters_.maps[layer], for_weights.step * kStepColumns, (for_weights.tile - plan_.first_tiles[layer]) * kTileRows, barriers_[slot].full);
+      stream_box(stage(slot), parameters_.maps[layer], for_weights.step * kStepColumns,
+                 (for_weights.tile - plan_.first_tiles[layer]) * kTileRows, barriers_[slot].full);
       for_weights.advance(plan_);
     };
     const int early = parameters_.common.problem.settled ? min(kStages, count_) : 0;
@@ -98,7 +103,8 @@ class Block {
     for (int i = 0; i < count_; ++i, pipeline.advance(), for_tokens.advance(plan_)) {
       gpu::Barrier& full = pipeline.wait_empty();
       if (i >= early) load_weights(pipeline.slot());
-      gpu::load_box(stage(pipeline.slot()) + WeightTile::kBytes, parameters_.maps[kMaxLayers], {for_tokens.step * kStepColumns, first_token(), 0, 0}, full);
+      gpu::load_box(stage(pipeline.slot()) + WeightTile::kBytes, parameters_.maps[kMaxLayers],
+                    {for_tokens.step * kStepColumns, first_token(), 0, 0}, full);
     }
     pipeline.wait_until_drained();
   }
@@ -134,7 +140,9 @@ class Block {
 
  private:
   static __device__ __forceinline__ int first_token() { return static_cast<int>(blockIdx.y) * kTokens; }
-  static __device__ __forceinline__ std::byte* stage(int slot) { return gpu::dynamic_shared_memory() + (slot * kStageBytes); }
+  static __device__ __forceinline__ std::byte* stage(int slot) {
+    return gpu::dynamic_shared_memory() + (slot * kStageBytes);
+  }
 
   __device__ __forceinline__ void store_and_clear(float (&acc)[kTokens / 8][4], int slot, int warp) const {
     const Parameters& common = parameters_.common;
@@ -143,7 +151,8 @@ class Block {
 #pragma unroll
     for (int i = 0; i < kTokens / 2; ++i) {
       const int further = (i / 4 * 8) + (i % 2);
-      gpu::store_element_if(token + further < common.problem.tokens, corner + (further * kTileRows) + (i / 2 % 2 * 8), __float_as_uint(acc[i / 4][i % 4]));
+      gpu::store_element_if(token + further < common.problem.tokens, corner + (further * kTileRows) + (i / 2 % 2 * 8),
+                            __float_as_uint(acc[i / 4][i % 4]));
       acc[i / 4][i % 4] = 0;
     }
   }
@@ -172,7 +181,8 @@ __global__ void __launch_bounds__(kThreads, 1) matmul_stream_k(const __grid_cons
   }
 }
 
-// A run of one layer's results for one token. Its first loads are apart from their use, since latency is the whole cost.
+// A run of one layer's results for one token. Its first loads are apart from their use, since latency is the whole
+// cost.
 class Run {
  public:
   __device__ __forceinline__ Run(const Parameters& parameters, int index, int row, int token, bool wanted) {
@@ -275,24 +285,32 @@ __global__ void __launch_bounds__(kMaxFinishThreads)
 }
 
 CUtensorMap map_of(const Rows& rows, int count, int columns, int box_rows) {
-  return gpu::swizzled_map({rows.data, 2, {columns, count, 1, 1}, {rows.pitch / 2, 0, 0}, /*is_streamed=*/true}, box_rows);
+  return gpu::swizzled_map({rows.data, 2, {columns, count, 1, 1}, {rows.pitch / 2, 0, 0}, /*is_streamed=*/true},
+                           box_rows);
 }
 
 template <class T, int kTokens>
 void multiply(const Parameters& common, const Call& call) {
   const Problem& problem = common.problem;
   MainParameters parameters{{}, common};
-  for (int i = 0; i < problem.layer_count; ++i) parameters.maps[i] = map_of(problem.layers[i].weight, problem.layers[i].rows, problem.columns, kTileRows);
+  for (int i = 0; i < problem.layer_count; ++i)
+    parameters.maps[i] = map_of(problem.layers[i].weight, problem.layers[i].rows, problem.columns, kTileRows);
   parameters.maps[kMaxLayers] = map_of(problem.x, problem.tokens, problem.columns, kTokens);
-  gpu::launch(matmul_stream_k<T, kTokens>, {dim3(common.plan.blocks(), ceil_div(problem.tokens, kTokens)), kThreads, Block<kTokens>::kStages * Block<kTokens>::kStageBytes}, call.context, parameters);
+  gpu::launch(matmul_stream_k<T, kTokens>,
+              {dim3(common.plan.blocks(), ceil_div(problem.tokens, kTokens)), kThreads,
+               Block<kTokens>::kStages * Block<kTokens>::kStageBytes},
+              call.context, parameters);
 }
 
 template <class T>
 void launch_both(const Problem& problem, const Call& call) {
   Parameters parameters{StreamPlan::of(problem, call.device.sm_count), nullptr, problem};
   const StreamPlan& plan = parameters.plan;
-  const gpu::Scratch scratch(call.context, {{parameters.parts, std::int64_t{plan.slots()} * problem.tokens * kTileRows}});
-  (problem.tokens <= 16 ? multiply<T, 16> : problem.tokens <= 32 ? multiply<T, 32> : multiply<T, kMaxStreamTokens>)(parameters, call);
+  const gpu::Scratch scratch(call.context,
+                             {{parameters.parts, std::int64_t{plan.slots()} * problem.tokens * kTileRows}});
+  (problem.tokens <= 16   ? multiply<T, 16>
+   : problem.tokens <= 32 ? multiply<T, 32>
+                          : multiply<T, kMaxStreamTokens>)(parameters, call);
 
   const int runs = plan.first_tiles[problem.gate == Gate::none ? kMaxLayers : 1] * kTileRows / kRun;
   const int threads = problem.norm_weight == nullptr ? kFinishThreads : round_up(runs, gpu::kWarpThreads);

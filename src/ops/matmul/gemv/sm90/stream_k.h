@@ -15,7 +15,7 @@ struct StreamPlan {
   int steps;                        // of a tile
   int block_steps;
 
-  static StreamPlan of(const Problem& problem,  int most_blocks) {
+  static StreamPlan of(const Problem& problem, int most_blocks) {
     StreamPlan plan{.first_tiles = {}, .steps = ceil_div(problem.columns, kStepColumns), .block_steps = 0};
     for (int i = 0; i < kMaxLayers; ++i)
       plan.first_tiles[i + 1] = plan.first_tiles[i] + ceil_div(problem.layers[i].rows, kTileRows);
