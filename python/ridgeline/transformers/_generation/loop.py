@@ -113,7 +113,8 @@ class Loop:
     def _steps_ahead(self, inputs: dict[str, Any]) -> int:
         tokens, length = inputs.get("input_ids"), self.ids.shape[1]
         cache: Any = self.arguments[self.cache_name]
-        if inputs.get(self.cache_name) is not cache or tokens is None or tokens.shape[1] != 1:
+        is_kept = inputs.get(self.cache_name) is cache
+        if not is_kept or tokens is None or tokens.shape[1] != 1:
             return 0  # as when Phi-3 starts afresh
         lengths = [length, cache.get_seq_length() + 1]
         if inputs.get("position_ids") is not None:
