@@ -93,7 +93,7 @@ def registered_calls(device):
             (out, dlse, out, lse, *constants[:3], None, None, constants[3], False, None, None, True, frozen)
             for dlse, frozen in [(None, True), (lse, False)]
         ],
-        "attention_decode": [(*constants[:3], int32([12, 12], device), None, constants[3], None, 5)],
+        "attention_decode": [(*constants[:3], int32([12, 12], device), None, constants[3], None, None, 5)],
     }
 
 

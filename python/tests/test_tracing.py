@@ -27,9 +27,13 @@ def registered_calls(device):
         "row_sum": [(t(3, 8),)],
         "softmax": [(t(8, 3, grad=False).t().requires_grad_(),)],
         "softmax_backward": [constants((3, 8), (3, 8))],
-        "rms_norm": [(t(3, 8), t(8, grad=False), None, 1e-5)],
-        "rms_norm_and_sum": [(t(3, 8), t(8), t(3, 8), 1e-5)],
-        "rms_norm_backward": [(*constants((3, 8), (3, 8), (8,)), None, None, 1e-5, frozen) for frozen in (False, True)],
+        "rms_norm": [(t(3, 8), t(8, grad=False), None, None, 1e-5, 1.0)],
+        "rms_norm_and_sum": [(t(3, 8), t(8), None, t(3, 8), 1e-5, 0.0)],
+        "rms_norm_backward": [
+            (*constants((3, 8), (3, 8), (8,)), None, None, 1e-5, 0.0, wanted, False) for wanted in (False, True)
+        ],
+        "layer_norm": [(t(3, 8), t(8), t(8), None, 1e-5, None)],
+        "geglu": [(t(3, 8), t(3, 8), "tanh")],
         "matmul": [
             (t(2, 3, 8), t(8, 5), t(5), None, None, activation, 0.01, "exact", False, None)
             for activation in ("relu", "gelu")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -107,7 +108,8 @@ def _elementwise(x: Tensor, y: Tensor, *options: Any) -> Dims:
 
 def _rowwise(*arguments: Any) -> Dims:
     """Rows stay whole. Every result has the shape of the first tensor."""
-    names = [leading(tensor, WHOLE) for tensor in arguments if tensor is None or isinstance(tensor, Tensor)]
+    tensors = itertools.takewhile(lambda argument: argument is None or isinstance(argument, Tensor), arguments)
+    names = [leading(tensor, WHOLE) for tensor in tensors]
     return Dims(names, names[:1] * 2)
 
 

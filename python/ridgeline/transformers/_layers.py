@@ -157,7 +157,8 @@ def _norm_like(snapshot: Snapshot, gated: bool) -> Norm | None:
         return outcome(lambda: module.forward(*[noise(3, width).bfloat16()] * (1 + gated)).dtype)
 
     offsets = (None,) if len(weights) == 2 else (0.0, 1.0, None)
-    for names, eps, offset in itertools.product(itertools.permutations(weights), snapshot.numbers(), offsets):
+    numbers = *snapshot.numbers(), 1e-5  # torch's default, which some write into their code
+    for names, eps, offset in itertools.product(itertools.permutations(weights), numbers, offsets):
         weight, bias = (*names, None, None)[:2]
         norm = Norm(snapshot, weight, bias, offset, eps, gated)
         if all(agrees(norm, *case) for case in (((12,), False), ((3, 4), True), ((2, 3, 2), False))):

@@ -9,7 +9,7 @@
 
 namespace ridgeline::ops::matmul {
 
-using namespace gemm;
+using namespace gemm;  // NOLINT(google-build-using-namespace): the op is built from its parts
 
 // Two batch dimensions serve [batch, heads] in any storage order. The front end loops over any that remain.
 struct Batch {

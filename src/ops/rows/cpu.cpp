@@ -88,6 +88,7 @@ template <Op kFormulaOp, bool kIsInterleaved>
 struct HostTraits {
   static constexpr Op kOp = kFormulaOp;
   static constexpr bool kInterleaved = kIsInterleaved;
+  static constexpr bool kTakesOffset = true;
   using Share = HostShare;
   using Values = Run;
   using Weights = Run;

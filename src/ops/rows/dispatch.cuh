@@ -37,6 +37,7 @@ struct FormulaTraits {
     return is_rope(kOp) ? 1280 : kOp == Op::layer_norm && kSlots > 2 ? 896 : 2 * kMaxThreads;
   }();
   static constexpr bool kInterleaved = false;
+  static constexpr bool kTakesOffset = kRoles == kAnyRoles;
 };
 
 template <class Traits>

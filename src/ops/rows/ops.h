@@ -26,7 +26,7 @@ enum class ridgeline::rowwise::Op : std::uint8_t {
 
 namespace ridgeline::ops::rows {
 
-using namespace rowwise;
+using namespace rowwise;  // NOLINT(google-build-using-namespace): the op is built from its parts
 
 enum class Kind : std::uint8_t {
   elementwise,  // rows may run along any dimension
@@ -130,10 +130,10 @@ constexpr int kBatchRows = 4;
 constexpr int batch_slots(int element_bytes) { return element_bytes / 2; }
 constexpr bool batch_holds_residual(int element_bytes) { return element_bytes == 2; }
 
-// Batches are compiled for the peeled layout, one leading dimension, weights of the rows' dtype and no dsum.
+// Batches are compiled for the peeled layout, one leading dimension, plain weights of the rows' dtype and no dsum.
 inline bool has_batch_kernel(const Problem& problem) {
-  return problem.op == Op::rms_norm_backward && problem.layout != Layout::strided && problem.inner_rank == 0 &&
-         problem.weight_dtype == problem.dtype && problem.data[kSum] == nullptr &&
+  return problem.op == Op::rms_norm_backward && problem.weight_offset == 0 && problem.layout != Layout::strided &&
+         problem.inner_rank == 0 && problem.weight_dtype == problem.dtype && problem.data[kSum] == nullptr &&
          (problem.data[kAddend] == nullptr || batch_holds_residual(size_of(problem.dtype)));
 }
 

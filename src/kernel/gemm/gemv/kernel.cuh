@@ -90,6 +90,63 @@ struct GemvItem {
   int token;
 };
 
+// A warp's steps of unit after unit. It reads each step's tokens while the step before is multiplied.
+template <class Gemv, class Tokens>
+class GemvWarp {
+ public:
+  static constexpr GemvTile kTile = Gemv::kTile;
+
+  __device__ __forceinline__ GemvWarp(GemvPipeline<Gemv>& pipeline, const Tokens& tokens)
+      : pipeline_(pipeline), tokens_(tokens) {
+    if (pipeline.steps().first < pipeline.steps().end) load_tokens(pipeline.steps().first);
+  }
+
+  // Leaves its part of the unit's results in [tokens, pairs].
+  __device__ __forceinline__ void run_unit(const Gemv& gemv, int unit, float2* results) {
+    const int lane = gpu::lane_index();
+    typename Gemv::Terms terms[kTile.strips][2];
+#pragma unroll
+    for (int i = 0; i < 2 * kTile.strips; ++i)
+      terms[i / 2][i % 2] = gemv.terms(unit, (i / 2 * kStripPairs) + (lane / 4), i % 2);
+
+    const Steps& steps = pipeline_.steps();
+    float acc[kTile.strips][4] = {};
+#pragma unroll 1
+    for (int step = steps.first; step < steps.end;) {
+      const auto weights = pipeline_.take();
+#pragma unroll
+      for (int i = 0; i < 4 * kTile.depth * kTile.strips; ++i) {
+        const int slice = i / kTile.strips;
+        const auto [a0, a1, a2, a3] = weights.operand(i % kTile.strips, slice);
+        gpu::mma_16x8x16<typename Gemv::Element>(
+            acc[i % kTile.strips], {a0, a1, a2, a3},
+            {b_[slice / 4][2 * (slice % 4)], b_[slice / 4][(2 * (slice % 4)) + 1]});
+      }
+      step += steps.stride;
+      load_tokens(step < steps.end ? step : steps.first);
+    }
+
+#pragma unroll
+    for (int i = 0; i < 2 * kTile.strips; ++i) {
+      const int strip = i / 2;
+      const int token = (2 * (lane % 4)) + (i % 2);
+      const auto value = [&](int half) { return gemv.apply(terms[strip][half], acc[strip][(2 * half) + (i % 2)]); };
+      if (token < gemv.tokens())
+        results[(token * kTile.pairs()) + (strip * kStripPairs) + (lane / 4)] = {value(0), value(1)};
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void load_tokens(int step) {
+#pragma unroll
+    for (int i = 0; i < kTile.depth; ++i) tokens_.load(b_[i], (step * kTile.depth) + i);
+  }
+
+  GemvPipeline<Gemv>& pipeline_;
+  Tokens tokens_;
+  std::uint32_t b_[kTile.depth][8];
+};
+
 template <class Gemv>
 __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
   constexpr GemvTile kTile = Gemv::kTile;
@@ -97,20 +154,11 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
   const int begin = static_cast<int>(blockIdx.x) * plan.block_units;
   const int end = min(begin + plan.block_units, plan.units);
   const int tokens = gemv.tokens();
-  const int lane = gpu::lane_index();
   auto* const partials = reinterpret_cast<float2*>(gpu::dynamic_shared_memory() + kTile.pipeline_bytes());
   float2* const own_partials = partials + (gpu::warp_index() * plan.group_items);
 
   GemvPipeline<Gemv> pipeline(gemv, begin, end);
-  const auto rows = gemv.start(pipeline, gpu::dynamic_shared_memory() + plan.rows_offset);
-  const Steps& steps = pipeline.steps();
-  std::uint32_t b[kTile.depth][8];
-  const auto load_tokens = [&](int step) {
-#pragma unroll
-    for (int i = 0; i < kTile.depth; ++i) rows.load(b[i], (step * kTile.depth) + i);
-  };
-  if (steps.first < steps.end) load_tokens(steps.first);
-
+  GemvWarp own(pipeline, gemv.start(pipeline, gpu::dynamic_shared_memory() + plan.rows_offset));
   const auto index = static_cast<int>(threadIdx.x);
   for (int first = begin; first < end; first += plan.group) {
     const int count = min(plan.group, end - first);
@@ -118,39 +166,7 @@ __device__ __forceinline__ void run_gemv(Gemv& gemv, const GemvPlan& plan) {
     const GemvItem item{first + (index / kPairs / tokens), index % kPairs, index / kPairs % tokens};
     Pending residuals[2];
     if (has_item) gemv.load_residuals(residuals, item);
-
-    for (int unit = 0; unit < count; ++unit) {
-      typename Gemv::Terms terms[kTile.strips][2];
-#pragma unroll
-      for (int i = 0; i < 2 * kTile.strips; ++i)
-        terms[i / 2][i % 2] = gemv.terms(first + unit, (i / 2 * kStripPairs) + (lane / 4), i % 2);
-
-      float acc[kTile.strips][4] = {};
-#pragma unroll 1
-      for (int step = steps.first; step < steps.end;) {
-        const auto weights = pipeline.take();
-#pragma unroll
-        for (int i = 0; i < 4 * kTile.depth * kTile.strips; ++i) {
-          const int slice = i / kTile.strips;
-          const auto [a0, a1, a2, a3] = weights.operand(i % kTile.strips, slice);
-          gpu::mma_16x8x16<typename Gemv::Element>(
-              acc[i % kTile.strips], {a0, a1, a2, a3},
-              {b[slice / 4][2 * (slice % 4)], b[slice / 4][(2 * (slice % 4)) + 1]});
-        }
-        step += steps.stride;
-        load_tokens(step < steps.end ? step : steps.first);
-      }
-
-#pragma unroll
-      for (int i = 0; i < 2 * kTile.strips; ++i) {
-        const int strip = i / 2;
-        const int token = (2 * (lane % 4)) + (i % 2);
-        const auto value = [&](int half) { return gemv.apply(terms[strip][half], acc[strip][(2 * half) + (i % 2)]); };
-        if (token < tokens)
-          own_partials[(((unit * tokens) + token) * kPairs) + (strip * kStripPairs) + (lane / 4)] = {value(0),
-                                                                                                     value(1)};
-      }
-    }
+    for (int unit = 0; unit < count; ++unit) own.run_unit(gemv, first + unit, own_partials + (unit * tokens * kPairs));
 
     __syncthreads();
     if (has_item) {

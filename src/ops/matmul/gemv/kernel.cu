@@ -8,7 +8,7 @@
 namespace ridgeline::ops::matmul::gemv {
 namespace {
 
-using namespace gemm;
+using namespace gemm;  // NOLINT(google-build-using-namespace): the op is built from its parts
 
 constexpr GemvTile kShape{.strips = 1, .stages = 4};
 

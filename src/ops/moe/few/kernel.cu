@@ -12,7 +12,7 @@
 namespace ridgeline::ops::moe::few {
 namespace {
 
-using namespace gemm;
+using namespace gemm;  // NOLINT(google-build-using-namespace): the op is built from its parts
 
 static_assert(kMaxTopK <= kGemvWarps);
 constexpr int kMostTokens = 64;

@@ -10,7 +10,7 @@
 
 namespace ridgeline::ops::moe {
 
-using namespace gemm;
+using namespace gemm;  // NOLINT(google-build-using-namespace): the op is built from its parts
 
 constexpr int kLineBytes = 128;
 constexpr int kSwizzleRows = 8;  // an expert's rows start at a multiple of this

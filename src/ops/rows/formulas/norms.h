@@ -177,7 +177,8 @@ class NormBackward {
 
   // Adding the offset first would make ptxas keep every weight as a float from row to row.
   __device__ __forceinline__ float weighted(const Share& share, float value, int i) const {
-    return kCenters ? value * weight_[i] : fmaf(value, weight_[i], value * share.problem().weight_offset);
+    return kCenters || !Traits::kTakesOffset ? value * weight_[i]
+                                             : fmaf(value, weight_[i], value * share.problem().weight_offset);
   }
 
   NormInput<Traits> input_;

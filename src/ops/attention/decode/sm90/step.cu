@@ -43,11 +43,64 @@ struct Shared {
   Part inbox[(kMaxGroup * kVectors) + kMaxBlocks];  // for each of the block's vectors, every block's part
 };
 
+// Joins the warps' results, first within each block and then across the cluster. Vectors go round the blocks.
+template <class T, int kDim>
+class Merge {
+ public:
+  __device__ __forceinline__ Merge(const StepParameters<T>& parameters, const QueryRows& rows)
+      : problem_(parameters.problem), rows_(rows), blocks_(parameters.blocks), first_sink_(sink_for(first_vector())) {
+    gpu::arrive_in_cluster();
+  }
+
+  __device__ __forceinline__ void run(Shared<T, kDim>& shared) const {
+    gpu::wait_for_cluster();  // whose blocks have then all started
+    __syncthreads();
+    const int rank = gpu::rank_in_cluster();
+    const int vectors = rows_.count() * kVectors;
+    for (auto vector = static_cast<int>(threadIdx.x); vector < vectors; vector += kThreads) {
+      Part parts[kWarps];
+#pragma unroll
+      for (int i = 0; i < kWarps; ++i)
+        parts[i] = {shared.warps[i].weights[vector / kVectors],
+                    reinterpret_cast<const gpu::Sums<Part::kColumns>*>(shared.warps[i].sums)[vector]};
+      const int owner = vector & (blocks_ - 1);
+      *static_cast<Part*>(__cluster_map_shared_rank(&shared.inbox[vector - owner + rank], owner)) = Part::of_all(parts);
+    }
+    __cluster_barrier_arrive();
+    __cluster_barrier_wait();
+
+    for (int vector = first_vector(); vector < vectors; vector += kThreads * blocks_) {
+      Part parts[kMaxBlocks];
+#pragma unroll
+      for (int i = 0; i < kMaxBlocks; ++i) {
+        if (i < blocks_) parts[i] = shared.inbox[vector - rank + i];
+      }
+      Part::of_all(parts).template write<T>(problem_, static_cast<int>(blockIdx.z), rows_[vector / kVectors],
+                                            vector % kVectors * Part::kColumns,
+                                            vector == first_vector() ? first_sink_ : sink_for(vector));
+    }
+  }
+
+ private:
+  static constexpr int kVectors = Shared<T, kDim>::kVectors;
+
+  __device__ __forceinline__ int first_vector() const {
+    return (static_cast<int>(threadIdx.x) * blocks_) + gpu::rank_in_cluster();
+  }
+  __device__ __forceinline__ gpu::ExpSum sink_for(int vector) const {
+    return sink_of(problem_, rows_[min(vector / kVectors, rows_.count() - 1)].head);
+  }
+
+  const Problem& problem_;
+  const QueryRows& rows_;
+  int blocks_;
+  gpu::ExpSum first_sink_;  // read while the previous kernel runs
+};
+
 template <class T, int kDim>
 __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant__ StepParameters<T> parameters) {
   using Tile = GatheredTile<kKeys, kDim>;
-  using Memory = Shared<T, kDim>;
-  auto& shared = *reinterpret_cast<Memory*>(gpu::dynamic_shared_memory());
+  auto& shared = *reinterpret_cast<Shared<T, kDim>*>(gpu::dynamic_shared_memory());
   const Problem& problem = parameters.problem;
   const int warp = gpu::warp_index();
   const int lane = gpu::lane_index();
@@ -62,7 +115,6 @@ __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant
   const auto vector_in = [](auto& tile, int row, int vector) {
     return reinterpret_cast<std::byte*>(tile) + Tile::offset_of(row, vector % 8) + (16 * (vector & ~7));
   };
-  gpu::arrive_in_cluster();
 
   const int length = problem.length_of(sequence);
   const int new_row = *parameters.count - parameters.first;
@@ -73,12 +125,7 @@ __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant
                                        item < group ? (kv_head * group) + item : kv_head, {lane});
   };
   NewHead<T, kDim, WarpLanes> heads[] = {new_head(warp), new_head(warp + kWarps)};
-  // Vectors go round the blocks, and a block's threads.
-  const int own_vector = (static_cast<int>(threadIdx.x) * parameters.blocks) + rank;
-  const auto sink_for = [&](int vector) {
-    return sink_of(problem, rows[min(vector / Memory::kVectors, group - 1)].head);
-  };
-  gpu::ExpSum sink = sink_for(own_vector);
+  const Merge<T, kDim> merge(parameters, rows);
 
   const KeyRange keys = problem.keys_read(length);
   const TileRange tiles = TileRange::covering(keys, kKeys);
@@ -130,33 +177,7 @@ __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant
   }
   if (!problem.holds_length(length)) queries.spoil();
   queries.write_partial(shared.warps[warp].weights, shared.warps[warp].sums[0]);
-  gpu::wait_for_cluster();  // whose blocks have then all started
-  __syncthreads();
-
-  const int vectors = group * Memory::kVectors;
-  for (auto vector = static_cast<int>(threadIdx.x); vector < vectors; vector += kThreads) {
-    const int row = vector / Memory::kVectors;
-    Part parts[kWarps];
-#pragma unroll
-    for (int i = 0; i < kWarps; ++i)
-      parts[i] = {shared.warps[i].weights[row],
-                  reinterpret_cast<const gpu::Sums<Part::kColumns>*>(shared.warps[i].sums)[vector]};
-    const int owner = vector & (parameters.blocks - 1);
-    *static_cast<Part*>(__cluster_map_shared_rank(&shared.inbox[vector - owner + rank], owner)) = Part::of_all(parts);
-  }
-  __cluster_barrier_arrive();
-  __cluster_barrier_wait();
-
-  for (int vector = own_vector; vector < vectors; vector += kThreads * parameters.blocks) {
-    Part parts[kMaxBlocks];
-#pragma unroll
-    for (int i = 0; i < kMaxBlocks; ++i) {
-      if (i < parameters.blocks) parts[i] = shared.inbox[vector - rank + i];
-    }
-    if (vector != own_vector) sink = sink_for(vector);
-    Part::of_all(parts).template write<T>(problem, sequence, rows[vector / Memory::kVectors],
-                                          vector % Memory::kVectors * Part::kColumns, sink);
-  }
+  merge.run(shared);
 }
 
 template <class T, int kDim>
