@@ -27,7 +27,8 @@ def objection_to(model: Any) -> str | None:
     kind = type(model)
     if any(getattr(kind, name, None) is not getattr(GenerationMixin, name) for name in _LOOP):
         return "it has a generation loop of its own"
-    if model.config.is_encoder_decoder or not (model._can_compile_fullgraph or model._is_stateful):
+    is_hybrid = getattr(model, "_is_stateful", False)  # later versions mark these as compilable instead
+    if model.config.is_encoder_decoder or not (model._can_compile_fullgraph or is_hybrid):
         return "Transformers does not run it on a cache of fixed size"
     if modules._global_forward_hooks or modules._global_forward_pre_hooks:
         return "there are global hooks"
