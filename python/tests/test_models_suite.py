@@ -61,7 +61,9 @@ def test_a_wrong_patch_is_not_timed(tmp_path, monkeypatch, op):
     rms_norm = layers.rms_norm
     monkeypatch.setattr(layers, "directly", lambda *arguments: None)
     # Only in 16 bits, or the probe would see it and leave the norms alone.
-    monkeypatch.setattr(layers, "rms_norm", lambda x, weight, eps: 4 / x.itemsize * rms_norm(x, weight, eps=eps))
+    monkeypatch.setattr(
+        layers, "rms_norm", lambda x, weight, **options: 4 / x.itemsize * rms_norm(x, weight, **options)
+    )
     code, _, rows = run_suite(tmp_path, op)
     assert (code, rows[op, "ridgeline"]["status"], rows[op, "transformers"]["status"]) == (1, "wrong", "ok")
 

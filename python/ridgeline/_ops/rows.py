@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -108,9 +107,8 @@ def _elementwise(x: Tensor, y: Tensor, *options: Any) -> Dims:
 
 def _rowwise(*arguments: Any) -> Dims:
     """Rows stay whole. Every result has the shape of the first tensor."""
-    tensors = itertools.takewhile(lambda argument: argument is None or isinstance(argument, Tensor), arguments)
-    names = [leading(tensor, WHOLE) for tensor in tensors]
-    return Dims(names, names[:1] * 2)
+    names = [leading(argument, WHOLE) if isinstance(argument, Tensor) else None for argument in arguments]
+    return Dims(names, [leading(arguments[0], WHOLE)] * 2)
 
 
 def _fake_like(x: Tensor, *rest: Any) -> Tensor:

@@ -85,7 +85,8 @@ TEST_F(MatmulArguments, Memory) {
 }
 
 TEST_F(MatmulArguments, Kernels) {
-  expect_refusal<Unsupported>("sm90_wgmma: its back end does not run on this device", {}, {.backend = Backend::sm90});
+  expect_refusal<Unsupported>("sm90_stream_k: its back end does not run on this device", {},
+                              {.backend = Backend::sm90});
   expect_refusal<Unsupported>("no kernel named fastest", {}, {.kernel = "fastest"});
   expect_refusal<Error>("cuda:99", {}, {.device = cuda_device(99)});
 }
