@@ -4,6 +4,7 @@
 #include "ridgeline/attention.h"
 #include "ridgeline/attention_decode.h"
 #include "ridgeline/context.h"
+#include "ridgeline/cross_entropy.h"
 #include "ridgeline/dtype.h"
 #include "ridgeline/error.h"
 #include "ridgeline/matmul.h"

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <span>
 #include <tuple>
+#include <utility>
 
 #include "ridgeline/error.h"
 #include "runtime/text.h"
@@ -167,11 +168,19 @@ void Invocation::publish_trace() const {
 
 // From the family's own allocator, which orders reuse on the current stream and raises its own error when full.
 void* Invocation::allocate(std::size_t bytes, Stream /*stream*/) {
+  for (Block& block : scratch_) {
+    if (block.bytes >= bytes && !std::exchange(block.in_use, true)) return block.memory;
+  }
   const nb::gil_scoped_acquire locked;
   const Output scratch = output("scratch", {static_cast<std::int64_t>(bytes + kAlignment - 1)}, DType::int8);
   kept_.push_back(scratch.array);
   const auto start = reinterpret_cast<std::uintptr_t>(scratch.view.data());
-  return reinterpret_cast<void*>((start + kAlignment - 1) / kAlignment * kAlignment);
+  scratch_.push_back({reinterpret_cast<void*>((start + kAlignment - 1) / kAlignment * kAlignment), bytes});
+  return scratch_.back().memory;
+}
+
+void Invocation::release(void* memory, Stream /*stream*/) noexcept {
+  std::ranges::find(scratch_, memory, &Block::memory)->in_use = false;
 }
 
 }  // namespace ridgeline::python

@@ -63,6 +63,12 @@ class Invocation final : private ScratchAllocator {
     bool writable = true;
   };
 
+  struct Block {
+    void* memory;
+    std::size_t bytes;
+    bool in_use = true;
+  };
+
   TensorView view(const char* name, nb::handle array, bool takes_int64);
   nb::object new_array(const char* name, const Dims& shape, nb::handle type, const Dims& order);
   Described describe(const char* name, nb::handle array);
@@ -71,7 +77,7 @@ class Invocation final : private ScratchAllocator {
   void publish_trace() const;
 
   void* allocate(std::size_t bytes, Stream stream) override;
-  void release(void* /*memory*/, Stream /*stream*/) noexcept override {}
+  void release(void* memory, Stream stream) noexcept override;
 
   const char* op_;
   nb::handle python_family_;
@@ -81,6 +87,7 @@ class Invocation final : private ScratchAllocator {
   Context context_;
   std::string trace_;
   std::vector<nb::object> kept_;  // capsules and scratch, until the call ends
+  std::vector<Block> scratch_;
 };
 
 }  // namespace ridgeline::python

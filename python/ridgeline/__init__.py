@@ -5,6 +5,7 @@ from ._backend import backend, batch_invariant
 from ._benchmark import Benchmark, Result, benchmark
 from ._mxfp4 import MXFP4
 from ._ops.attention import attention, attention_decode, attention_packed
+from ._ops.cross_entropy import cross_entropy, linear_cross_entropy
 from ._ops.matmul import matmul
 from ._ops.moe import moe_route
 from ._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
@@ -21,9 +22,11 @@ __all__ = [
     "backend",
     "batch_invariant",
     "benchmark",
+    "cross_entropy",
     "dequantize_mxfp4",
     "geglu",
     "layer_norm",
+    "linear_cross_entropy",
     "matmul",
     "moe_route",
     "quantize_mxfp4",

@@ -52,6 +52,9 @@ def check_ops():
     check_any_split(rl.rope, [*halves((3, 4, 16)), *halves((3, 1, 8), (3, 1, 8), requires_grad=False)], bound=3e-3)
     check_any_split(functools.partial(rl.moe_route, top_k=2), halves((5, 8), requires_grad=False))
     check_any_split(lambda w: rl.dequantize_mxfp4(rl.quantize_mxfp4(w)), halves((3, 64), requires_grad=False))
+    target = torch.tensor([3, -100, 0, 6, 1], device=DEVICE)
+    check_any_split(lambda z: rl.cross_entropy(z, target), halves((5, 7)), bound=3e-3)
+    check_any_split(lambda x, w: rl.linear_cross_entropy(x, w, target), halves((5, 8), (7, 8)), bound=3e-3)
     layer = rl.MoE(**checkpoint("bf16_mxfp4", DEVICE))
     check_any_split(layer, [draw_tokens(5, 64, device=DEVICE)], bound=1e-2)
 

@@ -67,6 +67,20 @@ def check_fsdp(kind, patch_first):
     assert not _native.trace_kernels(lambda: model(ids))
 
 
+def check_the_fused_loss_under_fsdp():
+    """The head belongs to the root, which frees its weight before the caller reads the logits."""
+    stock, ids = tiny("llama", DEVICE, torch.float32), tokens(DEVICE, 2 * RANKS)
+    model, own = copy.deepcopy(stock), ids[RANK::RANKS]
+    rl.patch(model)
+    for module in *model.model.layers, model:
+        fully_shard(module, mesh=init_device_mesh(DEVICE, (RANKS,)), reshard_after_forward=True)
+    outputs = model(own, labels=own)
+    assert outputs.logits._memory.value is None
+    outputs.loss.backward()
+    assert error_of(outputs.logits, stock(own).logits) < 1e-5
+    assert error_of(whole(model.lm_head.weight.grad).flatten(), gradients_of(stock, ids)["lm_head.weight"]) < 1e-4
+
+
 def check_ddp():
     model, ids = tiny("llama", DEVICE), tokens(DEVICE, 2 * RANKS)
     right = gradients_of(in_fp32(model), ids)
@@ -122,6 +136,7 @@ with joined():
     transformers.logging.disable_progress_bar()
     check_fsdp("qwen3_moe", patch_first=True)
     check_fsdp("gpt_oss", patch_first=False)
+    check_the_fused_loss_under_fsdp()
     check_ddp()
     check_tensor_parallelism("qwen3")
     check_tensor_parallelism("qwen2_moe")

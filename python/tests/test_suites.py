@@ -50,6 +50,13 @@ def test_the_suites_write_the_commands_records(device, tmp_path):
     assert record["rows"][0]["kernel"] and record["rows"][0]["cache"] == "rotating"
 
 
+def test_every_variant_of_the_losses_is_right(bench, device):
+    rows = bench("train-ops --shape 40x333 --shape 40x24x333", device)["rows"]
+    timed = [row for row in rows if row["status"] == "ok"]
+    assert [row["variant"] for row in timed] == ["ridgeline", "torch", "torch_compiled"] * 2
+    assert all((row.get("peak_bytes", 0) > 0) == (device == "cuda") for row in timed)
+
+
 def test_every_variant_of_the_row_suites_is_right(bench):
     rows = bench("rows rows-train --shape 8x96 --shape 257 --dtype fp16")["rows"]
     timed = [row["variant"] for row in rows if row["status"] == "ok"]

@@ -17,7 +17,7 @@ void check_device(std::string_view op, Device device, const Argument& argument) 
   }
 }
 
-void check_apart(std::string_view op, const Argument& output, std::initializer_list<Argument> others) {
+void check_apart(std::string_view op, const Argument& output, std::span<const Argument> others) {
   for (const Argument& other : others) {
     if (&other != &output && other.view != nullptr && may_overlap(*output.view, *other.view)) {
       fail<InvalidArgument>(op, ": ", output.name, " overlaps ", other.name, "; give it memory of its own");
@@ -27,8 +27,8 @@ void check_apart(std::string_view op, const Argument& output, std::initializer_l
 
 }  // namespace
 
-void check_memory(std::string_view op, Device device, std::initializer_list<Argument> outputs,
-                  std::initializer_list<Argument> inputs) {
+void check_memory(std::string_view op, Device device, std::span<const Argument> outputs,
+                  std::span<const Argument> inputs) {
   for (const Argument& input : inputs) check_device(op, device, input);
   for (const Argument& output : outputs) {
     if (output.view == nullptr) continue;

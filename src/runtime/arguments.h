@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "ridgeline/context.h"
@@ -20,7 +21,12 @@ struct Argument {
 };
 
 // Throws InvalidArgument unless every tensor lies on the device, and each output is writable and overlaps nothing.
-void check_memory(std::string_view op, Device device, std::initializer_list<Argument> outputs,
-                  std::initializer_list<Argument> inputs);
+void check_memory(std::string_view op, Device device, std::span<const Argument> outputs,
+                  std::span<const Argument> inputs);
+
+inline void check_memory(std::string_view op, Device device, std::initializer_list<Argument> outputs,
+                         std::initializer_list<Argument> inputs) {
+  check_memory(op, device, std::span(outputs), std::span(inputs));
+}
 
 }  // namespace ridgeline::ops

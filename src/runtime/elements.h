@@ -38,6 +38,13 @@ decltype(auto) with_element_type(DType dtype, Visitor&& visit) {
   }
 }
 
+// The same for fp16, bf16 or fp32.
+template <class Visitor>
+decltype(auto) with_float_type(DType dtype, Visitor&& visit) {
+  if (dtype == DType::fp32) return visit(std::type_identity<float>{});
+  return dtype == DType::fp16 ? visit(std::type_identity<__half>{}) : visit(std::type_identity<__nv_bfloat16>{});
+}
+
 RIDGELINE_HOST_DEVICE constexpr bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
 RIDGELINE_HOST_DEVICE constexpr bool is_half(DType dtype) { return dtype == DType::fp16 || dtype == DType::bf16; }
 

@@ -37,6 +37,15 @@ def directly(kernel: Callable[..., Any], tensors: Sequence[Any], *options: Any) 
         return None
 
 
+def is_transformed() -> bool:
+    """Whether the ops are being traced or rewritten. A dispatch mode that only watches them does not count."""
+    if _are_functorch_transforms_active() or _is_tracing() or forward_ad._current_level >= 0:
+        return True
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode  # slow to import
+
+    return get_proxy_mode() is not None
+
+
 def needs_gradient(tensors: Sequence[Any]) -> bool:
     return is_grad_enabled() and any(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors)
 

@@ -67,7 +67,7 @@ def _jobs_of(cases: list[Case]) -> Iterator[_Job]:
                     continue
                 quack_gemms.add(kind)
             if peer in OPTIONAL:
-                with contextlib.suppress(ImportError):
+                with contextlib.suppress(ImportError, NotImplementedError):
                     knob = make().knob
                     settings = 1 if knob is None or peer == "deepgemm" else len(knob.names)
                     yield from (_Job(case, peer, setting) for setting in range(settings))
@@ -80,6 +80,8 @@ def _compile(job: _Job, card: int, receipt: Path) -> None:
             name: torch.empty_strided(shape, strides, dtype=getattr(torch, DTYPE_NAMES[dtype]), device="cuda")
             for name, (dtype, shape, strides) in job.case["inputs"].items()
         }
+        if "target" in inputs:
+            inputs["target"].zero_()
         variant = _ops.variants(job.case, on_card=True)[job.peer]()
         if variant.knob is not None:
             variant.knob.set(job.setting)

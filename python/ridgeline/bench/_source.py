@@ -7,7 +7,7 @@ import torch
 from .._arrays import FAMILIES
 from .._backend import backend as held_to
 from .._timed import Case, TimedVariant, VariantSource, refused
-from . import _models, _ops
+from . import _loss, _models, _ops
 from ._precompile import precompile, use_own_cache
 from ._variants import OPTIONAL, Inputs, Variant, version_of
 
@@ -22,6 +22,19 @@ def _version(peer: str) -> str:
     if peer == "cudnn":
         return f"{torch.backends.cudnn.version()} through torch {torch.__version__}"  # type: ignore[no-untyped-call]
     return _models.version() if peer.startswith("transformers") else str(torch.__version__)
+
+
+class _Weighed(TimedVariant):
+    """Its peak is what one call takes above its inputs."""
+
+    def deliver(self) -> tuple[bool, str]:
+        delivered, note = super().deliver()
+        if delivered and (device := self.destinations[0].device).type == "cuda":
+            before = torch.cuda.memory_allocated(device)
+            torch.cuda.reset_peak_memory_stats(device)
+            self.calls[0]()
+            self.peak_bytes = torch.cuda.max_memory_allocated(device) - before
+        return delivered, note
 
 
 class TorchVariants(VariantSource):
@@ -51,19 +64,20 @@ class TorchVariants(VariantSource):
             found = _models.timed_variants(case, copies[0]["right"], destinations[0])
         else:
             variants = _ops.variants(case, destinations[0].is_cuda)
-            found = [self._timed_variant(name, make, copies, destinations) for name, make in variants.items()]
+            kind = _Weighed if case["op"] in _loss.OPS else TimedVariant
+            found = [self._timed_variant(kind, name, make, copies, destinations) for name, make in variants.items()]
         self._peers.update(one.name for one in found if one.name != "ridgeline")
         return found
 
     def _timed_variant(
-        self, name: str, make: Callable[[], Variant], copies: list[Inputs], outs: list[Any]
+        self, kind: type[TimedVariant], name: str, make: Callable[[], Variant], copies: list[Inputs], outs: list[Any]
     ) -> TimedVariant:
         try:
             bind, knob, note = make()
             calls = [bind(inputs) for inputs in copies]
         except Exception as error:
             return refused(name, error, self.family)
-        return TimedVariant(name, calls, self.family, outs, (Exception,), knob=knob, note=note)
+        return kind(name, calls, self.family, outs, (Exception,), knob=knob, note=note)
 
     def versions(self) -> dict[str, str]:
         return {peer: _version(peer) for peer in self._peers if OPTIONAL.get(peer, "torch") in sys.modules}

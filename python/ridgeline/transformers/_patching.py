@@ -44,14 +44,14 @@ class _Walk:
             self.left[name] = str(reason)
             return False
         if note is not None:
-            self.replaced[name] = note
+            self.replaced[name] = f"{self.replaced[name]}, {note}" if name in self.replaced else note
         return note is not None
 
     def visit(self, name: str, model: Any, members: dict[str, Module]) -> None:
         for member, module in members.items():
             if isinstance(module, Mxfp4Experts):
                 self.replaced[member] = "MoE, in MXFP4"
-            elif module is not model and self.attempt(member, _stand_ins.replace, module):
+            elif self.attempt(member, _stand_ins.replace, module):
                 self.undoing.callback(_stand_ins.restore, module)
 
         layers = [module for module in members.values() if _families.calls_attention(module)]

@@ -13,8 +13,9 @@ from typing import Any, Protocol
 
 from torch.nn import Module
 from torch.nn.utils import parametrize
+from transformers import PreTrainedModel
 
-from . import _layers, _rope, _router
+from . import _head, _layers, _rope, _router
 from ._probing import Left
 
 
@@ -31,6 +32,8 @@ class StandIn(Protocol):
 
 def _recognise(module: Module) -> StandIn | None:
     """None for a module that is nothing like our ops, and Left for one that nearly is."""
+    if isinstance(module, PreTrainedModel):
+        return _head.fused_loss(module)
     for recognise in _layers.linear, _rope.attention_with_rope, _layers.norm, _layers.gated_mlp, _router.router:
         if stand_in := recognise(module):
             return stand_in
@@ -45,7 +48,10 @@ def _reduce(module: Any, protocol: int) -> Any:
 def _class_for(base: Any, stand_in: StandIn) -> type:
     forward: Any = stand_in.forward_for(base)
     forward.__signature__ = inspect.signature(base.forward)
-    return type(base.__name__, (base,), {"forward": forward, "_ridgeline_base": base, "__reduce_ex__": _reduce})
+    members = {"forward": forward, "_ridgeline_base": base, "__reduce_ex__": _reduce}
+    if issubclass(base, PreTrainedModel):  # Transformers looks a model's source and settings up by these
+        members |= {"__module__": base.__module__, "__qualname__": base.__qualname__}
+    return type(base.__name__, (base,), members)
 
 
 def _unfinished(base: Any) -> Any:

@@ -116,6 +116,28 @@ RowsSpec draw_rows(const Random& random, RowOp op, int most_bits) {
   return spec;
 }
 
+LossSpec draw_loss(const Random& random, std::int64_t longest) {
+  LossSpec spec{.tokens = {random(1, longest)},
+                .classes = random(2, 8 * longest),
+                .dtype = draw_result_dtype(random),
+                .options = {.ignore_index = random.pick(-100, 1),
+                            .label_smoothing = random.pick(0.0F, 0.1F),
+                            .z_loss = random.pick(0.0F, 0.01F)},
+                .layout = draw_rows_layout(random)};
+  if (random.one_in(3)) spec.options.softcap = 5;
+  if (random.one_in(2)) {
+    spec.tokens.push_back(random(1, 3));
+    spec.deviation = 3;
+    return spec;
+  }
+  spec.widths = {random(1, longest) * random.pick(1, 8)};
+  if (random.one_in(3)) spec.widths.push_back(random(1, 16));
+  spec.bias = random.one_in(2);
+  spec.frozen = random.one_in(4);
+  if (random.one_in(2)) spec.scratch_bytes = 0;
+  return spec;
+}
+
 AttentionSpec draw_attention(const Random& random, std::int64_t longest) {
   const bool backward = random.one_in(2);
   AttentionSpec spec{.kv_heads = random(1, 2),
@@ -197,6 +219,8 @@ void add_drawn_cases(Catalog& catalog) {
                                const RowOp op = ops::rows::kOps.at(random(0, ops::rows::kOps.size() - 1)).op;
                                return draw_rows(random, op, large ? 20 : 14);
                              }),
+      drawn_by<LossWorkload>("cross_entropy",
+                             [](const Random& random, bool large) { return draw_loss(random, large ? 120 : 24); }),
       drawn_by<AttentionWorkload>("attention",
                                   [](const Random& random, bool large) {
                                     return draw_attention(random, large ? limit_from(random, 400) : 40);

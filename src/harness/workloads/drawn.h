@@ -4,6 +4,7 @@
 #include "harness/workloads/catalog.h"
 #include "ops/attention/check/workload.h"
 #include "ops/attention/decode/check/workload.h"
+#include "ops/cross_entropy/check/workload.h"
 #include "ops/matmul/check/workload.h"
 #include "ops/moe/check/workload.h"
 #include "ops/rows/check/workload.h"
@@ -13,6 +14,7 @@ namespace ridgeline::workloads {
 MatmulSpec draw_matmul(const Random& random, std::int64_t longest);
 // It has up to about 2^most_bits elements.
 RowsSpec draw_rows(const Random& random, RowOp op, int most_bits);
+LossSpec draw_loss(const Random& random, std::int64_t longest);
 AttentionSpec draw_attention(const Random& random, std::int64_t longest);
 DecodeSpec draw_decode(const Random& random, std::int64_t longest);
 // Its widths are up to most_blocks times 32.

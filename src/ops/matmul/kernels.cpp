@@ -41,12 +41,11 @@ std::optional<WgmmaChoice> choose_wgmma(const Problem& given, const DeviceFacts&
 }
 
 Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device, std::optional<std::size_t> tile) {
-  constexpr std::int64_t kMaxExtent = std::int64_t{1} << 30;
   if (problem.a.dtype == DType::fp64 || (problem.a.dtype == DType::fp32 && !problem.allow_tf32)) {
     return cannot("it takes fp16, bf16, fp8, int8 and tf32");
   }
   if (problem.k == 0) return cannot("it needs k > 0");
-  if (std::max({problem.m, problem.n, problem.k}) > kMaxExtent) return cannot("it takes extents up to 2^30");
+  if (std::max({problem.m, problem.n, problem.k}) > sm90::kMaxExtent) return cannot("it takes extents up to 2^30");
   const auto choice = choose_wgmma(problem, device, tile);
   if (!choice) return cannot("its tile does not serve this precision, or there are over 2^30 tiles");
   const auto rival = skinny_plan(problem, device);

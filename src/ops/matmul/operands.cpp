@@ -60,7 +60,9 @@ bool is_output_in_runs(const Problem& problem, int run) {
 std::optional<gpu::MappedTensor> map_output(const Problem& problem) {
   // Only whole 16-byte pieces, so that no store can touch what lies just past the end of a row.
   if (!is_half(problem.out.dtype) || problem.n % 8 != 0) return std::nullopt;
-  return map_rows(problem.out, problem.m, problem.n, problem.batch);
+  auto tensor = map_rows(problem.out, problem.m, problem.n, problem.batch);
+  if (tensor && problem.adds) tensor->summed_as = problem.out.dtype;
+  return tensor;
 }
 
 }  // namespace ridgeline::ops::matmul

@@ -66,6 +66,7 @@ struct Problem {
   Epilogue epilogue = {};
   Accumulation accumulation = Accumulation::exact;
   bool allow_tf32 = false;
+  bool adds = false;  // to what out holds; only add_product asks this, of the wgmma kernel
 
   // What the caller permits. A kernel may always be more exact.
   bool may_round_to_tf32() const { return allow_tf32 && a.dtype == DType::fp32; }

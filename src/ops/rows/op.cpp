@@ -147,6 +147,12 @@ void add(const Context& context, const TensorView& out, const TensorView& x, con
   run(Op::add, context, {{"out", out}}, {{"x", x}, {"y", y}}, {.by_role = {&x, &out, &y}});
 }
 
+// Each thread reads an element for the last time before it writes it.
+void ops::rows::add_to(const Context& context, const TensorView& out, const TensorView& y) {
+  check_alike(Op::add, {"out", out}, {{"y", y}});
+  run(Op::add, context, {{"out", out}}, {{"y", y}}, {.by_role = {&out, &out, &y}});
+}
+
 void swiglu(const Context& context, const TensorView& out, const TensorView& gate, const TensorView& up) {
   run_gate(Op::swiglu, context, out, gate, up, false);
 }

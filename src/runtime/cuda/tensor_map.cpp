@@ -18,6 +18,8 @@ std::int64_t stride_bytes(const MappedTensor& tensor, std::size_t outer) {
 }
 
 CUtensorMapDataType type_of(const MappedTensor& tensor) {
+  if (tensor.summed_as == DType::fp16) return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+  if (tensor.summed_as == DType::bf16) return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
   if (tensor.element_bytes == 8) return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
   if (tensor.element_bytes == 4) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   return tensor.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;

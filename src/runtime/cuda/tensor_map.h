@@ -4,6 +4,9 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+
+#include "ridgeline/dtype.h"
 
 namespace ridgeline::gpu {
 
@@ -13,7 +16,8 @@ struct MappedTensor {
   int element_bytes;  // 4 is fp32 that is rounded to tf32 as it loads
   std::array<std::int64_t, 4> extents;
   std::array<std::int64_t, 3> outer_strides;  // in elements; ignored where the extent is 1
-  bool is_streamed = false;  // from DRAM and once, which runs fastest if L2 fetches only what is asked for
+  bool is_streamed = false;             // from DRAM and once, which runs fastest if L2 fetches only what is asked for
+  std::optional<DType> summed_as = {};  // fp16 or bf16, if stores are to add to it
 };
 
 // Whether TMA can address the tensor: a base and positive strides in multiples of 16 bytes, and 31-bit extents.

@@ -36,6 +36,13 @@ __device__ __forceinline__ void store_box(const CUtensorMap& map, const int (&at
   cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_global, cuda::ptx::space_shared, &map, at, shared);
 }
 
+// The same, but it adds to what is there, in the map's dtype.
+template <int kRank>
+__device__ __forceinline__ void add_box(const CUtensorMap& map, const int (&at)[kRank], const void* shared) {
+  cuda::ptx::cp_reduce_async_bulk_tensor(cuda::ptx::space_global, cuda::ptx::space_shared, cuda::ptx::op_add, &map, at,
+                                         shared);
+}
+
 // These three move contiguous bytes, in multiples of 16 and so aligned.
 __device__ __forceinline__ void load_bytes(void* shared, const void* global, int bytes, Barrier& full) {
   cuda::ptx::cp_async_bulk(cuda::ptx::space_cluster, cuda::ptx::space_global, shared, global,

@@ -83,6 +83,7 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
                         .has_vectors = epilogue.has_vectors(),
                         .plain_epilogue = epilogue.activation == Activation::none &&
                                           epilogue.row_scale.row_stride == 0 && epilogue.bias.row_stride == 0,
+                        .adds = problem.adds,
                         .out = problem.out,
                         .m = static_cast<int>(problem.m),
                         .n = static_cast<int>(problem.n),
@@ -122,7 +123,9 @@ Shape shape_of(const Problem& problem) {
           .stored_by_threads = is_half(problem.out.dtype) && !map_output(problem),
           .stored_across = problem.n > 1 && problem.out.column_stride != 1,
           .missing_bytes = static_cast<int>(-problem.k * size_of(problem.a.dtype) & (kLineBytes - 1)),
-          .copied_bytes = repacked_bytes(problem, Backend::sm90)};
+          .copied_bytes = repacked_bytes(problem, Backend::sm90),
+          .may_split = !problem.adds,
+          .may_overlap = !problem.adds};
 }
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {

@@ -6,6 +6,8 @@
 
 namespace ridgeline::ops::matmul::sm90 {
 
+constexpr std::int64_t kMaxExtent = std::int64_t{1} << 30;
+
 // The shape that the wgmma kernel will see, once operands that need it are repacked.
 Shape shape_of(const Problem& problem);
 

@@ -67,6 +67,7 @@ struct Parameters {
   bool out_in_pairs;    // its rows are whole, aligned pairs of elements
   bool has_vectors;     // a scale or a bias
   bool plain_epilogue;  // no activation, and no vector that varies along the rows
+  bool adds;            // to the output, which is then mapped
   Matrix out;
   int m;
   int n;

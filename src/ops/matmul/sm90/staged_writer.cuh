@@ -142,8 +142,12 @@ class StagedWriter {
       for (int i = 0; i < kCount; i += gpu::kWarpgroupWarps) {
         if (i + gpu::kWarpgroupWarps > kCount && i + place_.warp >= kCount) break;
         const unsigned patch = kFirst + i + place_.warp;
-        gpu::store_box(parameters_.maps[2], {column_of(patch), row_of(patch), tile_.inner_batch, tile_.outer_batch},
-                       room.patch(patch));
+        const int at[] = {column_of(patch), row_of(patch), tile_.inner_batch, tile_.outer_batch};
+        if (parameters_.adds) [[unlikely]] {
+          gpu::add_box(parameters_.maps[2], at, room.patch(patch));
+        } else {
+          gpu::store_box(parameters_.maps[2], at, room.patch(patch));
+        }
       }
       gpu::commit_stores();
     }

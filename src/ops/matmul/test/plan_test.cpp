@@ -26,7 +26,8 @@ Shape draw_shape() {
           .a = {.k_major = promotes || one_in(2), .alignment = one_in(2) ? 16 : kLineBytes},
           .promotes = promotes,
           .extra_precision = !promotes && one_in(4),
-          .four_byte_out = one_in(4)};
+          .four_byte_out = one_in(4),
+          .may_overlap = !one_in(3)};
 }
 
 const DeviceFacts& draw_hopper() { return cards()[static_cast<std::size_t>(draw(0, 2))]; }
@@ -71,6 +72,20 @@ RC_GTEST_PROP(MatmulSchedule, CoversEveryOutputAndEveryStep, ()) {
         next += work_tile.steps;
       }
       RC_ASSERT(next == shape.steps && std::ssize(splits) == plan.splits);
+    }
+  }
+}
+
+RC_GTEST_PROP(MatmulSchedule, WithoutOverlapEachOutputIsStoredOnce, ()) {
+  Shape shape = draw_shape();
+  shape.may_split = shape.may_overlap = false;
+  for (const Plan& plan : plans_for_tile(shape, draw_tile(), draw_hopper())) {
+    const Schedule schedule = schedule_of(shape, plan);
+    std::set<std::tuple<int, int, int, int>> stored;
+    for (int i = 0; i < plan.work_count * plan.sharing.blocks(); ++i) {
+      const WorkTile tile = schedule.work_tile(i / plan.sharing.blocks(), i % plan.sharing.blocks());
+      RC_ASSERT(tile.row % kTiles[plan.tile].rows == 0 && tile.column % kTiles[plan.tile].columns == 0);
+      RC_ASSERT(stored.emplace(tile.outer_batch, tile.inner_batch, tile.row, tile.column).second);
     }
   }
 }
