@@ -7,6 +7,7 @@
 #include "ridgeline/cross_entropy.h"
 #include "ridgeline/dtype.h"
 #include "ridgeline/error.h"
+#include "ridgeline/grouped_matmul.h"
 #include "ridgeline/matmul.h"
 #include "ridgeline/moe.h"
 #include "ridgeline/moe_parallel.h"

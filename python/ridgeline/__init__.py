@@ -6,6 +6,7 @@ from ._benchmark import Benchmark, Result, benchmark
 from ._mxfp4 import MXFP4
 from ._ops.attention import attention, attention_decode, attention_packed
 from ._ops.cross_entropy import cross_entropy, linear_cross_entropy
+from ._ops.grouped_matmul import grouped_matmul
 from ._ops.matmul import matmul
 from ._ops.moe import moe_route
 from ._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
@@ -25,6 +26,7 @@ __all__ = [
     "cross_entropy",
     "dequantize_mxfp4",
     "geglu",
+    "grouped_matmul",
     "layer_norm",
     "linear_cross_entropy",
     "matmul",
@@ -40,8 +42,9 @@ __version__: str = _native.version()
 
 if _arrays.HAVE_TORCH:
     from . import nn as nn
+    from ._moe.experts import moe_experts
     from ._moe.gpt_oss import load_gpt_oss_moe
     from ._moe.layer import MoE
     from ._patch import Patch, from_pretrained, generate, patch, unpatch
 
-    __all__ += ["MoE", "Patch", "from_pretrained", "generate", "load_gpt_oss_moe", "patch", "unpatch"]
+    __all__ += ["MoE", "Patch", "from_pretrained", "generate", "load_gpt_oss_moe", "moe_experts", "patch", "unpatch"]

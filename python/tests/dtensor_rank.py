@@ -55,6 +55,7 @@ def check_ops():
     target = torch.tensor([3, -100, 0, 6, 1], device=DEVICE)
     check_any_split(lambda z: rl.cross_entropy(z, target), halves((5, 7)), bound=3e-3)
     check_any_split(lambda x, w: rl.linear_cross_entropy(x, w, target), halves((5, 8), (7, 8)), bound=3e-3)
+    check_any_split(lambda a, b: rl.grouped_matmul(a, b, int32([2, 5], DEVICE)), halves((5, 6), (2, 6, 7)), bound=3e-3)
     layer = rl.MoE(**checkpoint("bf16_mxfp4", DEVICE))
     check_any_split(layer, [draw_tokens(5, 64, device=DEVICE)], bound=1e-2)
 

@@ -51,8 +51,8 @@ def test_training_is_timed_beside_a_compiled_model_and_liger(tmp_path, monkeypat
 
     monkeypatch.setattr(_variants, "_import", lambda _: SimpleNamespace(apply_liger_kernel_to_qwen3=apply))
     code, _, rows = run_suite(tmp_path, "train")
-    assert code == 0 and rows.pop(("llama_train", "liger"))["status"] == "skipped"
-    assert len(rows) == 7 and all((row["suite"], row["status"]) == ("train", "ok") for row in rows.values())
+    assert code == 0 and {rows.pop((op, "liger"))["status"] for op in ("llama_train", "qwen3_moe_train")} == {"skipped"}
+    assert len(rows) == 10 and all((row["suite"], row["status"]) == ("train", "ok") for row in rows.values())
     assert set(rotations) == {True} and modeling_qwen3.apply_rotary_pos_emb is rotate
 
 

@@ -20,9 +20,9 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("name", ["x", "router_weight", "w1", "b2"])
-def test_a_gradient_is_refused(device, name):
-    weights = checkpoint("bf16_bf16", device)
+@pytest.mark.parametrize("name", ["x", "router_weight", "b2"])
+def test_a_gradient_through_quantised_weights_is_refused(device, name):
+    weights = checkpoint("bf16_mxfp4", device)
     x = draw_tokens(5, 64, device=device)
     plain = rl.MoE(**weights)(x)
     weights.get(name, x).requires_grad_()

@@ -98,7 +98,7 @@ def test_the_report_names_each_module_and_reason():
         ("qwen3_moe", {"hidden_act": "gelu"}, "model.layers.0.mlp.experts", "its activation"),
         ("qwen3_moe", {"moe_intermediate_size": 40}, "model.layers.0.mlp.experts", "multiples of 32"),
         ("qwen3_moe", {"num_experts": 9, "num_experts_per_tok": 9}, "model.layers.0.mlp.experts", "up to 8"),
-        ("qwen3_moe", {"dtype": torch.float32}, "model.layers.0.mlp.experts", "takes bfloat16"),
+        ("qwen3_moe", {"dtype": torch.float64}, "model.layers.0.mlp.experts", "fp16, bf16 or fp32"),
     ],
 )
 @torch.no_grad()

@@ -27,6 +27,13 @@ void check_apart(std::string_view op, const Argument& output, std::span<const Ar
 
 }  // namespace
 
+void require(std::string_view op, const Argument& tensor, DType dtype, const Dims& shape, const Argument& model) {
+  if (tensor.view == nullptr || (tensor.view->dtype() == dtype && tensor.view->shape() == shape)) return;
+  fail<InvalidArgument>(op, ": ", model.name, " is ", model.view->dtype(), ' ', model.view->shape(), " but ",
+                        tensor.name, " is ", tensor.view->dtype(), ' ', tensor.view->shape(), "; it must be ", dtype,
+                        ' ', shape);
+}
+
 void check_memory(std::string_view op, Device device, std::span<const Argument> outputs,
                   std::span<const Argument> inputs) {
   for (const Argument& input : inputs) check_device(op, device, input);

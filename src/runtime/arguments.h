@@ -20,6 +20,9 @@ struct Argument {
   const TensorView* view;  // null if it was left out
 };
 
+// Throws InvalidArgument if the tensor is given, and has another dtype or shape. They follow from `model`.
+void require(std::string_view op, const Argument& tensor, DType dtype, const Dims& shape, const Argument& model);
+
 // Throws InvalidArgument unless every tensor lies on the device, and each output is writable and overlaps nothing.
 void check_memory(std::string_view op, Device device, std::span<const Argument> outputs,
                   std::span<const Argument> inputs);

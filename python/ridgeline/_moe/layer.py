@@ -10,10 +10,11 @@ from .._backend import backend, chosen
 from .._mxfp4 import MXFP4
 from .._ops.matmul import matmul
 from .._ops.moe import MOE, moe_route
-from .._torch.routing import autocast_dtype, cast, way_for
+from .._torch.routing import autocast_dtype, cast, needs_gradient, way_for
 from .._ways import GENERAL
 from . import exchange
 from .exchange import Tokens
+from .experts import moe_experts
 from .shards import cut, shard_of
 from .weights import Experts, Product, Router, require_shape, require_tensor, sizes_of
 
@@ -41,7 +42,7 @@ def _as_int32(ids: Tensor) -> Tensor:
 
 
 class MoE(torch.nn.Module):
-    """The mixture-of-experts layer, for inference. The defaults are gpt-oss's. Expert e turns a token x into
+    """The mixture-of-experts layer. The defaults are gpt-oss's. Expert e turns a token x into
 
         gate, linear = w1[e] @ x + b1[e]
         g = min(gate, limit)
@@ -49,6 +50,7 @@ class MoE(torch.nn.Module):
 
     w1 is [experts, 2 * hidden, width] and w2 [experts, width, hidden], in bf16, float8_e4m3fn or MXFP4. The router and
     any bias may be None. With tp or ep, every rank of the group passes the whole weights, and keeps its shard.
+    With bf16 weights and one rank it has gradients, and those of its tensors that require one are its parameters.
     """
 
     def __init__(
@@ -118,7 +120,9 @@ class MoE(torch.nn.Module):
         dtype = torch.bfloat16 if out_dtype is None else out_dtype
         if max_tokens is not None and tokens.x.shape[0] > max_tokens:
             raise ValueError(f"MoE: x has {tokens.x.shape[0]} tokens, but max_tokens is {max_tokens}")
-        if self._tp * self._ep == 1:
+        if self._trains(tokens):
+            out = self._apply_with_gradients(tokens).to(dtype)
+        elif self._tp * self._ep == 1:
             out = self._apply_shard(tokens, dtype)
         else:
             with torch.no_grad():
@@ -171,21 +175,36 @@ class MoE(torch.nn.Module):
         )
         return out
 
+    def _trains(self, tokens: Tokens) -> bool:
+        if self._tp * self._ep > 1 or not needs_gradient((*tokens, *self._weights())) or tokens.scales is not None:
+            return False
+        return self.experts.gate_up_proj.dtype == self.experts.down_proj.dtype == torch.bfloat16
+
+    def _apply_with_gradients(self, tokens: Tokens) -> Tensor:
+        x, ids, weights, _ = tokens
+        if ids is None or weights is None:
+            logits = self._logits(x)
+            ids = moe_route(logits.detach(), top_k=self._top_k)[0]
+            weights = logits.gather(1, ids.long()).softmax(1, dtype=torch.float32)
+        w1, b1, _, w2, b2, _ = self._weights()[2:]
+        options = dict(zip(("gate_order", "alpha", "limit", "linear_offset"), self._options[1:5], strict=True))
+        with torch.autocast(x.device.type, enabled=False):
+            return moe_experts(x, ids, weights, w1, w2, b1=b1, b2=b2, **options)  # type: ignore[arg-type]
+
     def _apply_in_group(self, tokens: Tokens, dtype: torch.dtype, replicated: bool, max_tokens: int | None) -> Tensor:
         if replicated:
             return exchange.sum_for_all(self._apply_shard(tokens, dtype), self._group)
         x, ids, weights, scales = tokens
         if ids is None or weights is None:
-            ids, weights = self._route(x)
+            ids, weights = moe_route(self._logits(x), top_k=self._top_k)
         count = x.shape[0]
         everyones = exchange.gather(x, ids, weights, scales, count if max_tokens is None else max_tokens, self._group)
         return exchange.sum_for_owners(self._apply_shard(everyones, dtype), self._group)[:count]
 
-    def _route(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _logits(self, x: Tensor) -> Tensor:
         assert self.router.weight is not None
         with torch.autocast(x.device.type, enabled=False):
-            logits = matmul(x, self.router.weight.t(), bias=self.router.bias)
-        return moe_route(logits, top_k=self._top_k)
+            return matmul(x, self.router.weight.t(), bias=self.router.bias)
 
     def _check_without_tokens(self) -> None:
         """So that the library objects to a dtype or option now, rather than at the first call."""

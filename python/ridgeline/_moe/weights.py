@@ -71,11 +71,22 @@ def sizes_of(first: Product, second: Product) -> tuple[int, int, int]:
 
 
 def placed(tensor: Tensor, device: torch.device) -> Tensor:
-    """Dense and aligned, and copied only if it was not. It still requires any gradient, so that one can be refused."""
+    """Dense and aligned, and copied only if it was not. It still requires any gradient."""
     moved = tensor.detach().to(device).contiguous()
     if moved.data_ptr() % 16 != 0:
         moved = moved.clone()
     return moved.requires_grad_(tensor.requires_grad)
+
+
+def _hold(module: torch.nn.Module, name: str, tensor: Tensor | None, device: torch.device) -> None:
+    """One that requires a gradient is a parameter. If it can stay where it is, the caller's own gets that gradient."""
+    held = None if tensor is None else placed(tensor, device)
+    if tensor is None or held is None or not held.requires_grad:
+        module.register_buffer(name, held)
+    elif tensor.is_leaf and held.device == tensor.device and held.is_set_to(tensor):
+        module._parameters[name] = tensor  # type: ignore[assignment]
+    else:
+        module.register_parameter(name, torch.nn.Parameter(held))
 
 
 class Router(torch.nn.Module):
@@ -85,7 +96,7 @@ class Router(torch.nn.Module):
     def __init__(self, weight: Tensor | None, bias: Tensor | None, device: torch.device) -> None:
         super().__init__()
         for name, tensor in ("weight", weight), ("bias", bias):
-            self.register_buffer(name, None if tensor is None else placed(tensor, device))
+            _hold(self, name, tensor, device)
 
 
 class Experts(PackedModule):
@@ -105,9 +116,9 @@ class Experts(PackedModule):
                 packing = Packing(w.scales.shape[1], w.scales.shape[2] * BLOCK, e4m3, order)
                 storage = packing.empty(len(w.scales), device)
                 self.packings[name] = pack(storage, w, packing)
-            self.register_buffer(name, storage if isinstance(w, MXFP4) else placed(w, device))
+            _hold(self, name, storage if isinstance(w, MXFP4) else w, device)
             for suffix, tensor in ("bias", bias), ("scale", scale):
-                self.register_buffer(f"{name}_{suffix}", None if tensor is None else placed(tensor, device))
+                _hold(self, f"{name}_{suffix}", tensor, device)
 
     def encodings(self) -> tuple[int | None, ...]:
         packings = self.packings

@@ -16,14 +16,14 @@ from .._moe.packing import pack
 from .._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
 from .._patch import generate, patch
 from .._timed import Case, TimedVariant, refused
-from ._model_steps import LLAMA, QWEN3, random_model, twin_of
+from ._model_steps import LLAMA, QWEN3_MOE, random_model, twin_of
 
 PEERS = {"transformers": None, "transformers_compiled": "static"}  # and their caches; it compiles for a static one
 SETTINGS = {
     "llama_8b": LLAMA,
     "gpt_oss_20b": {"model_type": "gpt_oss"},
     "gpt_oss_120b": {"model_type": "gpt_oss"},
-    "qwen3_30b": QWEN3 | {"model_type": "qwen3_moe", "norm_topk_prob": True},
+    "qwen3_30b": QWEN3_MOE,
 }
 _NEW_TOKENS = 256
 _FEWER_TOKENS = 32  # of the toys, and of the peers, whom the shorter cache can only help
@@ -50,11 +50,7 @@ def _stock_model(op: str, sizes: dict[str, int], device: torch.device) -> Any:
     """
     count, settings = sizes["experts"], dict(SETTINGS[op])
     if count:
-        settings |= {
-            "num_local_experts": 1,
-            "num_experts_per_tok": sizes["top_k"],
-            "moe_intermediate_size": sizes["hidden"],
-        }
+        settings["num_local_experts"] = 1
     if sizes["window"]:
         settings["sliding_window"] = sizes["window"]
     model = random_model(sizes=sizes, device=device, **settings).eval().requires_grad_(False)

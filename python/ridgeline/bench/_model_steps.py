@@ -21,11 +21,15 @@ LLAMA: dict[str, Any] = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 5e5},
 }
 QWEN3: dict[str, Any] = {"model_type": "qwen3", "rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}
+QWEN3_MOE = QWEN3 | {"model_type": "qwen3_moe", "norm_topk_prob": True}
 
 
 def random_model(model_type: str, sizes: dict[str, int], device: torch.device, **settings: Any) -> Any:
     from transformers import AutoConfig, AutoModelForCausalLM
 
+    if sizes["experts"]:
+        experts = {"num_local_experts": sizes["experts"], "num_experts_per_tok": sizes["top_k"]}
+        settings = experts | {"moe_intermediate_size": sizes["hidden"]} | settings
     config = AutoConfig.for_model(
         model_type,
         num_hidden_layers=sizes["layers"],
@@ -109,8 +113,7 @@ class GptOssInference(Steps):
     """
 
     def __init__(self, sizes: dict[str, int], batch: int, length: int, out: Tensor) -> None:
-        experts = {"num_local_experts": sizes["experts"], "num_experts_per_tok": sizes["top_k"]}
-        self.model = random_model("gpt_oss", sizes, out.device, sliding_window=sizes["window"], **experts).eval()
+        self.model = random_model("gpt_oss", sizes, out.device, sliding_window=sizes["window"]).eval()
         for layer in self.model.model.layers:
             for weight in layer.mlp.experts.gate_up_proj.detach(), layer.mlp.experts.down_proj.detach():
                 weight.copy_(dequantize_mxfp4(quantize_mxfp4(weight.mT)).mT)
@@ -198,6 +201,7 @@ class GptOssDecoding(GptOssInference):
 STEPS: dict[str, Callable[..., Steps]] = {
     "llama_train": functools.partial(Training, **LLAMA),
     "qwen3_train": functools.partial(Training, tie_word_embeddings=True, **QWEN3),
+    "qwen3_moe_train": functools.partial(Training, **QWEN3_MOE),
     "gpt_oss_prefill": GptOssPrefill,
     "gpt_oss_decode": GptOssDecoding,
 }

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,31 +10,20 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
-from .._backend import chosen
-from .._moe.packing import BLOCK
-from .._ops.moe import MOE
-from .._torch.routing import needs_gradient, way_for
-from .._ways import GENERAL
+from .._moe import experts
+from .._moe.experts import Gate
+from .._torch.routing import autocast_dtype, cast
 from ._implementations import EXPERTS, NAME, is_chosen, own_implementation
-from ._probing import PLAIN, Left, Snapshot, agree, probe, rows, snapshot_of
+from ._probing import FLOATS, HALVES, PLAIN, Left, Snapshot, agree, probe, rows, snapshot_of
 
-MOST_CHOICES = 8
-_MOST_EXPERTS = 512
 _EQUAL = (None, NAME, "eager", "auto", "grouped_mm", "batched_mm", "sonicmoe", "deepgemm")  # to the layer's own maths
 
 
-class Gate(NamedTuple):
-    """As rl.MoE's options."""
-
-    order: str
-    alpha: float
-    limit: float
-    linear_offset: float
-
-    def apply(self, both: Tensor) -> Tensor:
-        gate, linear = both.chunk(2, -1) if self.order == "stacked" else (both[..., ::2], both[..., 1::2])
-        gate = gate.clamp(max=self.limit)
-        return gate * torch.sigmoid(self.alpha * gate) * (linear.clamp(-self.limit, self.limit) + self.linear_offset)
+def _apply(options: Gate, both: Tensor) -> Tensor:
+    order, alpha, limit, linear_offset = options
+    gate, linear = both.chunk(2, -1) if order == "stacked" else (both[..., ::2], both[..., 1::2])
+    gate = gate.clamp(max=limit)
+    return gate * torch.sigmoid(alpha * gate) * (linear.clamp(-limit, limit) + linear_offset)
 
 
 @probe
@@ -43,7 +32,7 @@ def _gate_like(snapshot: Snapshot) -> Gate | None:
     modules = [snapshot.dummy(training) for training in (False, True)]
     for options in itertools.product(("stacked", "interleaved"), (1.0, *numbers), (math.inf, *numbers), (0.0, 1.0)):
         gate = Gate(*options)
-        if all(agree(lambda: module._apply_gate(both), lambda: gate.apply(both), [both]) for module in modules):  # noqa: B023
+        if all(agree(lambda: module._apply_gate(both), lambda: _apply(gate, both), [both]) for module in modules):  # noqa: B023
             return gate
     return None
 
@@ -73,18 +62,10 @@ def uses_interface(module: Module) -> bool:
     return all(name in vars(module) for name in ("config", "has_gate", "has_bias", "is_transposed"))
 
 
-def _objection(first: Tensor, second: Tensor) -> str | None:
-    """To weights [experts, out, in]."""
-    if first.dtype != torch.bfloat16 or second.dtype != torch.bfloat16:
-        return f"its weights are {first.dtype}, and Ridgeline's MoE takes bfloat16"
-    experts, width, hidden = second.shape
-    if width % BLOCK or hidden % BLOCK or first.shape != (experts, 2 * hidden, width):
-        return "Ridgeline's MoE takes widths that are multiples of 32"
-    if experts > _MOST_EXPERTS:
-        return f"Ridgeline's MoE takes up to {_MOST_EXPERTS} experts"
-    if not (first.is_contiguous() and second.is_contiguous()):
-        return "its weights do not lie as [experts, out, in]; for gpt-oss, load the MXFP4 with rl.from_pretrained"
-    return None
+def _fit(first: Tensor, second: Tensor) -> bool:
+    """Weights [experts, out, in]."""
+    count, width, hidden = second.shape
+    return first.dtype == second.dtype in FLOATS and first.shape == (count, 2 * hidden, width) and first.numel() > 0
 
 
 def _weights_of(module: Any) -> tuple[Tensor, Tensor]:
@@ -101,50 +82,26 @@ def note_for(module: Any, siblings: list[Module]) -> str:
         raise Left("the model has quantised experts, which Transformers serves apart")
     if gate_of(module) is None:
         raise Left("its activation is not that of Ridgeline's MoE")
-    if objection := _objection(*_weights_of(module)):
-        raise Left(objection)
-    if getattr(module.config, "num_experts_per_tok", 0) > MOST_CHOICES:
-        raise Left(f"Ridgeline's MoE takes up to {MOST_CHOICES} experts for each token")
-    return "MoE, where no gradient is needed"
+    if not _fit(*_weights_of(module)):
+        raise Left("its weights are not those of a gated MLP in fp16, bf16 or fp32")
+    return "MoE"
 
 
-def call_moe(
-    x: Tensor,
-    ids: Tensor,
-    weights: Tensor,
-    tensors: tuple[Any, ...],
-    sizes: tuple[Any, ...],
-    gate: Gate,
-    dtype: torch.dtype,
-) -> Tensor:
-    """`tensors` is w1, b1, w2 and b2, and `sizes` is experts, hidden, width and the two encodings."""
-    w1, b1, w2, b2 = tensors
-    arrays = x, ids, weights, None, None, None, w1, b1, None, w2, b2, None
-    run = MOE[GENERAL if is_dynamo_compiling() else way_for(*arrays)]
-    out: Tensor = run(*arrays, *sizes, False, *gate, ids.shape[1], 0, dtype, chosen.name)
-    return out
-
-
-def _run_ours(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor | None:
-    # Never in training mode, so that the two passes of gradient checkpointing agree.
-    if module.training or type(x) not in PLAIN or x.dtype != torch.bfloat16 or not (x.is_cuda or x.is_cpu):
-        return None
-    gate = gate_of(module)
-    if gate is None or x.dim() != 2 or not 0 < ids.shape[-1] <= MOST_CHOICES or weights.dtype == torch.float64:
+def _run_ours(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Any:
+    if type(x) not in PLAIN or not (x.is_cuda or x.is_cpu) or x.dim() != 2 or (gate := gate_of(module)) is None:
         return None
     w1, w2 = _weights_of(module)
+    if type(w1) not in PLAIN or type(w2) not in PLAIN or not _fit(w1, w2) or x.shape[1] != w1.shape[2]:
+        return None
+    if ids.dim() != 2 or not ids.shape == weights.shape == (len(x), ids.shape[1]) or weights.dtype not in FLOATS:
+        return None
     b1, b2 = (module.gate_up_proj_bias, module.down_proj_bias) if module.has_bias else (None, None)
-    if (
-        type(w1) not in PLAIN
-        or type(w2) not in PLAIN
-        or _objection(w1, w2)
-        or needs_gradient((x, weights, w1, b1, w2, b2))
-    ):
+    rows = x
+    if (dtype := autocast_dtype(x)) is not None and x.dtype in FLOATS:
+        rows, w1, w2 = cast(x, dtype), cast(w1, dtype), cast(w2, dtype)
+    if rows.dtype != w1.dtype or rows.dtype not in HALVES:
         return None
-    if not is_dynamo_compiling() and (w1.data_ptr() | w2.data_ptr()) % 16:
-        return None
-    experts, width, hidden = w2.shape
-    return call_moe(x, ids, weights, (w1, b1, w2, b2), (experts, hidden, width, None, None), gate, x.dtype)
+    return experts.run_experts(rows, ids, weights, (w1, b1, w2, b2), gate, module.training).to(x.dtype)
 
 
 def run_experts(module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor, **options: Any) -> Any:

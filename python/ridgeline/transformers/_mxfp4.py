@@ -12,6 +12,7 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.quantizers.quantizers_utils import should_convert_module
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
+from .._moe.experts import Gate, call_fused
 from .._moe.packing import BLOCK, PackedModule, Packing, pack
 from .._mxfp4 import MXFP4
 from .._torch.sharding import is_distributed
@@ -30,7 +31,7 @@ class Mxfp4Experts(PackedModule):
     down_proj: Tensor
     down_proj_bias: Tensor | None
 
-    def __init__(self, wide: Any, gate: _experts.Gate) -> None:
+    def __init__(self, wide: Any, gate: Gate) -> None:
         super().__init__()
         self.gate = gate
         self.num_experts = len(wide.down_proj)
@@ -51,7 +52,7 @@ class Mxfp4Experts(PackedModule):
         )
         sizes = tensors[0].shape[0], second.columns, second.rows, first.encoding, second.encoding
         x = hidden_states if hidden_states.dtype == torch.bfloat16 else hidden_states.bfloat16()
-        return _experts.call_moe(x, top_k_index, top_k_weights, tensors, sizes, self.gate, hidden_states.dtype)
+        return call_fused(x, top_k_index, top_k_weights, tensors, sizes, self.gate, hidden_states.dtype)
 
     def extra_repr(self) -> str:
         return f"experts={self.num_experts}, {self.gate}"

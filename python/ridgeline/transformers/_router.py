@@ -9,10 +9,10 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Module, Parameter
 
 from .._backend import chosen
+from .._moe.experts import MOST_CHOICES
 from .._ops.moe import ROUTE_AS_TOPK
 from .._torch.routing import autocast_dtype, needs_gradient, way_for
 from .._ways import GENERAL
-from ._experts import MOST_CHOICES
 from ._layers import guarded, hopper_cards, inputs_of, run_linear
 from ._probing import HALVES, PLAIN, Left, Snapshot, member, outcome, probe, snapshot_of
 

@@ -7,6 +7,7 @@
 #include "ops/attention/decode/check/entries.h"
 #include "ops/cross_entropy/check/entries.h"
 #include "ops/matmul/check/entries.h"
+#include "ops/matmul/grouped/check/entries.h"
 #include "ops/moe/check/entries.h"
 #include "ops/rows/check/entries.h"
 
@@ -20,6 +21,7 @@ const Catalog& standard_catalog() {
   static const Catalog standard = [] {
     Catalog catalog{.tables = ops::all_ops()};
     add_matmul(catalog);
+    add_grouped_matmul(catalog);
     add_rows(catalog);
     add_cross_entropy(catalog);
     add_attention(catalog);

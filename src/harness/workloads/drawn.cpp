@@ -116,6 +116,22 @@ RowsSpec draw_rows(const Random& random, RowOp op, int most_bits) {
   return spec;
 }
 
+GroupedSpec draw_grouped(const Random& random, std::int64_t longest) {
+  const bool tidy = !random.one_in(4);
+  const auto width = [&] { return tidy ? 8 * random(1, longest / 4) : random(1, longest); };
+  GroupedSpec spec{.sizes = std::vector<std::int64_t>(random(1, 6)),
+                   .spare_rows = random.one_in(3) ? random(1, 20) : 0,
+                   .n = width(),
+                   .k = width(),
+                   .dtype = draw_result_dtype(random),
+                   .backward = random.one_in(2),
+                   .bias = random.one_in(2),
+                   .of_rows = tidy ? Layout{.padding = 8 * random(0, 1)} : draw_layout(random, tidy),
+                   .of_groups = draw_layout(random, tidy)};
+  for (std::int64_t& size : spec.sizes) size = random.one_in(4) ? 0 : random(1, longest);
+  return spec;
+}
+
 LossSpec draw_loss(const Random& random, std::int64_t longest) {
   LossSpec spec{.tokens = {random(1, longest)},
                 .classes = random(2, 8 * longest),
@@ -214,6 +230,8 @@ void add_drawn_cases(Catalog& catalog) {
       drawn_by<MatmulWorkload>(
           "matmul",
           [](const Random& random, bool large) { return draw_matmul(random, large ? limit_from(random, 700) : 96); }),
+      drawn_by<GroupedWorkload>(
+          "grouped_matmul", [](const Random& random, bool large) { return draw_grouped(random, large ? 400 : 40); }),
       drawn_by<RowsWorkload>("rows",
                              [](const Random& random, bool large) {
                                const RowOp op = ops::rows::kOps.at(random(0, ops::rows::kOps.size() - 1)).op;

@@ -6,12 +6,14 @@
 #include "ops/attention/decode/check/workload.h"
 #include "ops/cross_entropy/check/workload.h"
 #include "ops/matmul/check/workload.h"
+#include "ops/matmul/grouped/check/workload.h"
 #include "ops/moe/check/workload.h"
 #include "ops/rows/check/workload.h"
 
 namespace ridgeline::workloads {
 
 MatmulSpec draw_matmul(const Random& random, std::int64_t longest);
+GroupedSpec draw_grouped(const Random& random, std::int64_t longest);
 // It has up to about 2^most_bits elements.
 RowsSpec draw_rows(const Random& random, RowOp op, int most_bits);
 LossSpec draw_loss(const Random& random, std::int64_t longest);

@@ -19,11 +19,11 @@ void run(const char* op, const Context& context, const loss::Tensors& tensors, c
   const Dims tokens(std::span(shape.begin(), shape.end() - 1));
   Dims pairs = tokens;
   pairs.push_back(2);
-  loss::require(op, {"target", tensors.target}, DType::int32, tokens, logits);
-  loss::require(op, {"losses", tensors.losses}, DType::fp32, tokens, logits);
-  loss::require(op, {"statistics", tensors.statistics}, DType::fp32, pairs, logits);
-  loss::require(op, {"dlosses", tensors.dlosses}, DType::fp32, tokens, logits);
-  loss::require(op, {"dlogits", tensors.dlogits}, dtype, shape, logits);
+  ops::require(op, {"target", tensors.target}, DType::int32, tokens, logits);
+  ops::require(op, {"losses", tensors.losses}, DType::fp32, tokens, logits);
+  ops::require(op, {"statistics", tensors.statistics}, DType::fp32, pairs, logits);
+  ops::require(op, {"dlosses", tensors.dlosses}, DType::fp32, tokens, logits);
+  ops::require(op, {"dlogits", tensors.dlogits}, dtype, shape, logits);
   loss::check_settings(op, shape[-1], options);
   const Call call{context, gpu::supported_facts_of(context)};
   ops::check_memory(op, context.device, outputs, inputs);

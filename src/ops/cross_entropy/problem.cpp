@@ -8,13 +8,6 @@
 
 namespace ridgeline::ops::cross_entropy {
 
-void require(std::string_view op, const Argument& tensor, DType dtype, const Dims& shape, const Argument& model) {
-  if (tensor.view == nullptr || (tensor.view->dtype() == dtype && tensor.view->shape() == shape)) return;
-  fail<InvalidArgument>(op, ": ", model.name, " is ", model.view->dtype(), ' ', model.view->shape(), " but ",
-                        tensor.name, " is ", tensor.view->dtype(), ' ', tensor.view->shape(), "; it must be ", dtype,
-                        ' ', shape);
-}
-
 void check_settings(std::string_view op, std::int64_t classes, const CrossEntropyOptions& options) {
   if (classes < 1 || classes > 1 << 30)
     fail<InvalidArgument>(op, ": there are ", classes, " classes; it takes 1 to 2^30");

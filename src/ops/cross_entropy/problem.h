@@ -62,8 +62,7 @@ struct Tensors {
   std::optional<TensorView> dlogits = {};
 };
 
-// These throw InvalidArgument. `model` is the tensor that the wanted shape follows from.
-void require(std::string_view op, const Argument& tensor, DType dtype, const Dims& shape, const Argument& model);
+// These throw InvalidArgument.
 void check_settings(std::string_view op, std::int64_t classes, const CrossEntropyOptions& options);
 // Reads the targets, if they are on the CPU.
 void check_targets(std::string_view op, Device device, const Problem& problem);

@@ -6,6 +6,7 @@
 #include "binding/invocation.h"
 #include "binding/ops.h"
 #include "ops/matmul/gemv/linears.h"
+#include "ridgeline/grouped_matmul.h"
 #include "ridgeline/matmul.h"
 #include "runtime/elements.h"
 
@@ -110,6 +111,31 @@ nb::object call_matmul_backward(Array dz, Array a, Array b, bool need_a, bool ne
   return nb::make_tuple(da ? da->array : nb::none(), db ? db->array : nb::none());
 }
 
+// The outputs have no dimensions if the operands do not fit, which leaves the op to say why.
+nb::object call_grouped(Array a, Array b, Array offsets, Array bias, Name backend) {
+  Invocation call("grouped_matmul", a, backend);
+  const TensorView a_view = call.view("a", a);
+  const TensorView b_view = call.view("b", b);
+  const TensorView ends = call.view("offsets", offsets);
+  const GroupedMatmulOptions options{.bias = call.view_unless_none("bias", bias)};
+  const bool fits = a_view.rank() == 2 && b_view.rank() == 3;
+  const auto out = call.output("out", fits ? Dims{a_view.shape()[0], b_view.shape()[2]} : Dims{}, a_view.dtype());
+  call.run([&](const Context& context) { grouped_matmul(context, out.view, a_view, b_view, ends, options); });
+  return out.array;
+}
+
+nb::object call_grouped_backward(Array dy, Array a, Array offsets, Name backend) {
+  Invocation call("grouped_matmul_backward", a, backend);
+  const TensorView a_view = call.view("a", a);
+  const TensorView dy_view = call.view("dy", dy);
+  const TensorView ends = call.view("offsets", offsets);
+  const bool fits = a_view.rank() == 2 && dy_view.rank() == 2;
+  const auto db = call.output("db", fits ? Dims{ends.element_count(), a_view.shape()[1], dy_view.shape()[1]} : Dims{},
+                              a_view.dtype());
+  call.run([&](const Context& context) { grouped_matmul_backward(context, db.view, dy_view, a_view, ends); });
+  return db.array;
+}
+
 ops::matmul::gemv::Gate gate_of(nb::handle name) {
   using enum ops::matmul::gemv::Gate;
   if (name.is_none()) return none;
@@ -153,6 +179,8 @@ nb::object call_linears(Array x, nb::handle weights, nb::handle biases, nb::hand
 
 void bind_matmul(nb::module_& module) {
   bind<call_matmul>(module, "matmul");
+  bind<call_grouped>(module, "grouped_matmul");
+  bind<call_grouped_backward>(module, "grouped_matmul_backward");
   bind<call_linear>(module, "linear");
   bind<call_linears>(module, "linears");
   bind<call_matmul_into>(module, "matmul_into");

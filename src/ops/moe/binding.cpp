@@ -4,6 +4,7 @@
 #include "binding/ops.h"
 #include "ops/moe/layer.h"
 #include "ops/moe/route.h"
+#include "ops/moe/training/passes.h"
 #include "ops/mxfp4/binding.h"
 #include "ridgeline/moe.h"
 #include "ridgeline/moe_parallel.h"
@@ -133,6 +134,48 @@ constexpr auto unfused(nb::object (* /*fused*/)(Array, Array, Arguments...)) {
   return call_moe<Arguments...>;
 }
 
+namespace training = ops::moe::training;
+
+training::Gate gate_of(nb::handle order, float alpha, float limit, float linear_offset) {
+  return {pack_options(/*e4m3=*/false, order).gate_order, {alpha, limit, linear_offset}};
+}
+
+nb::object call_gate(Array both, nb::handle order, float alpha, float limit, float linear_offset) {
+  Invocation call("moe_experts", both, "auto");
+  const TensorView from = call.view("both", both);
+  const training::Gate gate = gate_of(order, alpha, limit, linear_offset);
+  const auto hidden = call.output("hidden", {from.shape()[0], from.shape()[1] / 2}, from.dtype());
+  call.run([&](const Context& context) { training::gate(context, hidden.view, from, gate); });
+  return hidden.array;
+}
+
+nb::object call_gate_backward(Array dhidden, Array both, Array weights, nb::handle order, float alpha, float limit,
+                              float linear_offset) {
+  Invocation call("moe_experts_backward", dhidden, "auto");
+  const TensorView dhidden_view = call.view("dhidden", dhidden);
+  const TensorView both_view = call.view("both", both);
+  const TensorView weights_view = call.view("expert_weights", weights);
+  const training::Gate gate = gate_of(order, alpha, limit, linear_offset);
+  const auto dboth = call.output_like("dboth", both_view);
+  const auto weighted = call.output_like("weighted", dhidden_view);
+  const auto dweights = call.output_like("dweights", weights_view);
+  call.run([&](const Context& context) {
+    training::gate_backward(context, {dboth.view, weighted.view, dweights.view}, dhidden_view, both_view, weights_view,
+                            gate);
+  });
+  return nb::make_tuple(dboth.array, weighted.array, dweights.array);
+}
+
+nb::object call_combine(Array rows, Array places, Array weights) {
+  Invocation call("moe_experts", rows, "auto");
+  const TensorView from = call.view("x", rows);
+  const TensorView places_view = call.view("expert_ids", places);
+  const auto weights_view = call.view_unless_none("expert_weights", weights);
+  const auto out = call.output("out", {places_view.shape()[0], from.shape()[1]}, from.dtype());
+  call.run([&](const Context& context) { training::combine(context, out.view, from, places_view, weights_view); });
+  return out.array;
+}
+
 }  // namespace
 
 void bind_moe(nb::module_& module) {
@@ -144,6 +187,9 @@ void bind_moe(nb::module_& module) {
   bind<call_moe_shard>(module, "moe_shard");
   bind<unfused(call_fused_moe)>(module, "moe");
   bind<call_fused_moe>(module, "fused_moe");
+  bind<call_gate>(module, "moe_gate");
+  bind<call_gate_backward>(module, "moe_gate_backward");
+  bind<call_combine>(module, "moe_combine");
 }
 
 }  // namespace ridgeline::python

@@ -44,9 +44,11 @@ struct Problem {
 };
 
 // NaN passes through.
+RIDGELINE_HOST_DEVICE float clamped(float x, float limit) { return -at_most(-at_most(x, limit), limit); }
+
 RIDGELINE_HOST_DEVICE float apply_gate(const Swiglu& swiglu, float gate, float linear) {
   gate = at_most(gate, swiglu.limit);
-  linear = -at_most(-at_most(linear, swiglu.limit), swiglu.limit);
+  linear = clamped(linear, swiglu.limit);
   return gate * sigmoid(gate, swiglu.alpha) * (linear + swiglu.linear_offset);
 }
 

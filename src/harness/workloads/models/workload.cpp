@@ -11,10 +11,12 @@ namespace {
 constexpr std::int64_t kCheckedSteps = 20;
 constexpr std::int64_t kNewTokens = 256;
 
-// The published models, of which the large ones are cut to 8 layers, and the toys that stand in for them on the CPU.
+// The published models, of which the large ones are cut to a few layers, and the toys that stand in for them on the
+// CPU.
 constexpr ModelSizes kLlama3{8, 4096, 14336, 32, 8, 128, 128256};
 constexpr ModelSizes kQwen3{28, 2048, 6144, 16, 8, 128, 151936};
 constexpr ModelSizes kGptOss{8, 2880, 2880, 64, 8, 64, 201088, 32, 4, 128, true};
+constexpr ModelSizes kQwen3Moe{4, 2048, 768, 32, 4, 128, 151936, 128, 8};
 constexpr ModelSizes kToyDense{2, 64, 128, 4, 2, 16, 256};
 constexpr ModelSizes kToyGptOss{2, 64, 64, 4, 2, 16, 256, 8, 4, 8, true};
 constexpr ModelSizes kToyMoe{2, 64, 32, 4, 2, 16, 256, 8, 4};
@@ -109,6 +111,7 @@ void add_models(Catalog& catalog) {
   };
   add("llama_train", ModelStep::train, kLlama3, kToyDense);
   add("qwen3_train", ModelStep::train, kQwen3, kToyDense);
+  add("qwen3_moe_train", ModelStep::train, kQwen3Moe, kToyMoe);
   add("gpt_oss_prefill", ModelStep::prefill, kGptOss, kToyGptOss);
   add("gpt_oss_decode", ModelStep::decode, kGptOss, kToyGptOss);
   add("llama_8b", ModelStep::generate, kLlama8b, kToyDense);
@@ -124,9 +127,11 @@ void add_models(Catalog& catalog) {
                             "8 layers of Llama 3 8B and gpt-oss-20b beside Transformers; only in Python",
                             {series("llama_train", {{1, 8192}}), series("gpt_oss_prefill", {{1, 4096}}),
                              series("gpt_oss_decode", {{1, 4096}, {32, 4096}})}});
-  catalog.suites.push_back({"train",
-                            "a training step of Llama 3 8B (8 layers) and Qwen3-1.7B; only in Python",
-                            {series("llama_train", {{2, 4096}}), series("qwen3_train", {{2, 4096}})}});
+  catalog.suites.push_back(
+      {"train",
+       "a training step of Llama 3 8B (8 layers), Qwen3-1.7B and Qwen3-30B-A3B (4 layers); only in Python",
+       {series("llama_train", {{2, 4096}}), series("qwen3_train", {{2, 4096}}),
+        series("qwen3_moe_train", {{2, 4096}})}});
   catalog.suites.push_back({"generate",
                             "a token of rl.generate from four whole models; only in Python",
                             {series("llama_8b", {{1, 1024}, {32, 1024}}), series("gpt_oss_20b", {{1, 1024}}),

@@ -25,13 +25,13 @@ __device__ __forceinline__ void with_majors(const Parameters& parameters, Loop l
 }
 
 // Exact fp8 does not call during(step).
-template <Tile kTile, class During, class DuringLast>
+template <bool kTakesFp8, Tile kTile, class During, class DuringLast>
 __device__ __forceinline__ void multiply_usual(const Parameters& parameters, Mainloop<false>& mainloop,
                                                Accumulators<kTile>& acc, int steps, During during,
                                                DuringLast during_last) {
   using E4m3 = gpu::OperandFormat<DType::e4m3>;
   using E5m2 = gpu::OperandFormat<DType::e5m2>;
-  if constexpr (kTile.can_promote()) {
+  if constexpr (kTakesFp8 && kTile.can_promote()) {
     if (parameters.math == Math::fp8_exact) {
       with_formats<Promoted, E4m3, E5m2>(parameters,
                                          [&](auto operands) { mainloop.multiply(operands, acc.panels, steps); });
@@ -42,7 +42,7 @@ __device__ __forceinline__ void multiply_usual(const Parameters& parameters, Mai
   const auto loop = [&](auto operands) { last_stage = mainloop.multiply(operands, acc.panels, steps, during); };
   if (parameters.math == Math::fp16) {
     with_majors<DType::fp16>(parameters, loop);
-  } else if (parameters.math == Math::bf16) {
+  } else if (!kTakesFp8 || parameters.math == Math::bf16) {
     with_majors<DType::bf16>(parameters, loop);
   } else {
     with_formats<FromShared, E4m3, E5m2>(parameters, loop);

@@ -41,7 +41,8 @@ struct DenseGemm {
     if (warp == kWarps - 1) shared.vectors.init(2 * gpu::kWarpThreads, kWarps);
   }
 
-  __device__ __forceinline__ void produce(StaticScheduler& scheduler, int warp) const {
+  template <class Scheduler>
+  __device__ __forceinline__ void produce(Scheduler& scheduler, int warp) const {
     if (warp == 0) {
       OperandLoader<kTile, kPrecisions, 0>(parameters).run(scheduler);
     } else if (warp == 1) {
@@ -61,8 +62,8 @@ struct DenseGemm {
   template <class... Hooks>
   __device__ __forceinline__ void multiply(Mainloop<false>& mainloop, Accumulators& acc, const WorkTile& tile,
                                            Hooks... hooks) const {
-    if constexpr (kPrecisions == Precisions::usual) {
-      multiply_usual(parameters, mainloop, acc, tile.steps, hooks...);
+    if constexpr (kPrecisions != Precisions::extra) {
+      multiply_usual<kPrecisions == Precisions::usual>(parameters, mainloop, acc, tile.steps, hooks...);
     } else {
       multiply_extra(parameters, mainloop, acc, tile.steps, hooks...);
     }

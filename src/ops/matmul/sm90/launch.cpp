@@ -4,8 +4,6 @@
 
 #include "ops/matmul/operands.h"
 #include "ops/matmul/passes.h"
-#include "ops/matmul/sm90/parameters.h"
-#include "runtime/cuda/launch.h"
 #include "runtime/elements.h"
 
 namespace ridgeline::ops::matmul::sm90 {
@@ -56,19 +54,22 @@ void describe_loads(Parameters& parameters, std::size_t index, const Operand& op
                                 .part_extent = mapped.k_major ? lines : 0,
                                 .part_depth = mapped.k_major ? 0 : lines,
                                 .step_depth = depth,
+                                .first_step_depth = depth,
                                 .outer_batch_mask = operand.batch.outer > 1 ? -1 : 0,
                                 .inner_batch_mask = operand.batch.inner > 1 ? -1 : 0,
                                 .k_major = mapped.k_major,
                                 .optional_format = !mapped.k_major || operand.matrix.dtype == DType::e5m2};
 }
 
-void launch_wgmma(const Problem& problem, const Plan& plan, const Context& context) {
+}  // namespace
+
+Parameters parameters_for(const Problem& problem, const Shape& shape, const Plan& plan) {
   const Tile& tile = kTiles[plan.tile];
   const Epilogue& epilogue = problem.epilogue;
   const auto out = map_output(problem);
   Parameters parameters{.maps = {{}, {}, out ? gpu::swizzled_map(*out, kPatchRows) : CUtensorMap{}},
                         .operands = {},
-                        .schedule = schedule_of(shape_of(problem), plan),
+                        .schedule = schedule_of(shape, plan),
                         .neighbours = plan.sharing.a + plan.sharing.b - 1,
                         .clusters = plan.clusters,
                         .stages = plan.stages,
@@ -92,15 +93,15 @@ void launch_wgmma(const Problem& problem, const Plan& plan, const Context& conte
   describe_loads(parameters, 0, operand_a(problem), {tile.rows, sharers_of_a(plan.sharing), 0, plan.a_bytes});
   describe_loads(parameters, 1, operand_b(problem),
                  {tile.columns, sharers_of_b(plan.sharing), plan.a_bytes, plan.stage_bytes - plan.a_bytes});
-  gpu::launch(instance_of(plan.tile, parameters.math),
-              {.grid = static_cast<unsigned>(plan.clusters * plan.sharing.blocks()),
-               .block = static_cast<unsigned>(tile.threads()),
-               .shared_bytes = plan.shared_bytes,
-               .cluster = plan.sharing.blocks()},
-              context, parameters);
+  return parameters;
 }
 
-}  // namespace
+gpu::LaunchShape launch_shape_of(const Plan& plan) {
+  return {.grid = static_cast<unsigned>(plan.clusters * plan.sharing.blocks()),
+          .block = static_cast<unsigned>(kTiles[plan.tile].threads()),
+          .shared_bytes = plan.shared_bytes,
+          .cluster = plan.sharing.blocks()};
+}
 
 Shape shape_of(const Problem& problem) {
   const auto lines_of = [](const Operand& operand) -> Lines {
@@ -130,7 +131,10 @@ Shape shape_of(const Problem& problem) {
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {
   run_passes(problem, Backend::sm90, repacked_bytes(problem, Backend::sm90), plan.splits, context,
-             [&](const Problem& gemm) { launch_wgmma(gemm, plan, context); });
+             [&](const Problem& gemm) {
+               const Parameters parameters = parameters_for(gemm, shape_of(gemm), plan);
+               gpu::launch(instance_of(plan.tile, parameters.math), launch_shape_of(plan), context, parameters);
+             });
 }
 
 }  // namespace ridgeline::ops::matmul::sm90

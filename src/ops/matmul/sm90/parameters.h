@@ -39,6 +39,7 @@ struct OperandLoads {
   int part_extent;  // along m or n,
   int part_depth;   // and along k
   int step_depth;
+  int first_step_depth;  // the same, unless work tiles start at any k
   int outer_batch_mask;  // 0 where it is broadcast, else all ones
   int inner_batch_mask;
   bool k_major;
@@ -47,8 +48,8 @@ struct OperandLoads {
 
 enum class Math : std::uint8_t { fp16, bf16, fp8_fast, fp8_exact, tf32, int8, fp16_sums };
 
-// The main loops that an instance has: the first four, or the rest.
-enum class Precisions : std::uint8_t { usual, extra };
+// The main loops that an instance has: the first four, the rest, or only the first two.
+enum class Precisions : std::uint8_t { usual, extra, halves };
 
 struct Parameters {
   CUtensorMap maps[3];  // a, b and, if `out_mapped`, out

@@ -14,7 +14,8 @@ class OperandLoader {
   __device__ __forceinline__ explicit OperandLoader(const Parameters& parameters)
       : parameters_(parameters), loads_(parameters.operands[kOperand]), producer_(stages_of<kTile>(parameters)) {}
 
-  __device__ __forceinline__ void run(StaticScheduler& scheduler) {
+  template <class Scheduler>
+  __device__ __forceinline__ void run(Scheduler& scheduler) {
     producer_.run(scheduler, [&](const WorkTile& tile, bool /*is_last*/) {
       if (loads_.k_major) {
         load_tile</*kKMajor=*/true>(tile);
@@ -54,7 +55,7 @@ class OperandLoader {
     const int start = (kOperand == 0 ? tile.row : tile.column) + (first_part * loads_.part_extent);
     const int inner_batch = tile.inner_batch & loads_.inner_batch_mask;
     const int outer_batch = tile.outer_batch & loads_.outer_batch_mask;
-    const int first_k = (tile.first_step * loads_.step_depth) + (first_part * loads_.part_depth);
+    const int first_k = (tile.first_step * loads_.first_step_depth) + (first_part * loads_.part_depth);
     const unsigned offset = loads_.stage_offset + (first_part * loads_.part_bytes);
     producer_.fill(first_k, loads_.step_depth, tile.steps, loads_.stage_bytes,
                    [&](std::byte* stage, int k, gpu::Barrier& full) {
@@ -146,8 +147,8 @@ __device__ __forceinline__ void load_bias(const Parameters& parameters, const Wo
 }
 
 // Two warps fetch each tile's vectors during its main loop, so that the consumers never wait for global memory.
-template <Tile kTile, bool kScales>
-__device__ __forceinline__ void load_vectors(const Parameters& parameters, StaticScheduler& scheduler) {
+template <Tile kTile, bool kScales, class Scheduler>
+__device__ __forceinline__ void load_vectors(const Parameters& parameters, Scheduler& scheduler) {
   Bookkeeping<kTile>& shared = bookkeeping<kTile>(parameters);
   gpu::PipelineWriter pipeline(&shared.vectors, 1);
   scheduler.for_each([&](const WorkTile& tile, bool /*is_last*/) {

@@ -1,0 +1,146 @@
+"""The experts with a backward pass: two grouped matmuls on rows that are sorted by expert.
+
+Only the first one's result is kept for the backward pass, which gathers the tokens and applies the gate again.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._ops.grouped_matmul import gradient_of_b
+from .._torch.routing import define
+
+_ARGUMENTS = "Tensor x, Tensor weights, Tensor w1, Tensor? b1, Tensor w2, Tensor? b2, Tensor ids"
+_OPTIONS = "str gate_order, float alpha, float limit, float linear_offset, str backend"
+_TRAINED = 6  # of those arguments
+
+
+class _Sorted(NamedTuple):
+    """A slot is one of a token's choices. Those that name no expert come last, and belong to no group."""
+
+    slots: Tensor  # of each row
+    places: Tensor  # the row of each slot, or -1
+    ends: Tensor  # of each expert's rows
+
+    @staticmethod
+    def of(ids: Tensor, experts: int) -> "_Sorted":
+        keys = (
+            ids.flatten().clamp(-1, experts).remainder(experts + 1).to(torch.int16 if experts < 2**15 else torch.int32)
+        )
+        keys, slots = keys.sort(stable=True)  # so that the weights' gradients repeat
+        rows = torch.arange(len(slots), dtype=torch.int32, device=ids.device)
+        places = torch.empty_like(rows).scatter_(0, slots, rows.masked_fill_(keys == experts, -1))
+        every_expert = torch.arange(experts, dtype=keys.dtype, device=ids.device)
+        return _Sorted(
+            slots, places.view(ids.shape), torch.searchsorted(keys, every_expert, right=True, out_int32=True)
+        )
+
+    def tokens(self) -> Tensor:
+        return self.slots // max(self.places.shape[1], 1)
+
+
+def _forward(x: Tensor, weights: Tensor, w1: Tensor, b1: Any, w2: Tensor, b2: Any, ids: Tensor, *options: Any) -> Any:
+    *gate, backend = options
+    order = _Sorted.of(ids, len(w1))
+    both = _native.grouped_matmul(x.index_select(0, order.tokens()), w1.mT, order.ends, b1, backend)
+    outputs = _native.grouped_matmul(_native.moe_gate(both, *gate), w2.mT, order.ends, b2, backend)
+    return _native.moe_combine(outputs, order.places, weights.float().contiguous()), both, *order
+
+
+def _fake_forward(x: Tensor, weights: Tensor, w1: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    rows, int32 = weights.numel(), torch.int32
+    order = (
+        x.new_empty(rows, dtype=torch.long),
+        x.new_empty(weights.shape, dtype=int32),
+        x.new_empty(w1.shape[0], dtype=int32),
+    )
+    return x.new_empty(x.shape), x.new_empty(rows, w1.shape[1]), *order
+
+
+def _sums(rows: Tensor, factors: Tensor, order: _Sorted, backend: str) -> Any:
+    """Of each expert's rows times their factors, as a product that is wide enough for the tensor cores."""
+    columns = factors.to(rows.dtype)[:, None].expand(-1, 8).contiguous()
+    return _native.grouped_matmul_backward(rows, columns, order.ends, backend)[:, 0].contiguous()
+
+
+def _backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    """Each gradient whose bit is not in `wanted` is empty."""
+    order = _Sorted(*arguments[:3])
+    x, weights, w1, b1, w2, b2, ids, wanted, *gate, backend = arguments[3:]
+    need_x, need_weights, need_w1, need_b1, need_w2, need_b2 = (wanted >> i & 1 for i in range(_TRAINED))
+    dx, dweights, dw1, db1, dw2, db2 = (x.new_empty(0) for _ in range(_TRAINED))
+    tokens, factors = order.tokens(), weights.float().flatten()[order.slots]
+
+    def of_weight(dy: Tensor, a: Tensor, weight: Tensor) -> Any:
+        return gradient_of_b(_native.grouped_matmul_backward, a, dy, weight, order.ends, backend)
+
+    dy = dout.index_select(0, tokens)
+    dhidden = _native.grouped_matmul(dy, w2, order.ends, None, backend)
+    dboth, weighted, dfactors = _native.moe_gate_backward(dhidden, both, factors, *gate)
+    if need_w2:
+        dw2 = of_weight(dy, weighted, w2)
+    if need_b2:
+        db2 = _sums(dy, factors, order, backend).to(b2.dtype)
+    del dy, dhidden, weighted
+    if need_weights:
+        dweights = dfactors[order.places.clamp(min=0)]
+        if b2 is not None:
+            options = None, None, None, None, 0.0, "exact", False, torch.float32, backend
+            dweights += _native.matmul(dout, b2.to(dout.dtype).t(), *options).gather(
+                1, ids.clamp(0, len(b2) - 1).long()
+            )
+        dweights = dweights.masked_fill_(order.places < 0, 0).to(weights.dtype)
+    if need_b1:
+        db1 = _sums(dboth, torch.ones_like(factors), order, backend).to(b1.dtype)
+    if need_w1:
+        dw1 = of_weight(dboth, x.index_select(0, tokens), w1)
+    if need_x:
+        dx = _native.moe_combine(_native.grouped_matmul(dboth, w1, order.ends, None, backend), order.places, None)
+    return dx, dweights, dw1, db1, dw2, db2
+
+
+def _fake_backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    def like(tensor: Tensor) -> Tensor:
+        is_transposed = tensor.dim() == 3 and tensor.stride(-1) != 1
+        return tensor.new_empty(tensor.mT.shape).mT if is_transposed else tensor.new_empty(tensor.shape)
+
+    trained, wanted = arguments[3 : 3 + _TRAINED], arguments[4 + _TRAINED]
+    return tuple(like(tensor) if wanted >> i & 1 else dout.new_empty(0) for i, tensor in enumerate(trained))
+
+
+_EXPERTS_BACKWARD = define(
+    _backward,
+    f"(Tensor dout, Tensor both, Tensor slots, Tensor places, Tensor ends, {_ARGUMENTS}, int wanted, {_OPTIONS})"
+    f" -> ({', '.join(['Tensor'] * _TRAINED)})",
+    _fake_backward,
+    name="moe_experts_backward",
+)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*output[1:], *inputs[: _TRAINED + 1])
+    ctx.options = inputs[_TRAINED + 1 :]
+
+
+def _gradients(ctx: Any, dout: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    needs = ctx.needs_input_grad
+    if dout is None:
+        return (None,) * len(needs)
+    wanted = sum(1 << i for i in range(_TRAINED) if needs[i])
+    gradients = _EXPERTS_BACKWARD.general(dout, *ctx.saved_tensors, wanted, *ctx.options)
+    return tuple(gradients[i] if needed else None for i, needed in enumerate(needs))
+
+
+# Its first result is the layer's. The caller checks the shapes.
+EXPERTS = define(
+    _forward,
+    f"({_ARGUMENTS}, {_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _fake_forward,
+    _save,
+    _gradients,
+    name="moe_experts",
+)

@@ -1,0 +1,85 @@
+#include "ops/matmul/grouped/sm90/launch.h"
+
+#include "ops/matmul/operands.h"
+#include "ops/matmul/sm90/launch.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/elements.h"
+
+namespace ridgeline::ops::matmul::grouped {
+namespace {
+
+matmul::Problem with_ragged_maps(const Problem& problem) {
+  constexpr std::int64_t kUnused = 8;  // a stride that TMA accepts, for a coordinate that is always 0
+  matmul::Problem ragged = problem.whole;
+  ragged.batch.inner = problem.rows() + 1;
+  const auto make_ragged = [&](Matrix& matrix, std::int64_t stride) {
+    matrix.batch_stride.inner = stride;
+    matrix.data = reinterpret_cast<void*>(reinterpret_cast<std::intptr_t>(matrix.data) -
+                                          (problem.rows() * stride * size_of(matrix.dtype)));
+  };
+  if (problem.along_k) {
+    make_ragged(ragged.a, ragged.a.column_stride);
+    make_ragged(ragged.b, ragged.b.row_stride);
+    ragged.out.batch_stride.inner = kUnused;
+  } else {
+    make_ragged(ragged.a, ragged.a.row_stride);
+    make_ragged(ragged.out, ragged.out.row_stride);
+    ragged.out.batch_stride.outer = kUnused;
+  }
+  return ragged;
+}
+
+// A pair's blocks must have one group, which tiles of rows one below the other need not.
+Sharing sharing_for(const Problem& problem, const sm90::Tile& tile) {
+  const bool across = ceil_div(problem.whole.n, tile.columns) % 2 == 0;
+  const bool down = problem.along_k && ceil_div(problem.whole.m, tile.rows) % 2 == 0;
+  return down && (tile.columns > tile.rows || !across) ? Sharing{1, 2} : Sharing{across ? 2 : 1, 1};
+}
+
+// The outputs that its tiles cover, where a group wastes half a tile on average.
+double cost_of(const Problem& problem, const sm90::Tile& tile) {
+  constexpr double kUnshared = 1.08;
+  const matmul::Problem& whole = problem.whole;
+  const std::int64_t rows =
+      problem.along_k ? round_up(whole.m, tile.rows) : whole.m + (problem.groups() * tile.rows / 2);
+  return static_cast<double>(rows) * static_cast<double>(round_up(whole.n, tile.columns)) *
+         (sharing_for(problem, tile).blocks() == 1 ? kUnshared : 1);
+}
+
+}  // namespace
+
+std::optional<HopperPlan> plan_for_hopper(const Problem& problem, const DeviceFacts& device, std::size_t index) {
+  if (!has_aligned_rows(problem)) return std::nullopt;
+  const matmul::Problem ragged = with_ragged_maps(problem);
+  if (!map_output(ragged)) return std::nullopt;
+  const sm90::Tile tile = hopper_tile(index);
+  const Room room = room_for(problem, tile.rows);
+  sm90::Shape shape = sm90::shape_of(ragged);
+  if (shape.copied_bytes > 0 || room.m > sm90::kMaxExtent) return std::nullopt;
+  shape.m = room.m;
+  shape.batch = {room.batch, 1};
+  if (problem.along_k) shape.steps = std::max<std::int64_t>(shape.steps, kMaxStages);
+  const auto plan = sm90::lay_out(shape, {kHopperTiles[index], sharing_for(problem, tile)}, device);
+  return plan ? std::optional(HopperPlan{ragged, shape, *plan}) : std::nullopt;
+}
+
+Objection why_not_sm90(const Problem& problem, const DeviceFacts& device, std::size_t index) {
+  if (!plan_for_hopper(problem, device, index)) return cannot(kNeedsAlignedRows);
+  for (std::size_t other = index + 1; other < kHopperTiles.size(); ++other) {
+    if (cost_of(problem, hopper_tile(other)) < cost_of(problem, hopper_tile(index)))
+      return slower("another tile wastes less");
+  }
+  return {};
+}
+
+void run_sm90(const Problem& problem, const Call& call, std::size_t index) {
+  const auto [ragged, shape, plan] = plan_for_hopper(problem, call.device, index).value();
+  call.note('(', plan, ')');
+  sm90::Parameters dense = sm90::parameters_for(ragged, shape, plan);
+  for (sm90::OperandLoads& loads : dense.operands) loads.first_step_depth = 1;
+  const ListedSpans listed(problem, hopper_tile(index).rows, call.context);
+  gpu::launch(hopper_instance(index), sm90::launch_shape_of(plan), call.context,
+              HopperParameters{dense, listed.spans(), problem.rows()});
+}
+
+}  // namespace ridgeline::ops::matmul::grouped
