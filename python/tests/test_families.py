@@ -36,7 +36,7 @@ POPULAR = {
     "glm4": DENSE,
     "glm4_moe": DENSE | SPARSE,
     "deepseek_v3": {"attention", "rms_norm", "swiglu", "moe"},  # its values are as wide as its keys here
-    "gpt_oss": DENSE - {"swiglu"} | {"route"},
+    "gpt_oss": DENSE - {"swiglu"} | {"route", "moe_experts"},
 }
 
 

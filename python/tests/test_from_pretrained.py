@@ -170,7 +170,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path, fault):
 def test_a_backward_pass_through_mxfp4_is_refused(tmp_path):
     write_gpt_oss(tmp_path, top_k=2)
     model, ids = rl.from_pretrained(tmp_path), tokens("cpu")
-    with torch.enable_grad(), pytest.raises(NotImplementedError, match="has no gradient"):
+    with torch.enable_grad(), pytest.raises(NotImplementedError, match="is for inference"):
         model(ids, labels=ids).loss.backward()
 
 

@@ -30,7 +30,11 @@ def test_logits_come_from_our_kernels_and_are_right(device, kind):
     model, exact = patched_and_exact(kind, device)
     ids = tokens(device)
     assert_near(model(ids).logits, exact(ids).logits)
-    sparse = {"gpt_oss": {"route"}, "qwen2_moe": {"route", "moe", "swiglu"}, "qwen3_moe": {"route", "moe"}}
+    sparse = {
+        "gpt_oss": {"route", "moe_experts"},
+        "qwen2_moe": {"route", "moe", "swiglu"},
+        "qwen3_moe": {"route", "moe"},
+    }
     mlp = sparse.get(kind, {"swiglu"})
     assert ops_in(lambda: model(ids)) == {"attention", "rms_norm", "rope", *mlp}
 
@@ -83,10 +87,10 @@ def test_a_pickle_works_in_a_process_that_has_not_imported_ridgeline(tmp_path):
 
 
 def test_the_report_names_each_module_and_reason():
-    patch = rl.patch(tiny("gpt_oss"))
+    patch = rl.patch(tiny("qwen3_moe", hidden_act="gelu"))
     assert patch.replaced["model"] == "attention"
     assert patch.replaced["model.layers.1.input_layernorm"] == "rms_norm"
-    assert "rl.from_pretrained" in patch.left["model.layers.0.mlp.experts"]
+    assert "its activation" in patch.left["model.layers.0.mlp.experts"]
     assert "input_layernorm x2, post_attention_layernorm x2, norm: rms_norm" in str(patch)
 
 
@@ -96,9 +100,6 @@ def test_the_report_names_each_module_and_reason():
         ("llama", {"head_dim": 12}, "model", "12 dimensions"),
         ("llama", {"hidden_act": "quick_gelu"}, "model.layers.0.mlp", "not that of swiglu"),
         ("qwen3_moe", {"hidden_act": "gelu"}, "model.layers.0.mlp.experts", "its activation"),
-        ("qwen3_moe", {"moe_intermediate_size": 40}, "model.layers.0.mlp.experts", "multiples of 32"),
-        ("qwen3_moe", {"num_experts": 9, "num_experts_per_tok": 9}, "model.layers.0.mlp.experts", "up to 8"),
-        ("qwen3_moe", {"dtype": torch.float64}, "model.layers.0.mlp.experts", "fp16, bf16 or fp32"),
     ],
 )
 @torch.no_grad()
@@ -107,6 +108,19 @@ def test_what_is_left_still_works(kind, settings, name, reason):
     exact = in_fp32(model)
     assert reason in rl.patch(model).left[name]
     assert_near(model(ids).logits, exact(ids).logits)
+
+
+@pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss"])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_experts_train_on_our_kernels(device, kind, autocast):
+    sizes = {"num_experts": 9, "moe_intermediate_size": 40} if kind == "qwen3_moe" else {"num_local_experts": 9}
+    model = tiny(kind, device, torch.float32 if autocast else torch.bfloat16, num_experts_per_tok=9, **sizes).train()
+    ids, exact = tokens(device), in_fp32(model)
+    rl.patch(model)
+    with torch.autocast(device, torch.bfloat16, enabled=autocast):
+        assert "moe_experts_backward" in ops_in(lambda: gradients_of(model, ids))
+        got = gradients_of(model, ids)
+    assert_same_gradients(got, gradients_of(exact, ids))
 
 
 def test_a_patch_that_replaces_nothing_warns():

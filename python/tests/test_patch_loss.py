@@ -6,6 +6,7 @@ import io
 import pytest
 import torch
 from tiny_models import VOCABULARY, error_of, gradients_of, ops_in, perturb, tiny, tokens, transformers
+from torch.utils._pytree import tree_leaves
 
 import ridgeline as rl
 
@@ -124,6 +125,68 @@ def test_a_loss_of_the_callers_reaches_the_weights_through_the_logits(device, ki
     assert_same_training(*pair(device, kind), loss_of)
 
 
+@pytest.mark.parametrize("kind", ["llama", "gemma2"])
+def test_their_own_gradient_can_be_seen_and_changed(device, kind):
+    def with_hook(model):
+        outputs = model(ids, labels=ids)
+        outputs.logits.register_hook(lambda gradient: gradient.flip(0))
+        return outputs.loss
+
+    ids, models = tokens(device), pair(device, kind)
+    assert_same_training(*models, with_hook)
+    retained, asked = ([one(ids, labels=ids) for one in models] for _ in range(2))
+    for outputs in retained:
+        outputs.logits.retain_grad()
+        outputs.loss.backward()
+    assert error_of(*(outputs.logits.grad for outputs in retained)) < 1e-5
+    assert error_of(*(torch.autograd.grad(outputs.loss, outputs.logits)[0] for outputs in asked)) < 1e-5
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_the_backward_pass_does_not_work_them_out(device, kind):
+    model, ids = pair(device, kind)[0], tokens(device)
+    outputs = model(ids, labels=ids)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        outputs.loss.backward()
+    products = [event.input_shapes for event in profile.events() if event.name in ("aten::mm", "aten::addmm")]
+    assert is_pending(outputs.logits) and products and VOCABULARY not in tree_leaves(products)
+    assert type(outputs.logits.detach()) is torch.Tensor
+
+
+def test_they_do_not_follow_a_change_to_the_hidden_states(device):
+    (model, stock), ids = pair(device), tokens(device)
+    with torch.inference_mode():
+        outputs = model(ids, labels=ids, output_hidden_states=True)
+        outputs.hidden_states[-1].zero_()
+        assert error_of(outputs.logits, stock(ids).logits) < 1e-5
+
+
+def test_their_layout_and_data_cannot_be_replaced():
+    ids = tokens("cpu", 1)
+    logits = pair("cpu")[0](ids, labels=ids).logits
+    for change in logits.squeeze_, lambda: setattr(logits, "data", torch.zeros(logits.shape)):
+        with pytest.raises(NotImplementedError, match="clone them first"):
+            change()
+
+
+class _Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.view_as(x))
+    backward = staticmethod(lambda ctx, dy: -dy)
+
+
+def _hooked(logits):
+    logits.register_hook(lambda gradient: gradient / 2)
+    return logits
+
+
+@pytest.mark.parametrize("change", [_Reversal.apply, _hooked, lambda z: z * 0.1 + z.detach() * 0.9, lambda z: z + z])
+def test_what_changes_only_their_gradient_is_not_lost(device, change):
+    model, stock = pair(device)
+    own, ids = stock.loss_function, tokens(device)
+    model.loss_function = stock.loss_function = lambda logits, **options: own(change(logits), **options)
+    assert_same_training(model, stock, lambda one: one(ids, labels=ids).loss)
+
+
 def _saved(logits):
     torch.save(logits.detach(), file := io.BytesIO())
     return torch.load(io.BytesIO(file.getvalue()))
@@ -191,6 +254,7 @@ def test_logits_are_never_those_of_a_later_weight(device, change):
     CHANGES[change](model)
     with pytest.raises(RuntimeError, match="read them before the optimiser's step"):
         unread.logits.argmax(-1)
+    assert "not read before" in repr(unread)
     assert error_of(kept, stock(ids).logits) < 1e-5 and torch.equal(read.logits, kept)
 
 

@@ -15,7 +15,8 @@ from torch.nn import Module
 from torch.nn.utils import parametrize
 from transformers import PreTrainedModel
 
-from . import _head, _layers, _rope, _router
+from . import _layers, _rope, _router
+from ._loss import head
 from ._probing import Left
 
 
@@ -33,7 +34,7 @@ class StandIn(Protocol):
 def _recognise(module: Module) -> StandIn | None:
     """None for a module that is nothing like our ops, and Left for one that nearly is."""
     if isinstance(module, PreTrainedModel):
-        return _head.fused_loss(module)
+        return head.fused_loss(module)
     for recognise in _layers.linear, _rope.attention_with_rope, _layers.norm, _layers.gated_mlp, _router.router:
         if stand_in := recognise(module):
             return stand_in
@@ -47,7 +48,7 @@ def _reduce(module: Any, protocol: int) -> Any:
 @functools.cache
 def _class_for(base: Any, stand_in: StandIn) -> type:
     forward: Any = stand_in.forward_for(base)
-    forward.__signature__ = inspect.signature(base.forward)
+    forward.__signature__, forward.__doc__ = inspect.signature(base.forward), base.forward.__doc__
     members = {"forward": forward, "_ridgeline_base": base, "__reduce_ex__": _reduce}
     if issubclass(base, PreTrainedModel):  # Transformers looks a model's source and settings up by these
         members |= {"__module__": base.__module__, "__qualname__": base.__qualname__}

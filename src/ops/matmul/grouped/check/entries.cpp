@@ -26,7 +26,7 @@ const char* why_not(const Case& which) {
 std::vector<GroupedSpec> edge_specs(bool quick) {
   constexpr Layout kTransposed{.column_major = true};
   std::vector<GroupedSpec> specs{
-      {.sizes = {0, 300, 1, 0, 64, 17}, .spare_rows = 5, .n = 392, .k = 72, .bias = true, .of_groups = kTransposed}};
+      {.sizes = {0, 300, 1, 0, 64, 17}, .spare_rows = 5, .n = 392, .k = 184, .bias = true, .of_groups = kTransposed}};
   if (quick) return specs;
 
   for (const DType dtype : {fp16, bf16, fp32}) {
@@ -50,8 +50,8 @@ std::vector<GroupedSpec> edge_specs(bool quick) {
   std::vector<std::int64_t> many(300);
   for (std::uint64_t group = 0; group < many.size(); ++group)
     many[group] = static_cast<std::int64_t>(scramble(group) % (group % 50 == 0 ? 900 : 9));
-  specs.insert(specs.end(), {{.sizes = many, .n = 272, .k = 16, .bias = true},
-                             {.sizes = many, .n = 16, .k = 400, .of_groups = kTransposed},
+  specs.insert(specs.end(), {{.sizes = many, .n = 272, .k = 24, .bias = true},
+                             {.sizes = many, .n = 24, .k = 400, .of_groups = kTransposed},
                              {.sizes = {0, 0}, .spare_rows = 20},
                              {.sizes = {0}},
                              {.sizes = {1}},

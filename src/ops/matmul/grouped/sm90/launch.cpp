@@ -12,21 +12,24 @@ matmul::Problem with_ragged_maps(const Problem& problem) {
   constexpr std::int64_t kUnused = 8;  // a stride that TMA accepts, for a coordinate that is always 0
   matmul::Problem ragged = problem.whole;
   ragged.batch.inner = problem.rows() + 1;
-  const auto make_ragged = [&](Matrix& matrix, std::int64_t stride) {
-    matrix.batch_stride.inner = stride;
-    matrix.data = reinterpret_cast<void*>(reinterpret_cast<std::intptr_t>(matrix.data) -
-                                          (problem.rows() * stride * size_of(matrix.dtype)));
-  };
+  Matrix& out = ragged.out;
   if (problem.along_k) {
-    make_ragged(ragged.a, ragged.a.column_stride);
-    make_ragged(ragged.b, ragged.b.row_stride);
-    ragged.out.batch_stride.inner = kUnused;
+    ragged.a.batch_stride.inner = ragged.a.column_stride;
+    ragged.b.batch_stride.inner = ragged.b.row_stride;
+    out.batch_stride.inner = kUnused;
   } else {
-    make_ragged(ragged.a, ragged.a.row_stride);
-    make_ragged(ragged.out, ragged.out.row_stride);
-    ragged.out.batch_stride.outer = kUnused;
+    out.batch_stride = {kUnused, out.row_stride};
+    out.data = reinterpret_cast<void*>(reinterpret_cast<std::intptr_t>(out.data) -
+                                       (problem.rows() * out.row_stride * size_of(out.dtype)));
   }
   return ragged;
+}
+
+// TMA may fetch the first 128 KiB of a map that claims to be as large, and a ragged one claims more than it has.
+bool has_small_ragged_loads(const Problem& problem) {
+  const matmul::Problem& whole = problem.whole;
+  return problem.along_k &&
+         (whole.k - 1) * std::min(whole.a.column_stride, whole.b.row_stride) * size_of(whole.a.dtype) < 128 << 10;
 }
 
 // A pair's blocks must have one group, which tiles of rows one below the other need not.
@@ -65,6 +68,7 @@ std::optional<HopperPlan> plan_for_hopper(const Problem& problem, const DeviceFa
 
 Objection why_not_sm90(const Problem& problem, const DeviceFacts& device, std::size_t index) {
   if (!plan_for_hopper(problem, device, index)) return cannot(kNeedsAlignedRows);
+  if (has_small_ragged_loads(problem)) return cannot("a gradient needs operands of 128 KiB or more");
   for (std::size_t other = index + 1; other < kHopperTiles.size(); ++other) {
     if (cost_of(problem, hopper_tile(other)) < cost_of(problem, hopper_tile(index)))
       return slower("another tile wastes less");

@@ -1,8 +1,10 @@
 // The dense wgmma kernel, with a scheduler that reads the spans.
 //
-// TMA clips each group at its end. A ragged tensor's map has a further dimension with its rows' stride, and starts
-// `rows` rows early. Row r of a group is then at (rows - size + r, end), which leaves the map just where the group
-// ends.
+// TMA clips each group, through a ragged map: one with a further dimension that has the rows' own stride.
+//   Loads along k: row r of a group is at (r, begin). Its steps end with its last row, and what lies before 0 is zeros.
+//   Stores along m: the map starts `rows` rows early, and row r is at (rows - size + r, end), so it ends with the
+//   group.
+// A map for loads may not start outside its tensor. Along m they need no clipping, since no other row is stored.
 #pragma once
 
 #include <algorithm>
@@ -31,20 +33,20 @@ struct HopperParameters {
   int rows;
 };
 
-// The dense work tile, in the coordinates of ragged maps. The output's map is ragged only along m, and has groups only
-// along k. A short sum is padded to fill the pipeline, which the first consumer's lead relies on.
+// The dense work tile, in the coordinates of the operands' maps or the output's. A short sum is padded to fill the
+// pipeline, which the first consumer's lead relies on.
 RIDGELINE_HOST_DEVICE WorkTile within(WorkTile tile, Span span, const HopperParameters& parameters, bool for_output) {
-  const bool along_k = parameters.spans.tile_rows == 0;
   const int size = span.end - span.begin;
-  if (along_k) {
+  if (parameters.spans.tile_rows == 0) {
     const int steps = ceil_div(size, sm90::kBoxSide);
-    tile.first_step = parameters.rows - size;
     tile.steps = steps > parameters.dense.stages ? steps : parameters.dense.stages;
+    tile.first_step = size - (tile.steps * sm90::kBoxSide);
+    tile.inner_batch = for_output ? 0 : span.begin;
   } else {
-    tile.row = parameters.rows - size;
+    tile.row = for_output ? parameters.rows - size : span.begin;
+    tile.inner_batch = for_output ? span.end : 0;
+    tile.outer_batch = for_output ? 0 : span.group;
   }
-  tile.inner_batch = for_output && along_k ? 0 : span.end;
-  tile.outer_batch = for_output && !along_k ? 0 : span.group;
   return tile;
 }
 

@@ -57,12 +57,15 @@ RC_GTEST_PROP(GroupedSchedule, APairHasOneSpanAndARaggedMapReachesOnlyItsRows, (
 
   const auto begin = static_cast<int>(draw(0, rows - 1));
   const grouped::Span span{0, begin, static_cast<int>(draw(begin, rows))};
-  const gemm::WorkTile tile = grouped::within(schedule.work_tile(0, 0), span, parameters, /*for_output=*/false);
-  const int first = along_k ? tile.first_step : tile.row;
-  const ops::matmul::Matrix mapped = along_k ? ragged.a.transposed() : ragged.a;
+  const gemm::WorkTile tile = grouped::within(schedule.work_tile(0, 0), span, parameters, /*for_output=*/!along_k);
+  const ops::matmul::Matrix mapped = along_k ? ragged.a.transposed() : ragged.out;
+  const std::int64_t first = along_k ? std::max(tile.first_step, 0) : tile.row;
+  const std::int64_t last = along_k ? tile.first_step + (64 * tile.steps) : rows;
   const std::int64_t offset = mapped.offset({tile.outer_batch, tile.inner_batch}, first, 0);
-  RC_ASSERT(reinterpret_cast<std::intptr_t>(mapped.data) + (2 * offset) == kAddress + (2 * begin * width));
-  RC_ASSERT(rows - first == span.end - span.begin && tile.inner_batch < ragged.batch.inner);
+  RC_ASSERT(reinterpret_cast<std::intptr_t>(mapped.data) + (2 * offset) == kAddress + (begin * mapped.row_stride * 2));
+  RC_ASSERT(last - first == span.end - span.begin && tile.inner_batch < ragged.batch.inner);
+  for (void* const loaded : {ragged.a.data, ragged.b.data})
+    RC_ASSERT(reinterpret_cast<std::intptr_t>(loaded) == kAddress);
   RC_ASSERT(plan.lead == 0 || tile.steps >= plan.stages);
   RC_ASSERT(plan.stages >= 2 || tile.steps == 1);
 }

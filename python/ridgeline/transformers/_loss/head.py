@@ -12,10 +12,11 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Linear, Module
 from transformers.integrations.fsdp import is_fsdp_managed_module
 
-from .._torch.routing import autocast_dtype, cast, is_transformed
-from ._deferred import deferred_linear, scope, within_model
-from ._layers import hopper_cards, run_linear
-from ._probing import FLOATS, PLAIN, is_hooked
+from ..._torch.routing import autocast_dtype, cast, is_transformed
+from .._layers import hopper_cards, run_linear
+from .._probing import FLOATS, PLAIN, is_hooked
+from .logits import scope, within_model
+from .product import deferred_linear
 
 
 def _own_class(module: Module) -> Any:
