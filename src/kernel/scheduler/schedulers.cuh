@@ -13,6 +13,8 @@ namespace ridgeline::gemm {
 // For groups of one size, such as a batch, and for splits of k. Clusters take work tiles in turn.
 class StaticScheduler {
  public:
+  static constexpr bool kStartsAtAnyK = false;  // or else a work tile's first_step counts elements
+
   __device__ __forceinline__ StaticScheduler(const Schedule& schedule, const int& clusters)
       : schedule_(schedule), clusters_(clusters) {}
 

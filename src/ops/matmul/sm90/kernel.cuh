@@ -44,9 +44,9 @@ struct DenseGemm {
   template <class Scheduler>
   __device__ __forceinline__ void produce(Scheduler& scheduler, int warp) const {
     if (warp == 0) {
-      OperandLoader<kTile, kPrecisions, 0>(parameters).run(scheduler);
+      OperandLoader<kTile, kPrecisions, 0, Scheduler>(parameters).run(scheduler);
     } else if (warp == 1) {
-      OperandLoader<kTile, kPrecisions, 1>(parameters).run(scheduler);
+      OperandLoader<kTile, kPrecisions, 1, Scheduler>(parameters).run(scheduler);
     } else if (parameters.has_vectors) {
       warp == 2 ? load_vectors<kTile, true>(parameters, scheduler) : load_vectors<kTile, false>(parameters, scheduler);
     }

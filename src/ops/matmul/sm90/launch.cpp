@@ -54,7 +54,6 @@ void describe_loads(Parameters& parameters, std::size_t index, const Operand& op
                                 .part_extent = mapped.k_major ? lines : 0,
                                 .part_depth = mapped.k_major ? 0 : lines,
                                 .step_depth = depth,
-                                .first_step_depth = depth,
                                 .outer_batch_mask = operand.batch.outer > 1 ? -1 : 0,
                                 .inner_batch_mask = operand.batch.inner > 1 ? -1 : 0,
                                 .k_major = mapped.k_major,
@@ -126,7 +125,7 @@ Shape shape_of(const Problem& problem) {
           .missing_bytes = static_cast<int>(-problem.k * size_of(problem.a.dtype) & (kLineBytes - 1)),
           .copied_bytes = repacked_bytes(problem, Backend::sm90),
           .may_split = !problem.adds,
-          .may_overlap = !problem.adds};
+          .adds = problem.adds};
 }
 
 void run_plan(const Problem& problem, const Plan& plan, const Context& context) {

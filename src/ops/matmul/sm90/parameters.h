@@ -39,7 +39,6 @@ struct OperandLoads {
   int part_extent;  // along m or n,
   int part_depth;   // and along k
   int step_depth;
-  int first_step_depth;  // the same, unless work tiles start at any k
   int outer_batch_mask;  // 0 where it is broadcast, else all ones
   int inner_batch_mask;
   bool k_major;

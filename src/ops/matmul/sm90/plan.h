@@ -37,7 +37,7 @@ struct Shape {
   int missing_bytes = 0;           // of the last step
   std::int64_t copied_bytes = 0;   // by repacking
   bool may_split = true;
-  bool may_overlap = true;  // so that an output is stored twice
+  bool adds = false;  // to the output, so no tiles may overlap
 
   bool operator==(const Shape&) const = default;
 

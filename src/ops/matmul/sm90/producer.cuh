@@ -8,13 +8,12 @@ namespace ridgeline::ops::matmul::sm90 {
 
 // One warp streams operand 0 (a) or 1 (b) into the pipeline. A step of a small tile lasts as long as a few branches, so
 // every choice is made outside the loop over k.
-template <Tile kTile, Precisions kPrecisions, int kOperand>
+template <Tile kTile, Precisions kPrecisions, int kOperand, class Scheduler>
 class OperandLoader {
  public:
   __device__ __forceinline__ explicit OperandLoader(const Parameters& parameters)
       : parameters_(parameters), loads_(parameters.operands[kOperand]), producer_(stages_of<kTile>(parameters)) {}
 
-  template <class Scheduler>
   __device__ __forceinline__ void run(Scheduler& scheduler) {
     producer_.run(scheduler, [&](const WorkTile& tile, bool /*is_last*/) {
       if (loads_.k_major) {
@@ -55,7 +54,8 @@ class OperandLoader {
     const int start = (kOperand == 0 ? tile.row : tile.column) + (first_part * loads_.part_extent);
     const int inner_batch = tile.inner_batch & loads_.inner_batch_mask;
     const int outer_batch = tile.outer_batch & loads_.outer_batch_mask;
-    const int first_k = (tile.first_step * loads_.first_step_depth) + (first_part * loads_.part_depth);
+    const int first_k =
+        (tile.first_step * (Scheduler::kStartsAtAnyK ? 1 : loads_.step_depth)) + (first_part * loads_.part_depth);
     const unsigned offset = loads_.stage_offset + (first_part * loads_.part_bytes);
     producer_.fill(first_k, loads_.step_depth, tile.steps, loads_.stage_bytes,
                    [&](std::byte* stage, int k, gpu::Barrier& full) {

@@ -143,7 +143,7 @@ class StagedWriter {
         if (i + gpu::kWarpgroupWarps > kCount && i + place_.warp >= kCount) break;
         const unsigned patch = kFirst + i + place_.warp;
         const int at[] = {column_of(patch), row_of(patch), tile_.inner_batch, tile_.outer_batch};
-        if (parameters_.adds) [[unlikely]] {
+        if (kTile.can_add() && parameters_.adds) [[unlikely]] {
           gpu::add_box(parameters_.maps[2], at, room.patch(patch));
         } else {
           gpu::store_box(parameters_.maps[2], at, room.patch(patch));

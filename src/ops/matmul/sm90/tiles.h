@@ -56,6 +56,9 @@ struct Tile {
   }
   RIDGELINE_HOST_DEVICE constexpr bool can_sum_in_fp16() const { return has_extra_precisions() && columns > 64; }
 
+  // Only one can add to its output, since the choice costs a small product a few percent.
+  RIDGELINE_HOST_DEVICE constexpr bool can_add() const { return rows == 256; }
+
   // The barriers, and the scales and bias of one tile.
   RIDGELINE_HOST_DEVICE constexpr int bookkeeping_bytes() const {
     return (16 * (gemm::kMaxStages + 1)) + (4 * (rows + columns + (rows > columns ? rows : columns)));

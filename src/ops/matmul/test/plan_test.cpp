@@ -26,8 +26,7 @@ Shape draw_shape() {
           .a = {.k_major = promotes || one_in(2), .alignment = one_in(2) ? 16 : kLineBytes},
           .promotes = promotes,
           .extra_precision = !promotes && one_in(4),
-          .four_byte_out = one_in(4),
-          .may_overlap = !one_in(3)};
+          .four_byte_out = one_in(4)};
 }
 
 const DeviceFacts& draw_hopper() { return cards()[static_cast<std::size_t>(draw(0, 2))]; }
@@ -76,10 +75,12 @@ RC_GTEST_PROP(MatmulSchedule, CoversEveryOutputAndEveryStep, ()) {
   }
 }
 
-RC_GTEST_PROP(MatmulSchedule, WithoutOverlapEachOutputIsStoredOnce, ()) {
+RC_GTEST_PROP(MatmulSchedule, WhenAddingEachOutputIsStoredOnce, ()) {
   Shape shape = draw_shape();
-  shape.may_split = shape.may_overlap = false;
-  for (const Plan& plan : plans_for_tile(shape, draw_tile(), draw_hopper())) {
+  shape.adds = true;
+  shape.may_split = shape.promotes = false;
+  const DeviceFacts& card = draw_hopper();
+  for (const Plan& plan : plans_for_tile(shape, best_plan(shape, card).value().tile, card)) {
     const Schedule schedule = schedule_of(shape, plan);
     std::set<std::tuple<int, int, int, int>> stored;
     for (int i = 0; i < plan.work_count * plan.sharing.blocks(); ++i) {

@@ -10,6 +10,8 @@ namespace {
 // Clusters take work tiles in turn, and pass over those whose span does not exist.
 class SpanScheduler {
  public:
+  static constexpr bool kStartsAtAnyK = true;
+
   __device__ __forceinline__ explicit SpanScheduler(const HopperParameters& parameters) : parameters_(parameters) {}
 
   __device__ __forceinline__ static void start(bool /*at_once*/) {}

@@ -36,17 +36,17 @@ bool has_small_ragged_loads(const Problem& problem) {
 Sharing sharing_for(const Problem& problem, const sm90::Tile& tile) {
   const bool across = ceil_div(problem.whole.n, tile.columns) % 2 == 0;
   const bool down = problem.along_k && ceil_div(problem.whole.m, tile.rows) % 2 == 0;
-  return down && (tile.columns > tile.rows || !across) ? Sharing{1, 2} : Sharing{across ? 2 : 1, 1};
+  return down && !across ? Sharing{1, 2} : Sharing{across ? 2 : 1, 1};
 }
 
-// The outputs that its tiles cover, where a group wastes half a tile on average.
+// The outputs that its tiles cover, where a group wastes half a tile on average. The factors are from an H200.
 double cost_of(const Problem& problem, const sm90::Tile& tile) {
-  constexpr double kUnshared = 1.08;
   const matmul::Problem& whole = problem.whole;
   const std::int64_t rows =
       problem.along_k ? round_up(whole.m, tile.rows) : whole.m + (problem.groups() * tile.rows / 2);
-  return static_cast<double>(rows) * static_cast<double>(round_up(whole.n, tile.columns)) *
-         (sharing_for(problem, tile).blocks() == 1 ? kUnshared : 1);
+  const double unshared = sharing_for(problem, tile).blocks() == 1 ? 1.03 : 1;
+  const double shallow = problem.along_k && tile.consumers == 3 ? 1.07 : 1;  // it has room for only three stages
+  return static_cast<double>(rows) * static_cast<double>(round_up(whole.n, tile.columns)) * unshared * shallow;
 }
 
 }  // namespace
@@ -79,8 +79,7 @@ Objection why_not_sm90(const Problem& problem, const DeviceFacts& device, std::s
 void run_sm90(const Problem& problem, const Call& call, std::size_t index) {
   const auto [ragged, shape, plan] = plan_for_hopper(problem, call.device, index).value();
   call.note('(', plan, ')');
-  sm90::Parameters dense = sm90::parameters_for(ragged, shape, plan);
-  for (sm90::OperandLoads& loads : dense.operands) loads.first_step_depth = 1;
+  const sm90::Parameters dense = sm90::parameters_for(ragged, shape, plan);
   const ListedSpans listed(problem, hopper_tile(index).rows, call.context);
   gpu::launch(hopper_instance(index), sm90::launch_shape_of(plan), call.context,
               HopperParameters{dense, listed.spans(), problem.rows()});

@@ -23,7 +23,7 @@ constexpr std::size_t place_of_tile(int rows, int columns) {
   return static_cast<std::size_t>(std::ranges::find_if(sm90::kTiles, is_it) - sm90::kTiles.begin());
 }
 
-inline constexpr std::array kHopperTiles{place_of_tile(256, 128), place_of_tile(192, 192), place_of_tile(128, 256)};
+inline constexpr std::array kHopperTiles{place_of_tile(256, 128), place_of_tile(192, 192)};
 
 constexpr sm90::Tile hopper_tile(std::size_t index) { return sm90::kTiles[kHopperTiles[index]]; }
 
