@@ -5,6 +5,7 @@
 // card. The other tensors share one dtype: fp16, bf16 or fp32. Extents are up to 2^30, and any strides will do.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "ridgeline/context.h"
@@ -14,6 +15,9 @@ namespace ridgeline {
 
 struct GroupedMatmulOptions {
   std::optional<TensorView> bias = {};  // [groups, N], in fp16, bf16 or fp32
+  // For a b, and a bias, that hold only some of the offsets' groups: the first of those. Other groups' rows are left as
+  // they are, and so are the rows of no group unless b holds the last.
+  std::optional<std::int64_t> first_group = {};
 };
 
 // out[rows of g] = a[rows of g] @ b[g] + bias[g], for a [rows, K] and b [groups, K, N]. Rows of no group are zeros.

@@ -41,7 +41,7 @@ SPECIAL = {
     "recurrent_gemma": {"num_hidden_layers": 3},
     "xmod": {"default_language": "en_XX"},
     "zamba2": {"layers_block_type": ["mamba", "hybrid"]},
-    "zaya": {"num_experts_per_tok": 1},
+    "zaya": {"num_experts": 1, "num_experts_per_tok": 1},
 }
 MOST_PARAMETERS = 30_000_000
 

@@ -1,6 +1,7 @@
 """One rank of test_ranks.py: rl.MoE under tensor and expert parallelism."""
 
 import contextlib
+import copy
 import itertools
 
 import moe_oracle as oracle
@@ -11,6 +12,7 @@ from oracle import assert_close
 from rank import DEVICE, RANK, RANKS, joined
 
 import ridgeline as rl
+from ridgeline._moe.shards import shard_of
 
 
 @contextlib.contextmanager
@@ -44,6 +46,37 @@ def check_sharding(formats, tp, ep, group=None, **options):
     assert_close(out, right, bound_of(formats))
 
 
+def check_training(formats, tp, ep, **options):
+    """Against the layer on one rank, given every rank's tokens."""
+    tensors = checkpoint(formats, DEVICE, limit=None, **options)
+    for name in "router_weight", "b1", *(["w2"] if formats == "bf16_bf16" else []):
+        tensors[name].requires_grad_()
+    whole, layer = rl.MoE(**tensors), rl.MoE(**copy.deepcopy(tensors), tp=tp, ep=ep)
+    counts, x = [7, 0, 1, 5][:RANKS], draw_tokens(13, 64, device=DEVICE)
+    x, start = x[: sum(counts)].requires_grad_(), sum(counts[:RANK])
+    own = slice(start, start + counts[RANK])
+    shard = shard_of(RANK, tp, ep, len(tensors["b1"]), tensors["b1"].shape[1] // 2)
+    hidden = slice(32 * shard.blocks.start, 32 * shard.blocks.stop)
+
+    def gradients(module, tokens, **call):
+        loss = module(tokens, **call).float().square().sum()
+        return torch.autograd.grad(loss, [x, *module.parameters()], materialize_grads=True)
+
+    dx, drouter, db1, *dw2 = gradients(whole, x)
+    right = (
+        dx,
+        drouter,
+        db1[shard.experts, 2 * hidden.start : 2 * hidden.stop],
+        *(w[shard.experts, :, hidden] for w in dw2),
+    )
+    with without_synchronising():
+        apart, together = gradients(layer, x[own], max_tokens=8), gradients(layer, x, replicated=True)
+    for partial in apart[:2]:
+        dist.all_reduce(partial)
+    for got, wanted in zip((*apart, *together), 2 * right, strict=True):
+        assert_close(got.flatten(), wanted.double().flatten(), bound_of(formats))
+
+
 def check_memory():
     weights = checkpoint("bf16_bf16", DEVICE, experts=8, hidden=128)
     for split in {"tp": RANKS}, {"ep": RANKS}:
@@ -63,7 +96,8 @@ def check_modes():
     weights = checkpoint("bf16_mxfp4", DEVICE)
     assert "group's size" in refusal(ValueError, lambda: rl.MoE(**weights, tp=RANKS, ep=2))
     layer, x = rl.MoE(**weights, ep=RANKS), draw_tokens(RANKS, 2, 3, 64, device=DEVICE)[RANK]
-    assert "for inference" in refusal(NotImplementedError, lambda: layer(x.clone().requires_grad_()).sum().backward())
+    in_fp8 = rl.MoE(**checkpoint("e4m3_mxfp4", DEVICE), ep=RANKS)
+    assert "for inference" in refusal(NotImplementedError, lambda: in_fp8(x.clone().requires_grad_()).sum().backward())
     assert layer(x[:0]).shape == (0, 3, 64)
 
     def both_ways(x):
@@ -99,6 +133,8 @@ def main():
     if RANKS == 4:
         pairs = [dist.new_group(ranks) for ranks in ([0, 2], [1, 3])]
         check_sharding("bf16_mxfp4", 2, 1, pairs[RANK % 2])
+    check_training("bf16_bf16", RANKS // 2, 2, experts=7, hidden=160)
+    check_training("bf16_mxfp4", RANKS, 1, hidden=32)  # which leaves ranks with nothing
     check_memory()
     check_modes()
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 from checkpoints import QUANTIZATION, load_widened, random_mxfp4, save_file, write_gpt_oss
 from safetensors.torch import load_file
-from tiny_models import assert_near, in_fp32, ops_in, tiny, tokens, transformers
+from tiny_models import assert_near, error_of, in_fp32, ops_in, tiny, tokens, transformers
 from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
 import ridgeline as rl
@@ -167,11 +167,20 @@ def test_a_damaged_checkpoint_is_refused(tmp_path, fault):
         rl.from_pretrained(tmp_path)
 
 
-def test_a_backward_pass_through_mxfp4_is_refused(tmp_path):
-    write_gpt_oss(tmp_path, top_k=2)
-    model, ids = rl.from_pretrained(tmp_path), tokens("cpu")
-    with torch.enable_grad(), pytest.raises(NotImplementedError, match="is for inference"):
-        model(ids, labels=ids).loss.backward()
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_lora_trains_through_mxfp4_as_through_widened_experts(device, tmp_path, checkpointing):
+    peft = pytest.importorskip("peft")
+    write_gpt_oss(tmp_path, top_k=4)
+    ids, gradients = tokens(device), []
+    for base in rl.from_pretrained(tmp_path, device_map=device), in_fp32(load_widened(tmp_path, device)):
+        torch.manual_seed(1)
+        model = peft.get_peft_model(base, peft.LoraConfig(r=4, target_modules=["q_proj", "v_proj"])).train()
+        if checkpointing:
+            model.gradient_checkpointing_enable()
+        with torch.enable_grad():
+            model(ids, labels=ids).loss.backward()
+        gradients.append(torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad]))
+    assert error_of(*gradients) < 0.05
 
 
 def test_any_other_model_comes_patched_in_the_class_that_saved_it(tmp_path):

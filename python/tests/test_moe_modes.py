@@ -21,8 +21,8 @@ def fresh_compiler():
 
 
 @pytest.mark.parametrize("name", ["x", "router_weight", "b2"])
-def test_a_gradient_through_quantised_weights_is_refused(device, name):
-    weights = checkpoint("bf16_mxfp4", device)
+def test_a_gradient_through_fp8_activations_is_refused(device, name):
+    weights = checkpoint("e4m3_mxfp4", device)
     x = draw_tokens(5, 64, device=device)
     plain = rl.MoE(**weights)(x)
     weights.get(name, x).requires_grad_()

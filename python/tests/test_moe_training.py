@@ -136,6 +136,41 @@ def test_the_layer_trains_its_router_too(device):
     assert torch.equal(twin(x), layer(x)) and twin.state_dict().keys() == layer.state_dict().keys()
 
 
+@pytest.mark.parametrize("gate", GATES, ids=str)
+@pytest.mark.parametrize("form", ["function", "layer", "layer with spread scales"])
+def test_gradients_pass_through_mxfp4(device, form, gate):
+    """They are those of the same values in bf16, bit for bit."""
+    tensors = checkpoint("bf16_mxfp4", device, experts=9, hidden=96, width=160, **gate)
+    if "spread" in form:
+        tensors["w1"].scales[1, 2, 0] = tensors["w2"].scales[8, 5, 1] = 0
+        tensors["w1"].scales[1, 2, 1] = tensors["w2"].scales[8, 5, 0] = 128
+    ids, (x, weights) = torch.randint(-1, 9, (70, 3), device=device), leaves(device, BF16, 70, 3, width=160)[:2]
+    b1, b2 = (tensors[name].requires_grad_() for name in ("b1", "b2"))
+
+    def results(out):
+        return out, *torch.autograd.grad(out.square().sum(), (x, weights, b1, b2))
+
+    def function(w1, w2):
+        return results(rl.moe_experts(x, ids, weights, w1, w2, b1=b1, b2=b2, **gate))
+
+    packed = tensors["w1"], tensors["w2"]
+    got = (
+        function(*packed)
+        if form == "function"
+        else results(rl.MoE(**tensors)(x, expert_ids=ids, expert_weights=weights))
+    )
+    assert all(map(torch.equal, got, function(*map(rl.dequantize_mxfp4, packed))))
+
+
+@pytest.mark.gpu
+def test_mxfp4_is_never_widened_whole():
+    layer = rl.MoE(**checkpoint("bf16_mxfp4", "cuda", experts=16, hidden=1024, width=1024))
+    x, before = draw_tokens(32, 1024, device="cuda").requires_grad_(), torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    layer(x).sum().backward()
+    assert torch.cuda.max_memory_allocated() - before < 0.25 * 16 * 3 * 1024 * 1024 * 2
+
+
 def test_bad_arguments():
     ids, (x, weights, w1, w2, b1, _) = torch.zeros(4, 2, dtype=torch.long), leaves("cpu", BF16, 4, 2)
     for text, arguments, options in [
@@ -149,5 +184,7 @@ def test_bad_arguments():
     ]:
         with pytest.raises(ValueError, match=text):
             rl.moe_experts(*arguments, **options)
-    with pytest.raises(TypeError, match="w1 has type MXFP4"):
-        rl.moe_experts(x, ids, weights, rl.quantize_mxfp4(w1.detach()), w2)
+    with pytest.raises(ValueError, match=r"w1.blocks is .* it must be torch.uint8 \[5, 192, 2, 16\]"):
+        rl.moe_experts(x, ids, weights, rl.quantize_mxfp4(w2.detach()), w2)
+    with pytest.raises(TypeError, match="w2 has type list"):
+        rl.moe_experts(x, ids, weights, w1, [])

@@ -1,5 +1,7 @@
 """What ranks send each other. Every size follows from shapes, so nothing here waits for a card."""
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -65,6 +67,38 @@ def sum_for_owners(partial: Tensor, group: Any) -> Tensor:
 def sum_for_all(partial: Tensor, group: Any) -> Tensor:
     dist.all_reduce(partial, group=group)
     return partial
+
+
+class _Collective(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, there: Callable[[Tensor], Tensor], back: Callable[[Tensor], Tensor]) -> Tensor:
+        ctx.back = back
+        return there(rows)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.back(gradient.contiguous()), None, None
+
+
+def with_gradients(shard: Callable[..., Tensor], tokens: Sequence[Any], capacity: int | None, group: Any) -> Tensor:
+    """The sum of every rank's shard(x, ids, weights). Without a capacity, all have the same tokens."""
+    x, ids, weights = tokens
+    count = x.shape[0]
+    spread: Callable[[Tensor], Tensor] = Tensor.clone
+    if capacity is not None:
+        spread = functools.partial(_all_gather, capacity=capacity, filler=0, group=group)
+        ids = _all_gather(ids, capacity, -1, group)
+
+    def collect(partial: Tensor) -> Tensor:
+        return (
+            sum_for_all(partial.clone(), group) if capacity is None else sum_for_owners(partial, group)[:count].clone()
+        )
+
+    apply: Any = _Collective.apply
+    partial = shard(apply(x, spread, collect), ids, apply(weights.float(), spread, collect))
+    out: Tensor = apply(partial.contiguous(), collect, spread)
+    return out
 
 
 class _Refusal(torch.autograd.Function):

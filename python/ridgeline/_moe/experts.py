@@ -1,4 +1,4 @@
-"""The experts as a function of plain weights, by the fused kernels where those take the call."""
+"""The experts as a function, by the fused kernels where those take the call."""
 
 import math
 from typing import Any, Literal, NamedTuple
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._backend import chosen
+from .._mxfp4 import MXFP4
 from .._ops.moe import MOE
 from .._torch.routing import autocast_dtype, cast, needs_gradient, way_for
 from .._ways import GENERAL
@@ -45,6 +46,23 @@ def call_fused(
     return out
 
 
+def call_differentiable(
+    x: Tensor,
+    ids: Tensor,
+    weights: Tensor,
+    tensors: tuple[Any, ...],
+    sizes: tuple[Any, ...],
+    gate: Gate,
+    scales: tuple[Any, ...] = (None, None),
+) -> Tensor:
+    """As call_fused. A weight that has `scales` is a checkpoint's blocks."""
+    _, hidden, _, *encodings = sizes
+    out: Tensor = training.EXPERTS.general(x, weights, *tensors, ids, *scales, hidden, *encodings, *gate, chosen.name)[
+        0
+    ]
+    return out
+
+
 def _fused_kernels_take(w1: Tensor, w2: Tensor, choices: int) -> bool:
     experts, width, hidden = w2.shape
     if w1.dtype != torch.bfloat16 or width % BLOCK or hidden % BLOCK or experts > _MOST_EXPERTS:
@@ -56,32 +74,34 @@ def _fused_kernels_take(w1: Tensor, w2: Tensor, choices: int) -> bool:
 
 def run_experts(
     x: Tensor, ids: Tensor, weights: Tensor, tensors: tuple[Any, ...], gate: Gate, is_training: bool
-) -> Any:
-    """For matrices that fit together. In training, the two passes of gradient checkpointing take the same kernels."""
+) -> Tensor:
+    """For plain matrices that fit. In training, both passes of gradient checkpointing take the same kernels."""
     w1, _, w2, _ = tensors
+    sizes = w2.shape[0], w2.shape[2], w2.shape[1], None, None
     if is_training or needs_gradient((x, weights, *tensors)) or not _fused_kernels_take(w1, w2, ids.shape[1]):
-        return training.EXPERTS.general(x, weights, *tensors, ids, *gate, chosen.name)[0]
-    experts, width, hidden = w2.shape
-    return call_fused(x, ids, weights, tensors, (experts, hidden, width, None, None), gate, x.dtype)
+        return call_differentiable(x, ids, weights, tensors, sizes, gate)
+    return call_fused(x, ids, weights, tensors, sizes, gate, x.dtype)
 
 
 def _check(tensors: dict[str, Any], gate: Gate) -> None:
-    x, w2 = tensors["x"], tensors["w2"]
-    if x.dim() == 0 or w2.dim() != 3 or 0 in w2.shape or tensors["expert_ids"].dim() == 0:
+    x, ids, w2 = tensors["x"], tensors["expert_ids"], tensors.get("w2", tensors.get("w2.scales"))
+    if x.dim() == 0 or w2.dim() != 3 or 0 in w2.shape or ids.dim() == 0:
         raise ValueError(
             "moe_experts: x must be [..., width], expert_ids [..., k] and w2 [experts, width, hidden], with no empty"
-            f" expert; they are {list(x.shape)}, {list(tensors['expert_ids'].shape)} and {list(w2.shape)}"
+            f" expert; they are {list(x.shape)}, {list(ids.shape)} and {list(w2.shape)}"
         )
-    (experts, width, hidden), slots = w2.shape, (*x.shape[:-1], tensors["expert_ids"].shape[-1])
+    experts, width, hidden = *w2.shape[:2], w2.shape[2] * (1 if "w2" in tensors else BLOCK)
+    slots = (*x.shape[:-1], ids.shape[-1])
     wanted = {
-        "x": ((*slots[:-1], width), _FLOATS),
+        "x": ((*slots[:-1], width), _FLOATS if "w1" in tensors and "w2" in tensors else _FLOATS[:1]),
         "expert_ids": (slots, (torch.int32, torch.int64)),
         "expert_weights": (slots, _FLOATS),
-        "w1": ((experts, 2 * hidden, width), (x.dtype,)),
-        "w2": (w2.shape, (x.dtype,)),
-        "b1": ((experts, 2 * hidden), _FLOATS),
-        "b2": ((experts, width), _FLOATS),
     }
+    for number, rows, columns in (1, 2 * hidden, width), (2, width, hidden):
+        wanted[f"w{number}"] = (experts, rows, columns), (x.dtype,)
+        wanted[f"w{number}.blocks"] = (experts, rows, -(-columns // BLOCK), BLOCK // 2), (torch.uint8,)
+        wanted[f"w{number}.scales"] = (experts, rows, -(-columns // BLOCK)), (torch.uint8,)
+        wanted[f"b{number}"] = (experts, rows), _FLOATS
     for name, tensor in tensors.items():
         shape, dtypes = wanted[name]
         if tensor.shape != shape or tensor.dtype not in dtypes or tensor.device != x.device:
@@ -97,8 +117,8 @@ def moe_experts(
     x: Tensor,
     expert_ids: Tensor,
     expert_weights: Tensor,
-    w1: Tensor,
-    w2: Tensor,
+    w1: Tensor | MXFP4,
+    w2: Tensor | MXFP4,
     *,
     b1: Tensor | None = None,
     b2: Tensor | None = None,
@@ -110,19 +130,28 @@ def moe_experts(
     """The weighted sum of each token's experts, with the maths and the defaults of `MoE`, and with gradients.
 
     x is [..., width], and expert_ids and expert_weights [..., k]; an id that names no expert adds nothing. w1 is
-    [experts, 2 * hidden, width] and w2 [experts, width, hidden], in x's dtype and with any strides.
+    [experts, 2 * hidden, width] and w2 [experts, width, hidden], in x's dtype and with any strides, or in MXFP4.
     """
-    tensors = {"x": x, "expert_ids": expert_ids, "expert_weights": expert_weights, "w1": w1, "w2": w2}
+    tensors: dict[str, Any] = {"x": x, "expert_ids": expert_ids, "expert_weights": expert_weights}
+    for name, w in ("w1", w1), ("w2", w2):
+        tensors |= {f"{name}.blocks": w.blocks, f"{name}.scales": w.scales} if isinstance(w, MXFP4) else {name: w}
     tensors |= {name: bias for name, bias in (("b1", b1), ("b2", b2)) if bias is not None}
     for name, tensor in tensors.items():
         if not isinstance(tensor, Tensor):
-            raise TypeError(f"moe_experts: {name} has type {type(tensor).__name__}, not torch.Tensor; MoE takes MXFP4")
+            raise TypeError(f"moe_experts: {name} has type {type(tensor).__name__}, not torch.Tensor")
+    is_plain = "w1" in tensors and "w2" in tensors
     if (dtype := autocast_dtype(x)) is not None:
-        x, w1, w2 = cast(x, dtype), cast(w1, dtype), cast(w2, dtype)
+        dtype = dtype if is_plain else torch.bfloat16
+        tensors |= {name: cast(tensors[name], dtype) for name in ("x", "w1", "w2") if name in tensors}
     gate = Gate(gate_order, float(alpha), math.inf if limit is None else float(limit), float(linear_offset))
-    _check(tensors | {"x": x, "w1": w1, "w2": w2}, gate)
-    slots = math.prod(x.shape[:-1]), expert_ids.shape[-1]
-    ids = expert_ids.reshape(slots).clamp(-1, len(w1))  # so that no int64 wraps round to an expert's
-    rows = x.reshape(slots[0], x.shape[-1])
-    out: Tensor = run_experts(rows, ids, expert_weights.reshape(slots), (w1, b1, w2, b2), gate, is_training=False)
-    return out.view(x.shape)
+    _check(tensors, gate)
+
+    first, second = (tensors.get(name, tensors.get(f"{name}.blocks")) for name in ("w1", "w2"))
+    slots, weights = (math.prod(x.shape[:-1]), expert_ids.shape[-1]), (first, b1, second, b2)
+    ids = expert_ids.reshape(slots).clamp(-1, len(first))  # so that no int64 wraps round to an expert's
+    tokens = tensors["x"].reshape(slots[0], x.shape[-1]), ids, expert_weights.reshape(slots)
+    if is_plain:
+        return run_experts(*tokens, weights, gate, is_training=False).view(x.shape)
+    sizes = len(first), first.shape[1] // 2, x.shape[-1], None, None
+    scales = tensors.get("w1.scales"), tensors.get("w2.scales")
+    return call_differentiable(*tokens, weights, sizes, gate, scales).view(x.shape)

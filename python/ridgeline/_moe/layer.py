@@ -14,7 +14,7 @@ from .._torch.routing import autocast_dtype, cast, needs_gradient, way_for
 from .._ways import GENERAL
 from . import exchange
 from .exchange import Tokens
-from .experts import moe_experts
+from .experts import Gate, call_differentiable
 from .shards import cut, shard_of
 from .weights import Experts, Product, Router, require_shape, require_tensor, sizes_of
 
@@ -50,7 +50,7 @@ class MoE(torch.nn.Module):
 
     w1 is [experts, 2 * hidden, width] and w2 [experts, width, hidden], in bf16, float8_e4m3fn or MXFP4. The router and
     any bias may be None. With tp or ep, every rank of the group passes the whole weights, and keeps its shard.
-    With bf16 weights and one rank it has gradients, and those of its tensors that require one are its parameters.
+    With bf16 activations it has gradients, and those of its tensors that require one are its parameters.
     """
 
     def __init__(
@@ -120,8 +120,9 @@ class MoE(torch.nn.Module):
         dtype = torch.bfloat16 if out_dtype is None else out_dtype
         if max_tokens is not None and tokens.x.shape[0] > max_tokens:
             raise ValueError(f"MoE: x has {tokens.x.shape[0]} tokens, but max_tokens is {max_tokens}")
-        if self._trains(tokens):
-            out = self._apply_with_gradients(tokens).to(dtype)
+        if not self._options[0] and needs_gradient((*tokens, *self._weights())):  # that option is e4m3
+            capacity = None if replicated else max_tokens if max_tokens is not None else tokens.x.shape[0]
+            out = self._apply_with_gradients(tokens, dtype, capacity)
         elif self._tp * self._ep == 1:
             out = self._apply_shard(tokens, dtype)
         else:
@@ -175,21 +176,26 @@ class MoE(torch.nn.Module):
         )
         return out
 
-    def _trains(self, tokens: Tokens) -> bool:
-        if self._tp * self._ep > 1 or not needs_gradient((*tokens, *self._weights())) or tokens.scales is not None:
-            return False
-        return self.experts.gate_up_proj.dtype == self.experts.down_proj.dtype == torch.bfloat16
-
-    def _apply_with_gradients(self, tokens: Tokens) -> Tensor:
-        x, ids, weights, _ = tokens
+    def _apply_with_gradients(self, tokens: Tokens, dtype: torch.dtype, capacity: int | None) -> Tensor:
+        x, ids, weights, scales = tokens
+        if x.dtype != torch.bfloat16 or scales is not None:
+            raise ValueError(f"MoE: x is {x.dtype}; with bf16 activations it must be bfloat16, and have no scale_x")
         if ids is None or weights is None:
             logits = self._logits(x)
             ids = moe_route(logits.detach(), top_k=self._top_k)[0]
             weights = logits.gather(1, ids.long()).softmax(1, dtype=torch.float32)
         w1, b1, _, w2, b2, _ = self._weights()[2:]
-        options = dict(zip(("gate_order", "alpha", "limit", "linear_offset"), self._options[1:5], strict=True))
-        with torch.autocast(x.device.type, enabled=False):
-            return moe_experts(x, ids, weights, w1, w2, b1=b1, b2=b2, **options)  # type: ignore[arg-type]
+        sizes, gate = (*self._shard_sizes, *self.experts.encodings()), Gate(*self._options[1:5])
+
+        def shard(x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+            if 0 in self._shard_sizes:  # zeros that autograd follows, so that this rank joins the backward collectives
+                return (x[:, :0].sum() + weights[:, :0].sum()).to(dtype).expand(x.shape)
+            own = ids.clamp(min=-1) - self._options[-1]
+            return call_differentiable(x, own, weights, (w1, b1, w2, b2), sizes, gate).to(dtype)
+
+        if self._tp * self._ep == 1:
+            return shard(x, ids, weights)
+        return exchange.with_gradients(shard, (x, ids, weights), capacity, self._group)
 
     def _apply_in_group(self, tokens: Tokens, dtype: torch.dtype, replicated: bool, max_tokens: int | None) -> Tensor:
         if replicated:

@@ -3,6 +3,7 @@
 Only the first one's result is kept for the backward pass, which gathers the tokens and applies the gate again.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,10 +12,17 @@ from torch import Tensor
 from .. import _native
 from .._ops.grouped_matmul import gradient_of_b
 from .._torch.routing import define
+from .frozen import Frozen
 
-_ARGUMENTS = "Tensor x, Tensor weights, Tensor w1, Tensor? b1, Tensor w2, Tensor? b2, Tensor ids"
-_OPTIONS = "str gate_order, float alpha, float limit, float linear_offset, str backend"
-_TRAINED = 6  # of those arguments
+_ARGUMENTS = "Tensor x, Tensor weights, Tensor w1, Tensor? b1, Tensor w2, Tensor? b2"
+_TRAINED = 6  # those arguments
+# A weight in MXFP4 has either scales or an encoding.
+_CONSTANTS = "Tensor ids, Tensor? scales1, Tensor? scales2"
+_OPTIONS = (
+    "int hidden, int? encoding1, int? encoding2, str gate_order, float alpha, float limit, float linear_offset,"
+    " str backend"
+)
+_TENSORS = _TRAINED + 3
 
 
 class _Sorted(NamedTuple):
@@ -41,11 +49,26 @@ class _Sorted(NamedTuple):
         return self.slots // max(self.places.shape[1], 1)
 
 
-def _forward(x: Tensor, weights: Tensor, w1: Tensor, b1: Any, w2: Tensor, b2: Any, ids: Tensor, *options: Any) -> Any:
-    *gate, backend = options
+def _matrices(w1: Tensor, w2: Tensor, width: int, formats: Sequence[Any]) -> list[Tensor | Frozen]:
+    scales1, scales2, hidden, encoding1, encoding2, gate_order = formats[:6]
+    both = (
+        Frozen(w1, scales1, encoding1, 2 * hidden, width, gate_order),
+        Frozen(w2, scales2, encoding2, width, hidden, "interleaved"),
+    )
+    return [one if one.data.dtype == torch.uint8 else one.data for one in both]
+
+
+def _multiply(a: Tensor, matrix: Tensor | Frozen, transposed: bool, ends: Tensor, bias: Any, backend: str) -> Any:
+    if isinstance(matrix, Frozen):
+        return matrix.multiply(a, transposed, ends, bias, backend)
+    return _native.grouped_matmul(a, matrix.mT if transposed else matrix, ends, bias, backend)
+
+
+def _forward(x: Tensor, weights: Tensor, w1: Tensor, b1: Any, w2: Tensor, b2: Any, ids: Tensor, *rest: Any) -> Any:
+    (first, second), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
     order = _Sorted.of(ids, len(w1))
-    both = _native.grouped_matmul(x.index_select(0, order.tokens()), w1.mT, order.ends, b1, backend)
-    outputs = _native.grouped_matmul(_native.moe_gate(both, *gate), w2.mT, order.ends, b2, backend)
+    both = _multiply(x.index_select(0, order.tokens()), first, True, order.ends, b1, backend)
+    outputs = _multiply(_native.moe_gate(both, *gate), second, True, order.ends, b2, backend)
     return _native.moe_combine(outputs, order.places, weights.float().contiguous()), both, *order
 
 
@@ -56,7 +79,7 @@ def _fake_forward(x: Tensor, weights: Tensor, w1: Tensor, *rest: Any) -> tuple[T
         x.new_empty(weights.shape, dtype=int32),
         x.new_empty(w1.shape[0], dtype=int32),
     )
-    return x.new_empty(x.shape), x.new_empty(rows, w1.shape[1]), *order
+    return x.new_empty(x.shape), x.new_empty(rows, 2 * rest[6]), *order
 
 
 def _sums(rows: Tensor, factors: Tensor, order: _Sorted, backend: str) -> Any:
@@ -68,7 +91,8 @@ def _sums(rows: Tensor, factors: Tensor, order: _Sorted, backend: str) -> Any:
 def _backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     """Each gradient whose bit is not in `wanted` is empty."""
     order = _Sorted(*arguments[:3])
-    x, weights, w1, b1, w2, b2, ids, wanted, *gate, backend = arguments[3:]
+    x, weights, w1, b1, w2, b2, ids, *rest, wanted = arguments[3:]
+    (first, second), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
     need_x, need_weights, need_w1, need_b1, need_w2, need_b2 = (wanted >> i & 1 for i in range(_TRAINED))
     dx, dweights, dw1, db1, dw2, db2 = (x.new_empty(0) for _ in range(_TRAINED))
     tokens, factors = order.tokens(), weights.float().flatten()[order.slots]
@@ -77,7 +101,7 @@ def _backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]
         return gradient_of_b(_native.grouped_matmul_backward, a, dy, weight, order.ends, backend)
 
     dy = dout.index_select(0, tokens)
-    dhidden = _native.grouped_matmul(dy, w2, order.ends, None, backend)
+    dhidden = _multiply(dy, second, False, order.ends, None, backend)
     dboth, weighted, dfactors = _native.moe_gate_backward(dhidden, both, factors, *gate)
     if need_w2:
         dw2 = of_weight(dy, weighted, w2)
@@ -97,7 +121,7 @@ def _backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]
     if need_w1:
         dw1 = of_weight(dboth, x.index_select(0, tokens), w1)
     if need_x:
-        dx = _native.moe_combine(_native.grouped_matmul(dboth, w1, order.ends, None, backend), order.places, None)
+        dx = _native.moe_combine(_multiply(dboth, first, False, order.ends, None, backend), order.places, None)
     return dx, dweights, dw1, db1, dw2, db2
 
 
@@ -106,14 +130,14 @@ def _fake_backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor,
         is_transposed = tensor.dim() == 3 and tensor.stride(-1) != 1
         return tensor.new_empty(tensor.mT.shape).mT if is_transposed else tensor.new_empty(tensor.shape)
 
-    trained, wanted = arguments[3 : 3 + _TRAINED], arguments[4 + _TRAINED]
+    trained, wanted = arguments[3 : 3 + _TRAINED], arguments[-1]
     return tuple(like(tensor) if wanted >> i & 1 else dout.new_empty(0) for i, tensor in enumerate(trained))
 
 
 _EXPERTS_BACKWARD = define(
     _backward,
-    f"(Tensor dout, Tensor both, Tensor slots, Tensor places, Tensor ends, {_ARGUMENTS}, int wanted, {_OPTIONS})"
-    f" -> ({', '.join(['Tensor'] * _TRAINED)})",
+    f"(Tensor dout, Tensor both, Tensor slots, Tensor places, Tensor ends, {_ARGUMENTS}, {_CONSTANTS}, {_OPTIONS},"
+    f" int wanted) -> ({', '.join(['Tensor'] * _TRAINED)})",
     _fake_backward,
     name="moe_experts_backward",
 )
@@ -122,8 +146,8 @@ _EXPERTS_BACKWARD = define(
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*output[1:], *inputs[: _TRAINED + 1])
-    ctx.options = inputs[_TRAINED + 1 :]
+    ctx.save_for_backward(*output[1:], *inputs[:_TENSORS])
+    ctx.options = inputs[_TENSORS:]
 
 
 def _gradients(ctx: Any, dout: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
@@ -131,14 +155,14 @@ def _gradients(ctx: Any, dout: Tensor | None, *_: Any) -> tuple[Tensor | None, .
     if dout is None:
         return (None,) * len(needs)
     wanted = sum(1 << i for i in range(_TRAINED) if needs[i])
-    gradients = _EXPERTS_BACKWARD.general(dout, *ctx.saved_tensors, wanted, *ctx.options)
+    gradients = _EXPERTS_BACKWARD.general(dout, *ctx.saved_tensors, *ctx.options, wanted)
     return tuple(gradients[i] if needed else None for i, needed in enumerate(needs))
 
 
 # Its first result is the layer's. The caller checks the shapes.
 EXPERTS = define(
     _forward,
-    f"({_ARGUMENTS}, {_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    f"({_ARGUMENTS}, {_CONSTANTS}, {_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _fake_forward,
     _save,
     _gradients,

@@ -34,7 +34,7 @@ def moe_route(logits: Array, *, top_k: int = 4) -> tuple[Array, Array]:
 
 # What PyTorch needs: shape rules, gradients, autocast and sharding.
 
-NO_GRADIENT = "MoE is for inference unless it has bf16 weights and one rank; use no_grad or inference_mode"
+NO_GRADIENT = "MoE is for inference unless its activations are bf16; use no_grad or inference_mode"
 
 
 def _fake_route(logits: Tensor, top_k: int, backend: str) -> tuple[Tensor, Tensor]:

@@ -12,9 +12,10 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.quantizers.quantizers_utils import should_convert_module
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from .._moe.experts import Gate, call_fused
+from .._moe.experts import Gate, call_differentiable, call_fused
 from .._moe.packing import BLOCK, PackedModule, Packing, pack
 from .._mxfp4 import MXFP4
+from .._torch.routing import needs_gradient
 from .._torch.sharding import is_distributed
 from . import _experts
 from ._probing import member
@@ -24,7 +25,7 @@ _MATRICES = "gate_up_proj", "down_proj"
 
 
 class Mxfp4Experts(PackedModule):
-    """Stands where Transformers' experts would, and takes the same calls. It has no gradient."""
+    """Stands where Transformers' experts would, and takes the same calls. Its matrices are frozen."""
 
     gate_up_proj: Tensor
     gate_up_proj_bias: Tensor | None
@@ -52,6 +53,8 @@ class Mxfp4Experts(PackedModule):
         )
         sizes = tensors[0].shape[0], second.columns, second.rows, first.encoding, second.encoding
         x = hidden_states if hidden_states.dtype == torch.bfloat16 else hidden_states.bfloat16()
+        if self.training or needs_gradient((x, top_k_weights, *tensors)):
+            return call_differentiable(x, top_k_index, top_k_weights, tensors, sizes, self.gate).to(hidden_states.dtype)
         return call_fused(x, top_k_index, top_k_weights, tensors, sizes, self.gate, hidden_states.dtype)
 
     def extra_repr(self) -> str:
@@ -144,7 +147,7 @@ class Mxfp4Quantizer(HfQuantizer):
 
     @property
     def is_trainable(self) -> bool:
-        return False
+        return True
 
     @property
     def is_compileable(self) -> bool:

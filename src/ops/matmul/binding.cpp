@@ -124,6 +124,13 @@ nb::object call_grouped(Array a, Array b, Array offsets, Array bias, Name backen
   return out.array;
 }
 
+void call_grouped_into(Array out, Array a, Array b, Array offsets, Array bias, std::int64_t first_group, Name backend) {
+  Invocation call("grouped_matmul", out, backend);
+  const std::array views{call.view("out", out), call.view("a", a), call.view("b", b), call.view("offsets", offsets)};
+  const GroupedMatmulOptions options{call.view_unless_none("bias", bias), first_group};
+  call.run([&](const Context& context) { grouped_matmul(context, views[0], views[1], views[2], views[3], options); });
+}
+
 nb::object call_grouped_backward(Array dy, Array a, Array offsets, Name backend) {
   Invocation call("grouped_matmul_backward", a, backend);
   const TensorView a_view = call.view("a", a);
@@ -180,6 +187,7 @@ nb::object call_linears(Array x, nb::handle weights, nb::handle biases, nb::hand
 void bind_matmul(nb::module_& module) {
   bind<call_matmul>(module, "matmul");
   bind<call_grouped>(module, "grouped_matmul");
+  bind<call_grouped_into>(module, "grouped_matmul_into");
   bind<call_grouped_backward>(module, "grouped_matmul_backward");
   bind<call_linear>(module, "linear");
   bind<call_linears>(module, "linears");

@@ -166,6 +166,16 @@ nb::object call_gate_backward(Array dhidden, Array both, Array weights, nb::hand
   return nb::make_tuple(dboth.array, weighted.array, dweights.array);
 }
 
+nb::object call_widen(Array storage, std::int64_t rows, std::int64_t columns, nb::handle gate_order, int encoding) {
+  Invocation call("moe_experts", storage, "auto");
+  const TensorView from = call.view("a weight", storage);
+  const PackedExperts packed{
+      flattened(from), {from.shape()[0], rows, columns}, pack_options(/*e4m3=*/false, gate_order), encoding};
+  const auto out = call.output("out", packed.shape, DType::bf16);
+  call.run([&](const Context& context) { training::widen(context, out.view, packed); });
+  return out.array;
+}
+
 nb::object call_combine(Array rows, Array places, Array weights) {
   Invocation call("moe_experts", rows, "auto");
   const TensorView from = call.view("x", rows);
@@ -189,6 +199,7 @@ void bind_moe(nb::module_& module) {
   bind<call_fused_moe>(module, "fused_moe");
   bind<call_gate>(module, "moe_gate");
   bind<call_gate_backward>(module, "moe_gate_backward");
+  bind<call_widen>(module, "widen_experts");
   bind<call_combine>(module, "moe_combine");
 }
 

@@ -8,7 +8,7 @@ void run_cpu(const Problem& problem, const Call& call) {
     const matmul::Problem part = problem.part({group, problem.end_of(group - 1), problem.end_of(group)});
     if (part.m > 0) matmul::run_cpu(part, call);
   }
-  if (problem.along_k) return;
+  if (!problem.clears_spare_rows()) return;
   matmul::Problem rest = problem.part({0, problem.end_of(problem.groups() - 1), problem.rows()});
   rest.k = 0;
   rest.epilogue = {};

@@ -20,8 +20,7 @@ ops::matmul::Matrix matrix_of(const TensorView& view) {
 }
 
 // `b` is b or its gradient, and `y` the result or its gradient.
-void check_shapes(const char* op, const TensorView& a, const Argument& b, const Argument& y,
-                  const TensorView& offsets) {
+void check_shapes(const char* op, const TensorView& a, const Argument& b, const Argument& y) {
   if (a.rank() != 2 || b.view->rank() != 3 || !is_half_or_fp32(a.dtype())) {
     fail<InvalidArgument>(op, ": a is ", a.dtype(), ' ', a.shape(), " and ", b.name, ' ', b.view->shape(),
                           "; they must be [rows, K] and [groups, K, N], in fp16, bf16 or fp32");
@@ -29,7 +28,6 @@ void check_shapes(const char* op, const TensorView& a, const Argument& b, const 
   const Dims& shape = b.view->shape();
   ops::require(op, b, a.dtype(), {shape[0], a.shape()[1], shape[2]}, {"a", a});
   ops::require(op, y, a.dtype(), {a.shape()[0], shape[2]}, b);
-  ops::require(op, {"offsets", offsets}, DType::int32, {shape[0]}, b);
   if (shape[0] < 1 || shape[0] > 1 << 16)
     fail<InvalidArgument>(op, ": there are ", shape[0], " groups; it takes 1 to 65536");
   const auto tiles = [](std::int64_t extent) { return static_cast<double>(ceil_div(extent, 64)); };
@@ -57,7 +55,14 @@ void run(const char* op, const grouped::Problem& problem, const Call& call) {
 void grouped_matmul(const Context& context, const TensorView& out, const TensorView& a, const TensorView& b,
                     const TensorView& offsets, const GroupedMatmulOptions& options) {
   const char* const op = "grouped_matmul";
-  check_shapes(op, a, {"b", b}, {"out", out}, offsets);
+  check_shapes(op, a, {"b", b}, {"out", out});
+  const std::int64_t first = options.first_group.value_or(0);
+  const std::int64_t groups = options.first_group ? offsets.element_count() : b.shape()[0];
+  ops::require(op, {"offsets", offsets}, DType::int32, {groups}, {"b", b});
+  if (first < 0 || first > groups - b.shape()[0]) {
+    fail<InvalidArgument>(op, ": b has ", b.shape()[0], " groups from first_group, which is ", first,
+                          ", but offsets has only ", groups);
+  }
   ops::matmul::Problem whole{out.shape()[0], out.shape()[1], a.shape()[1],  {b.shape()[0], 1},
                              matrix_of(a),   matrix_of(b),   matrix_of(out)};
   if (const auto& bias = options.bias) {
@@ -68,13 +73,18 @@ void grouped_matmul(const Context& context, const TensorView& out, const TensorV
   const Call call{context, gpu::supported_facts_of(context)};
   ops::check_memory(op, context.device, {{"out", out}},
                     {{"a", a}, {"b", b}, {"offsets", offsets}, {"bias", options.bias}});
-  run(op, {whole, /*along_k=*/false, static_cast<const int*>(offsets.data()), offsets.strides()[0]}, call);
+  const std::int64_t stride = offsets.strides()[0];
+  run(op,
+      {whole, /*along_k=*/false, static_cast<const int*>(offsets.data()) + (first * stride), stride, first == 0,
+       first + b.shape()[0] == groups},
+      call);
 }
 
 void grouped_matmul_backward(const Context& context, const TensorView& db, const TensorView& dy, const TensorView& a,
                              const TensorView& offsets) {
   const char* const op = "grouped_matmul_backward";
-  check_shapes(op, a, {"db", db}, {"dy", dy}, offsets);
+  check_shapes(op, a, {"db", db}, {"dy", dy});
+  ops::require(op, {"offsets", offsets}, DType::int32, {db.shape()[0]}, {"db", db});
   const Call call{context, gpu::supported_facts_of(context)};
   ops::check_memory(op, context.device, {{"db", db}}, {{"dy", dy}, {"a", a}, {"offsets", offsets}});
   const ops::matmul::Problem whole{

@@ -15,15 +15,21 @@ struct Span {
 struct Problem {
   matmul::Problem whole;  // its outer batch is the group
   bool along_k;           // the groups divide k, as in the gradient of b, and otherwise m
-  const int* offsets;
+  const int* offsets;     // from its first group's
   std::int64_t offset_stride;
+  bool has_first = true;  // of all the offsets' groups
+  bool has_last = true;
 
   RIDGELINE_HOST_DEVICE int groups() const { return static_cast<int>(whole.batch.outer); }
   RIDGELINE_HOST_DEVICE int rows() const { return static_cast<int>(along_k ? whole.k : whole.m); }
-  RIDGELINE_HOST_DEVICE int end_of(int group) const { return group < 0 ? 0 : offsets[group * offset_stride]; }
-  RIDGELINE_HOST_DEVICE bool is_valid(int group) const {
-    return end_of(group) >= end_of(group - 1) && end_of(group) <= rows();
+  RIDGELINE_HOST_DEVICE int end_of(int group) const {
+    return group < 0 && has_first ? 0 : offsets[group * offset_stride];
   }
+  RIDGELINE_HOST_DEVICE bool is_valid(int group) const {
+    return end_of(group - 1) >= 0 && end_of(group) >= end_of(group - 1) && end_of(group) <= rows();
+  }
+
+  RIDGELINE_HOST_DEVICE bool clears_spare_rows() const { return has_last && !along_k; }
 
   // The product of just those rows.
   RIDGELINE_HOST_DEVICE matmul::Problem part(Span span) const {

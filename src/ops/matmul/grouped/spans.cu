@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, 1) grouped_list_spans(const __grid_c
     const int count = valid ? list_spans(problem, parameters.spans) : 0;
     if (threadIdx.x == 0) *parameters.spans.count = count;
   }
-  if (valid && problem.along_k) return;
+  if (valid && !problem.clears_spare_rows()) return;
   fill_from(problem, valid ? problem.end_of(problem.groups() - 1) : 0, valid ? 0 : NAN);
 }
 

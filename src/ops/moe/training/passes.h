@@ -27,6 +27,9 @@ struct GateGradients {
 void gate_backward(const Context& context, const GateGradients& out, const TensorView& dhidden, const TensorView& both,
                    const TensorView& weights, const Gate& gate);
 
+// out is bf16, and has the shape of the weights, whose values it gets exactly.
+void widen(const Context& context, const TensorView& out, const PackedExperts& packed);
+
 // out[t] = sum over j of weights[t, j] * rows[places[t, j]], where places is int32 and -1 adds nothing. The weights are
 // fp32, and 1 if absent.
 void combine(const Context& context, const TensorView& out, const TensorView& rows, const TensorView& places,

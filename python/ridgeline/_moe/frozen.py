@@ -1,0 +1,41 @@
+"""MXFP4 weights in the grouped matmuls of training, which widen them a few experts at a time."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _native
+
+_MOST_BYTES = 1 << 29  # that are wide at any time
+_FEWEST_PARTS = 4
+
+
+class Frozen(NamedTuple):
+    """Either a checkpoint's blocks with their scales, or packed bytes with their encoding."""
+
+    data: Tensor
+    scales: Tensor | None
+    encoding: int | None
+    rows: int
+    columns: int
+    gate_order: str
+
+    def _widened(self, part: slice) -> Tensor:
+        wide: Tensor
+        if self.scales is not None:
+            wide = _native.dequantize_mxfp4(self.data[part], self.scales[part], torch.bfloat16, "auto")
+        else:
+            wide = _native.widen_experts(self.data[part], self.rows, self.columns, self.gate_order, self.encoding)
+        return wide
+
+    def multiply(self, a: Tensor, transposed: bool, ends: Tensor, bias: Tensor | None, backend: str) -> Tensor:
+        """Each expert's rows of a times its matrix, or that one's transpose."""
+        experts, out = len(self.data), a.new_empty(len(a), self.rows if transposed else self.columns)
+        step = max(min(_MOST_BYTES // (2 * self.rows * self.columns), experts // _FEWEST_PARTS), 1)
+        for first in range(0, experts, step):
+            part = slice(first, first + step)
+            wide, own_bias = self._widened(part), None if bias is None else bias[part]
+            _native.grouped_matmul_into(out, a, wide.mT if transposed else wide, ends, own_bias, first, backend)
+            del wide  # before the next is made
+        return out
