@@ -84,13 +84,13 @@ def run_experts(
 
 
 def _check(tensors: dict[str, Any], gate: Gate) -> None:
-    x, ids, w2 = tensors["x"], tensors["expert_ids"], tensors.get("w2", tensors.get("w2.scales"))
+    x, ids, w2 = tensors["x"], tensors["expert_ids"], tensors["w2" if "w2" in tensors else "w2.scales"]
     if x.dim() == 0 or w2.dim() != 3 or 0 in w2.shape or ids.dim() == 0:
         raise ValueError(
             "moe_experts: x must be [..., width], expert_ids [..., k] and w2 [experts, width, hidden], with no empty"
             f" expert; they are {list(x.shape)}, {list(ids.shape)} and {list(w2.shape)}"
         )
-    experts, width, hidden = *w2.shape[:2], w2.shape[2] * (1 if "w2" in tensors else BLOCK)
+    experts, width, hidden = w2.shape[0], w2.shape[1], w2.shape[2] * (1 if "w2" in tensors else BLOCK)
     slots = (*x.shape[:-1], ids.shape[-1])
     wanted = {
         "x": ((*slots[:-1], width), _FLOATS if "w1" in tensors and "w2" in tensors else _FLOATS[:1]),
@@ -146,7 +146,7 @@ def moe_experts(
     gate = Gate(gate_order, float(alpha), math.inf if limit is None else float(limit), float(linear_offset))
     _check(tensors, gate)
 
-    first, second = (tensors.get(name, tensors.get(f"{name}.blocks")) for name in ("w1", "w2"))
+    first, second = (tensors[name if name in tensors else f"{name}.blocks"] for name in ("w1", "w2"))
     slots, weights = (math.prod(x.shape[:-1]), expert_ids.shape[-1]), (first, b1, second, b2)
     ids = expert_ids.reshape(slots).clamp(-1, len(first))  # so that no int64 wraps round to an expert's
     tokens = tensors["x"].reshape(slots[0], x.shape[-1]), ids, expert_weights.reshape(slots)

@@ -1,6 +1,6 @@
 """MXFP4 weights in the grouped matmuls of training, which widen them a few experts at a time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,17 +21,15 @@ class Frozen(NamedTuple):
     columns: int
     gate_order: str
 
-    def _widened(self, part: slice) -> Tensor:
-        wide: Tensor
+    def _widened(self, part: slice) -> Any:
         if self.scales is not None:
-            wide = _native.dequantize_mxfp4(self.data[part], self.scales[part], torch.bfloat16, "auto")
-        else:
-            wide = _native.widen_experts(self.data[part], self.rows, self.columns, self.gate_order, self.encoding)
-        return wide
+            return _native.dequantize_mxfp4(self.data[part], self.scales[part], torch.bfloat16, "auto")
+        return _native.widen_experts(self.data[part], self.rows, self.columns, self.gate_order, self.encoding)
 
     def multiply(self, a: Tensor, transposed: bool, ends: Tensor, bias: Tensor | None, backend: str) -> Tensor:
         """Each expert's rows of a times its matrix, or that one's transpose."""
-        experts, out = len(self.data), a.new_empty(len(a), self.rows if transposed else self.columns)
+        experts = len(self.data)
+        out: Tensor = a.new_empty(len(a), self.rows if transposed else self.columns)
         step = max(min(_MOST_BYTES // (2 * self.rows * self.columns), experts // _FEWEST_PARTS), 1)
         for first in range(0, experts, step):
             part = slice(first, first + step)

@@ -69,7 +69,7 @@ def linear_cross_entropy(
     head: list[Any] = [_as_rows("x", x, target), weight, None, low_weight, bias]
     if low_rank is not None:
         head[2] = _as_rows("low_rank[0]", low_x, target)
-    flat = _narrowed(target).reshape(-1)  # type: ignore[attr-defined]
+    flat = _narrowed(target).reshape(-1)
     options = ignore_index, label_smoothing, softcap, z_loss, allow_tf32, scratch_bytes, chosen.name
     result: Array
     if not is_dynamo_compiling() and way_for(*head, flat) == DIRECT:

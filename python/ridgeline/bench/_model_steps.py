@@ -21,7 +21,7 @@ LLAMA: dict[str, Any] = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 5e5},
 }
 QWEN3: dict[str, Any] = {"model_type": "qwen3", "rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}
-QWEN3_MOE = QWEN3 | {"model_type": "qwen3_moe", "norm_topk_prob": True}
+QWEN3_MOE: dict[str, Any] = QWEN3 | {"model_type": "qwen3_moe", "norm_topk_prob": True}
 
 
 def random_model(model_type: str, sizes: dict[str, int], device: torch.device, **settings: Any) -> Any:

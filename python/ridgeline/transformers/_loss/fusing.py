@@ -62,7 +62,7 @@ def fused_loss(
         return None  # as when a term is detached
     dtype = logits.dtype if autocast_dtype(logits) is None else torch.float32
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call, untyped-decorator]
+    @torch.enable_grad()
     def unfused(dloss: Tensor) -> Tensor:
         values = compute().requires_grad_()
         return torch.autograd.grad(cross_entropy(values.to(dtype), target, **options), values, dloss)[0]

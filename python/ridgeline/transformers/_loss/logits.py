@@ -96,7 +96,8 @@ class DeferredLogits(Tensor):
         return DeferredLogits.of(layout, self.device, self._memory, formula)
 
     def _formula_after(self, op: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Formula | None:
-        formula, other = self._formula, arguments[0] if len(arguments) == 1 and not options else None
+        formula = self._formula
+        other: Any = arguments[0] if len(arguments) == 1 and not options else None
         if op is _aten._to_copy.default:  # as Accelerate widens a model's outputs
             stays = options.get("device", self.device) == self.device and options.get("dtype", self.dtype) in FLOATS
             if stays and (scope.in_model or options.get("dtype") not in (None, self.dtype)):

@@ -1,10 +1,7 @@
 // Drawn shapes, masks and dtypes against the fp64 reference.
 #include <gtest/gtest.h>
-#include <rapidcheck/gtest.h>
 
-#include "harness/rig.h"
-#include "harness/workloads/drawn.h"
-#include "support/draw.h"
+#include "support/drawn_problems.h"
 #include "support/gpu.h"
 
 namespace ridgeline::workloads {
@@ -13,14 +10,7 @@ namespace {
 using enum DType;
 
 void check_drawn_problems(Device device, std::int64_t longest) {
-  harness::Rig rig(device);
-  EXPECT_TRUE(rc::check([&] {
-    const AttentionSpec spec = draw_attention(kShrinkingRandom, longest);
-    RC_LOG() << text_of(spec);
-    AttentionWorkload workload(spec);
-    workload.allocate(device);
-    RC_ASSERT(rig.check_with_graph(workload, harness::ridgeline_on(workload)).fault == "");
-  }));
+  check_drawn<AttentionWorkload>(device, Backend::automatic, Coverage::sampled, draw_attention, longest);
 }
 
 TEST(AttentionProperties, AnyProblemIsRight) { check_drawn_problems(cpu_device(), 40); }

@@ -1,24 +1,14 @@
 // Drawn layers and routings against the fp64 reference.
 #include <gmock/gmock.h>
-#include <rapidcheck/gtest.h>
 
-#include "harness/rig.h"
-#include "harness/workloads/drawn.h"
-#include "support/draw.h"
+#include "support/drawn_problems.h"
 #include "support/gpu.h"
 
 namespace ridgeline::workloads {
 namespace {
 
 void check_drawn_problems(Device device, std::int64_t most_tokens, std::int64_t most_blocks) {
-  harness::Rig rig(device);
-  EXPECT_TRUE(rc::check([&] {
-    const MoeSpec spec = draw_moe(kShrinkingRandom, most_tokens, most_blocks);
-    RC_LOG() << text_of(spec);
-    MoeWorkload workload(spec);
-    workload.allocate(device, Coverage::every_row);
-    RC_ASSERT(rig.check_with_graph(workload, harness::ridgeline_on(workload)).fault == "");
-  }));
+  check_drawn<MoeWorkload>(device, Backend::automatic, Coverage::every_row, draw_moe, most_tokens, most_blocks);
 }
 
 TEST(MoeProperties, AnyProblemIsRight) { check_drawn_problems(cpu_device(), 10, 4); }

@@ -2,25 +2,16 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "harness/rig.h"
-#include "harness/workloads/drawn.h"
 #include "ops/matmul/grouped/sm90/launch.h"
 #include "support/cards.h"
-#include "support/draw.h"
+#include "support/drawn_problems.h"
 #include "support/gpu.h"
 
 namespace ridgeline::workloads {
 namespace {
 
 void check_drawn_groups(Device device, std::int64_t longest) {
-  harness::Rig rig(device);
-  EXPECT_TRUE(rc::check([&] {
-    const GroupedSpec spec = draw_grouped(kShrinkingRandom, longest);
-    RC_LOG() << text_of(spec);
-    GroupedWorkload workload(spec);
-    workload.allocate(device);
-    RC_ASSERT(rig.check_with_graph(workload, harness::ridgeline_on(workload)).fault == "");
-  }));
+  check_drawn<GroupedWorkload>(device, Backend::automatic, Coverage::sampled, draw_grouped, longest);
 }
 
 TEST(GroupedProperties, AnyProblemIsRight) { check_drawn_groups(cpu_device(), 40); }
