@@ -20,7 +20,8 @@ template <class Element, class Sum>
 __device__ __forceinline__ void load_slab(Slab<Sum>& slab, const Matrix& matrix, Batch batch, std::int64_t row,
                                           std::int64_t rows, std::int64_t k, std::int64_t depth) {
   const bool k_major = matrix.column_stride == 1;
-#pragma unroll
+  constexpr int kLoads = sizeof(Sum) == 8 ? 2 : kSide * kDepth / kThreads;  // more of fp64 would spill
+#pragma unroll kLoads
   for (int index = 0; index < kSide * kDepth; index += kThreads) {
     const int at = index + static_cast<int>(threadIdx.x);
     const int i = k_major ? at / kDepth : at % kSide;
