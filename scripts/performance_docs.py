@@ -17,7 +17,7 @@ README = Path("README.md")
 CHARTS = Path("docs/charts")
 START = "<!-- generated: "
 END = "<!-- end of generated -->"
-PART = re.compile(rf"^{START}(?P<kind>summary|losses|records) ?(?P<records>[^\n]*?) -->\n.*?^{END}$", re.S | re.M)
+PART = re.compile(rf"^{START}(?P<kind>summary|times|losses|records) ?(?P<records>[^\n]*?) -->\n.*?^{END}$", re.S | re.M)
 # A line of the README's table names a record, and by a pattern the op, dtype and options of its cases.
 HEADLINE = re.compile(r"^(?P<work>\|[^|\n]*<!-- (?P<record>results/\S+) (?P<cases>[^\n]+?) --> )\|.*$", re.MULTILINE)
 CHART_LINK = re.compile(rf"\]\((?:docs/)?{CHARTS.name}/([^)]+)\)")
@@ -87,6 +87,16 @@ class Results:
         conditions = dict.fromkeys("{} with {}".format(*self._conditions(name)) for name in names)
         header = "Suite, Work, Cases:, Fastest peer, Mean:, Worst:, Best rate:"
         return f"Card, timing and cache: {'; '.join(conditions)}.\n\n{table(header, lines)}"
+
+    def times(self, names: Sequence[str]) -> str:
+        """For suites whose few cases each matter."""
+        lines = []
+        for name in names:
+            for row in self._ours(name):
+                peer = (f"`{row['baseline']}`", f"{row['speed_up']:.2f}") if "speed_up" in row else ("", "")
+                case = f"[{self._conditions(name)[0]}](../{name})", label_of(row), row["shape"]
+                lines.append((*case, f"{row['median_us'] / 1000:.2f}", *peer))
+        return table("Card, Work, Shape, Time in ms:, Fastest peer, Speed-up:", lines)
 
     def losses(self, names: Sequence[str]) -> str:
         """A copy is a floor, which nothing is expected to beat."""

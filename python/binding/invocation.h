@@ -54,7 +54,7 @@ class Invocation final : private ScratchAllocator {
       const gpu::KnownOwner owner(context_.device);
       op(context_);
     }
-    if (context_.trace != nullptr) publish_trace();
+    if (!trace_.empty()) publish_trace();
   }
 
  private:

@@ -167,7 +167,14 @@ def test_a_damaged_checkpoint_is_refused(tmp_path, fault):
         rl.from_pretrained(tmp_path)
 
 
-@pytest.mark.parametrize("checkpointing", [False, True])
+def test_mxfp4_is_widened_only_for_a_gradient(device, tmp_path):
+    write_gpt_oss(tmp_path, top_k=2)
+    model, ids = rl.from_pretrained(tmp_path, device_map=device).train(), tokens(device)
+    with torch.no_grad():
+        assert ops_in(lambda: model(ids)) & {"moe", "moe_experts"} == {"moe"}
+
+
+@pytest.mark.parametrize("checkpointing", [None, {"use_reentrant": False}, {"use_reentrant": True}], ids=str)
 def test_lora_trains_through_mxfp4_as_through_widened_experts(device, tmp_path, checkpointing):
     peft = pytest.importorskip("peft")
     write_gpt_oss(tmp_path, top_k=4)
@@ -176,7 +183,7 @@ def test_lora_trains_through_mxfp4_as_through_widened_experts(device, tmp_path, 
         torch.manual_seed(1)
         model = peft.get_peft_model(base, peft.LoraConfig(r=4, target_modules=["q_proj", "v_proj"])).train()
         if checkpointing:
-            model.gradient_checkpointing_enable()
+            model.gradient_checkpointing_enable(gradient_checkpointing_kwargs=checkpointing)
         with torch.enable_grad():
             model(ids, labels=ids).loss.backward()
         gradients.append(torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad]))

@@ -58,6 +58,11 @@ class PerformanceDocsTest(unittest.TestCase):
         self.assertIn("[probe](../results/h100/probe.json)", self.page.read_text())
         self.assertFalse(unused.exists())
 
+    def test_lists_each_cases_time(self):
+        self.page.write_text(START.replace("summary", "times") + END)
+        self.assertEqual(self.update(), "")
+        self.assertIn("| matmul fp16 b_order=row | 512x512x512 | 0.01 | `cublaslt` | 5.00 |", self.page.read_text())
+
     def test_fills_the_readmes_table(self):
         readme, work = self.readme, "| Matmul <!-- results/h100/sweep.json matmul fp16.* --> |"
         readme.write_text(f"Before.\n{work} stale |\n")

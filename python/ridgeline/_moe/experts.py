@@ -72,13 +72,11 @@ def _fused_kernels_take(w1: Tensor, w2: Tensor, choices: int) -> bool:
     return is_dynamo_compiling() or (w1.data_ptr() | w2.data_ptr()) % 16 == 0
 
 
-def run_experts(
-    x: Tensor, ids: Tensor, weights: Tensor, tensors: tuple[Any, ...], gate: Gate, is_training: bool
-) -> Tensor:
-    """For plain matrices that fit. In training, both passes of gradient checkpointing take the same kernels."""
+def run_experts(x: Tensor, ids: Tensor, weights: Tensor, tensors: tuple[Any, ...], gate: Gate) -> Tensor:
+    """For plain matrices that fit together."""
     w1, _, w2, _ = tensors
     sizes = w2.shape[0], w2.shape[2], w2.shape[1], None, None
-    if is_training or needs_gradient((x, weights, *tensors)) or not _fused_kernels_take(w1, w2, ids.shape[1]):
+    if needs_gradient((x, weights, *tensors)) or not _fused_kernels_take(w1, w2, ids.shape[1]):
         return call_differentiable(x, ids, weights, tensors, sizes, gate)
     return call_fused(x, ids, weights, tensors, sizes, gate, x.dtype)
 
@@ -151,7 +149,7 @@ def moe_experts(
     ids = expert_ids.reshape(slots).clamp(-1, len(first))  # so that no int64 wraps round to an expert's
     tokens = tensors["x"].reshape(slots[0], x.shape[-1]), ids, expert_weights.reshape(slots)
     if is_plain:
-        return run_experts(*tokens, weights, gate, is_training=False).view(x.shape)
+        return run_experts(*tokens, weights, gate).view(x.shape)
     sizes = len(first), first.shape[1] // 2, x.shape[-1], None, None
     scales = tensors.get("w1.scales"), tensors.get("w2.scales")
     return call_differentiable(*tokens, weights, sizes, gate, scales).view(x.shape)

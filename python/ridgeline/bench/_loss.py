@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._ops.cross_entropy import cross_entropy, linear_cross_entropy
-from .._timed import Case
+from .._timed import Case, Knob
 from ._variants import Call, Function, Inputs, Variant, Variants, optional
 
 OPS = "cross_entropy_train", "linear_cross_entropy_train"
@@ -41,7 +41,9 @@ def _compiled(loss: Function) -> Variant:
 def _liger(is_linear: bool) -> Variant:
     if not is_linear:
         raise NotImplementedError("it overwrites the logits, so its calls cannot be repeated")
-    return _variant(optional("liger", ".transformers.functional").liger_fused_linear_cross_entropy)
+    loss = optional("liger", ".transformers.functional").liger_fused_linear_cross_entropy
+    knob = Knob({"the weight's gradient summed in fp32": torch.float32, "in its own dtype": None})
+    return _variant(lambda *tensors: loss(*tensors, accum_dtype=knob.value))._replace(knob=knob)
 
 
 def _quack(is_linear: bool) -> Variant:

@@ -101,7 +101,7 @@ def _run_ours(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Any:
         rows, w1, w2 = cast(x, dtype), cast(w1, dtype), cast(w2, dtype)
     if rows.dtype != w1.dtype or rows.dtype not in HALVES:
         return None
-    return experts.run_experts(rows, ids, weights, (w1, b1, w2, b2), gate, module.training).to(x.dtype)
+    return experts.run_experts(rows, ids, weights, (w1, b1, w2, b2), gate).to(x.dtype)
 
 
 def run_experts(module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor, **options: Any) -> Any:

@@ -34,7 +34,7 @@ class Mxfp4Experts(PackedModule):
 
     def __init__(self, wide: Any, gate: Gate) -> None:
         super().__init__()
-        self.gate = gate
+        self.gate, self.training = gate, wide.training
         self.num_experts = len(wide.down_proj)
         # Until it is loaded, the state dict shows Transformers the packed parameters.
         self.unloaded: dict[str, Packing] = {}
@@ -53,7 +53,7 @@ class Mxfp4Experts(PackedModule):
         )
         sizes = tensors[0].shape[0], second.columns, second.rows, first.encoding, second.encoding
         x = hidden_states if hidden_states.dtype == torch.bfloat16 else hidden_states.bfloat16()
-        if self.training or needs_gradient((x, top_k_weights, *tensors)):
+        if needs_gradient((x, top_k_weights, *tensors)):
             return call_differentiable(x, top_k_index, top_k_weights, tensors, sizes, self.gate).to(hidden_states.dtype)
         return call_fused(x, top_k_index, top_k_weights, tensors, sizes, self.gate, hidden_states.dtype)
 
