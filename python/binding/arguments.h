@@ -6,12 +6,12 @@
 
 #include <algorithm>
 #include <optional>
-#include <span>
 #include <string_view>
 #include <type_traits>
 
 #include "ridgeline/error.h"
 #include "ridgeline/tensor.h"
+#include "runtime/shapes.h"
 #include "runtime/text.h"
 
 namespace ridgeline::python {
@@ -52,15 +52,6 @@ Enum choice_of(const char* op, const char* name, nb::handle given, Name first, N
     fail<InvalidArgument>(op, ": ", name, " is ", nb::repr(given).c_str(), "; use '", first, "' or '", second, "'");
   }
   return static_cast<Enum>(text == second);
-}
-
-inline Dims without_last(const Dims& shape, int count) {
-  return Dims(std::span(shape.begin(), std::max(shape.size() - count, 0)));
-}
-
-inline Dims followed_by(Dims shape, std::int64_t extent) {
-  shape.push_back(extent);
-  return shape;
 }
 
 inline std::optional<Dims> broadcast(const Dims& one, const Dims& other) {

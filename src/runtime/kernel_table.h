@@ -24,6 +24,11 @@ struct Objection {
 constexpr Objection cannot(const char* reason) { return {reason, false}; }
 constexpr Objection slower(const char* reason) { return {reason, true}; }
 
+template <class Problem>
+Objection no_objection(const Problem& /*problem*/, const DeviceFacts& /*device*/) {
+  return {};
+}
+
 // What a running kernel is given beside its problem.
 struct Call {
   const Context& context;

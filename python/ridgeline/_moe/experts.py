@@ -29,38 +29,26 @@ class Gate(NamedTuple):
     linear_offset: float
 
 
-def call_fused(
-    x: Tensor,
-    ids: Tensor,
-    weights: Tensor,
-    tensors: tuple[Any, ...],
-    sizes: tuple[Any, ...],
-    gate: Gate,
-    dtype: torch.dtype,
-) -> Tensor:
-    """`tensors` is w1, b1, w2 and b2, and `sizes` is experts, hidden, width and the two encodings."""
-    w1, b1, w2, b2 = tensors
-    arrays = x, ids, weights, None, None, None, w1, b1, None, w2, b2, None
-    run = MOE[GENERAL if is_dynamo_compiling() else way_for(*arrays)]
-    out: Tensor = run(*arrays, *sizes, False, *gate, ids.shape[1], 0, dtype, chosen.name)
-    return out
+class Layer(NamedTuple):
+    """Experts whose shapes fit together."""
 
+    tensors: tuple[Any, ...]  # w1, b1, w2 and b2
+    sizes: tuple[Any, ...]  # experts, hidden, width, and the encodings of packed weights
+    gate: Gate
+    scales: tuple[Any, ...] = (None, None)  # of weights that are a checkpoint's blocks, which cannot be fused
 
-def call_differentiable(
-    x: Tensor,
-    ids: Tensor,
-    weights: Tensor,
-    tensors: tuple[Any, ...],
-    sizes: tuple[Any, ...],
-    gate: Gate,
-    scales: tuple[Any, ...] = (None, None),
-) -> Tensor:
-    """As call_fused. A weight that has `scales` is a checkpoint's blocks."""
-    _, hidden, _, *encodings = sizes
-    out: Tensor = training.EXPERTS.general(x, weights, *tensors, ids, *scales, hidden, *encodings, *gate, chosen.name)[
-        0
-    ]
-    return out
+    def fused(self, x: Tensor, ids: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
+        w1, b1, w2, b2 = self.tensors
+        arrays = x, ids, weights, None, None, None, w1, b1, None, w2, b2, None
+        run = MOE[GENERAL if is_dynamo_compiling() else way_for(*arrays)]
+        out: Tensor = run(*arrays, *self.sizes, False, *self.gate, ids.shape[1], 0, dtype, chosen.name)
+        return out
+
+    def differentiable(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+        _, hidden, _, *encodings = self.sizes
+        arguments = x, weights, *self.tensors, ids, *self.scales, hidden, *encodings, *self.gate, chosen.name
+        out: Tensor = training.EXPERTS.general(*arguments)[0]
+        return out
 
 
 def _fused_kernels_take(w1: Tensor, w2: Tensor, choices: int) -> bool:
@@ -75,10 +63,10 @@ def _fused_kernels_take(w1: Tensor, w2: Tensor, choices: int) -> bool:
 def run_experts(x: Tensor, ids: Tensor, weights: Tensor, tensors: tuple[Any, ...], gate: Gate) -> Tensor:
     """For plain matrices that fit together."""
     w1, _, w2, _ = tensors
-    sizes = w2.shape[0], w2.shape[2], w2.shape[1], None, None
+    layer = Layer(tensors, (w2.shape[0], w2.shape[2], w2.shape[1], None, None), gate)
     if needs_gradient((x, weights, *tensors)) or not _fused_kernels_take(w1, w2, ids.shape[1]):
-        return call_differentiable(x, ids, weights, tensors, sizes, gate)
-    return call_fused(x, ids, weights, tensors, sizes, gate, x.dtype)
+        return layer.differentiable(x, ids, weights)
+    return layer.fused(x, ids, weights, x.dtype)
 
 
 def _check(tensors: dict[str, Any], gate: Gate) -> None:
@@ -152,4 +140,4 @@ def moe_experts(
         return run_experts(*tokens, weights, gate).view(x.shape)
     sizes = len(first), first.shape[1] // 2, x.shape[-1], None, None
     scales = tensors.get("w1.scales"), tensors.get("w2.scales")
-    return call_differentiable(*tokens, weights, sizes, gate, scales).view(x.shape)
+    return Layer(weights, sizes, gate, scales).differentiable(*tokens).view(x.shape)

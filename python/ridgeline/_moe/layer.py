@@ -14,7 +14,7 @@ from .._torch.routing import autocast_dtype, cast, needs_gradient, way_for
 from .._ways import GENERAL
 from . import exchange
 from .exchange import Tokens
-from .experts import Gate, call_differentiable
+from .experts import Gate, Layer
 from .shards import cut, shard_of
 from .weights import Experts, Product, Router, require_shape, require_tensor, sizes_of
 
@@ -191,7 +191,7 @@ class MoE(torch.nn.Module):
             if 0 in self._shard_sizes:  # zeros that autograd follows, so that this rank joins the backward collectives
                 return (x[:, :0].sum() + weights[:, :0].sum()).to(dtype).expand(x.shape)
             own = ids.clamp(min=-1) - self._options[-1]
-            return call_differentiable(x, own, weights, (w1, b1, w2, b2), sizes, gate).to(dtype)
+            return Layer((w1, b1, w2, b2), sizes, gate).differentiable(x, own, weights).to(dtype)
 
         if self._tp * self._ep == 1:
             return shard(x, ids, weights)

@@ -12,6 +12,7 @@ from torch import Tensor
 from .. import _native
 from .._ops.grouped_matmul import gradient_of_b
 from .._torch.routing import define
+from .._torch.wanted import bits_of, each_wanted, for_autograd
 from .frozen import Frozen
 
 _ARGUMENTS = "Tensor x, Tensor weights, Tensor w1, Tensor? b1, Tensor w2, Tensor? b2"
@@ -89,7 +90,6 @@ def _sums(rows: Tensor, factors: Tensor, order: _Sorted, backend: str) -> Any:
 
 
 def _backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    """Each gradient whose bit is not in `wanted` is empty."""
     order = _Sorted(*arguments[:3])
     x, weights, w1, b1, w2, b2, ids, *rest, wanted = arguments[3:]
     (first, second), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
@@ -130,8 +130,7 @@ def _fake_backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor,
         is_transposed = tensor.dim() == 3 and tensor.stride(-1) != 1
         return tensor.new_empty(tensor.mT.shape).mT if is_transposed else tensor.new_empty(tensor.shape)
 
-    trained, wanted = arguments[3 : 3 + _TRAINED], arguments[-1]
-    return tuple(like(tensor) if wanted >> i & 1 else dout.new_empty(0) for i, tensor in enumerate(trained))
+    return each_wanted(arguments[-1], arguments[3 : 3 + _TRAINED], like)
 
 
 _EXPERTS_BACKWARD = define(
@@ -154,9 +153,7 @@ def _gradients(ctx: Any, dout: Tensor | None, *_: Any) -> tuple[Tensor | None, .
     needs = ctx.needs_input_grad
     if dout is None:
         return (None,) * len(needs)
-    wanted = sum(1 << i for i in range(_TRAINED) if needs[i])
-    gradients = _EXPERTS_BACKWARD.general(dout, *ctx.saved_tensors, *ctx.options, wanted)
-    return tuple(gradients[i] if needed else None for i, needed in enumerate(needs))
+    return for_autograd(ctx, _EXPERTS_BACKWARD.general(dout, *ctx.saved_tensors, *ctx.options, bits_of(needs)))
 
 
 # Its first result is the layer's. The caller checks the shapes.

@@ -17,6 +17,7 @@ if TYPE_CHECKING or HAVE_TORCH:
 
     from .._torch.routing import autocast_dtype, cast, needs_gradient, way_after_autocast
     from .._torch.sharding import WHOLE, Dims, is_distributed, leading
+    from .._torch.wanted import bits_of, each_wanted, for_autograd
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -82,7 +83,7 @@ def linear_cross_entropy(
             if reduction == "mean":
                 share = share / (flat != ignore_index).sum()
             wanted = [needs_gradient([tensor]) for tensor in head]
-            result = _total.general(*head, flat, share, _bits(wanted), *options)[0]
+            result = _total.general(*head, flat, share, bits_of(wanted), *options)[0]
             return result
         losses = _linear.general(*head, flat, *options)
     result = _reduced(losses.reshape(target.shape), target, ignore_index, reduction)  # type: ignore[attr-defined]
@@ -162,38 +163,22 @@ _OPTIONS = f"{_SETTINGS}, bool allow_tf32, int scratch_bytes, str backend"
 _GRADIENTS = "Tensor, Tensor, Tensor, Tensor, Tensor"
 
 
-def _bits(wanted: Sequence[bool]) -> int:
-    return sum(1 << i for i in range(5) if wanted[i])
-
-
-def _spread(gradients: Sequence[Tensor], wanted: int, like: Tensor) -> list[Tensor]:
-    """A registered op cannot give None, so each that is not wanted is empty."""
-    rest = iter(gradients)
-    return [next(rest) if wanted >> i & 1 else like.new_empty(0) for i in range(5)]
-
-
 def _fake_gradients(*arguments: Any) -> tuple[Tensor, ...]:
-    return tuple(
-        arguments[0].new_empty(0) if not arguments[7] >> i & 1 else like.new_empty(like.shape)
-        for i, like in enumerate(arguments[:5])
-    )
+    return each_wanted(arguments[7], arguments[:5], lambda like: like.new_empty(like.shape))
 
 
-def _run_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    _, *gradients = _native.linear_cross_entropy(*arguments)
-    return tuple(_spread(gradients, arguments[7], arguments[0]))
+def _run(*arguments: Any) -> tuple[Tensor, ...]:
+    """The losses, and then the gradients."""
+    results = iter(_native.linear_cross_entropy(*arguments))
+    return next(results), *each_wanted(arguments[7], arguments[:5], lambda _: next(results))
 
 
 _linear_backward = define(
-    _run_backward,
+    lambda *arguments: _run(*arguments)[1:],
     f"({_HEAD}, Tensor dlosses, int wanted, {_OPTIONS}) -> ({_GRADIENTS})",
     _fake_gradients,
     name="linear_cross_entropy_backward",
 )
-
-
-def _for_autograd(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
-    return tuple(gradients[i] if i < 5 and needed else None for i, needed in enumerate(ctx.needs_input_grad))
 
 
 def _save_head(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -202,8 +187,8 @@ def _save_head(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _recompute(ctx: Any, dlosses: Tensor) -> tuple[Tensor | None, ...]:
-    arguments = *ctx.saved_tensors[:6], dlosses, _bits(ctx.needs_input_grad), *ctx.options
-    return _for_autograd(ctx, _linear_backward.general(*arguments))
+    arguments = *ctx.saved_tensors[:6], dlosses, bits_of(ctx.needs_input_grad), *ctx.options
+    return for_autograd(ctx, _linear_backward.general(*arguments))
 
 
 _linear = define(
@@ -228,9 +213,9 @@ def _may_hasten_gradients(head: Sequence[Any], target: Any) -> bool:
 
 
 def _run_total(*arguments: Any) -> tuple[Tensor, ...]:
-    target, share, wanted = arguments[5:8]
-    losses, *gradients = _native.linear_cross_entropy(*arguments[:6], share.expand(target.shape), *arguments[7:])
-    return losses.sum() * share, *_spread(gradients, wanted, arguments[0])
+    target, share = arguments[5:7]
+    losses, *gradients = _run(*arguments[:6], share.expand(target.shape), *arguments[7:])
+    return losses.sum() * share, *gradients
 
 
 def _save_total(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -246,15 +231,15 @@ def _backward_total(ctx: Any, dloss: Tensor | None, *_: Any) -> tuple[Tensor | N
     if dloss is None:
         return (None,) * len(ctx.needs_input_grad)
     gradients, ctx.gradients = ctx.gradients, None
-    if gradients is None or torch.is_grad_enabled() or _bits(ctx.needs_input_grad) & ~ctx.wanted:
+    if gradients is None or torch.is_grad_enabled() or bits_of(ctx.needs_input_grad) & ~ctx.wanted:
         target, share = ctx.saved_tensors[5:]
         return _recompute(ctx, (dloss * share).expand(target.shape))
     if way_after_autocast(dloss, *gradients) != DIRECT:
-        return _for_autograd(ctx, [(gradient * dloss).to(gradient.dtype) for gradient in gradients])
+        return for_autograd(ctx, [(gradient * dloss).to(gradient.dtype) for gradient in gradients])
     for gradient in gradients:
         if gradient.numel() > 0:
             _native.rescale(gradient, dloss)
-    return _for_autograd(ctx, gradients)
+    return for_autograd(ctx, gradients)
 
 
 _total = define(

@@ -12,7 +12,7 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.quantizers.quantizers_utils import should_convert_module
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from .._moe.experts import Gate, call_differentiable, call_fused
+from .._moe.experts import Gate, Layer
 from .._moe.packing import BLOCK, PackedModule, Packing, pack
 from .._mxfp4 import MXFP4
 from .._torch.routing import needs_gradient
@@ -53,9 +53,10 @@ class Mxfp4Experts(PackedModule):
         )
         sizes = tensors[0].shape[0], second.columns, second.rows, first.encoding, second.encoding
         x = hidden_states if hidden_states.dtype == torch.bfloat16 else hidden_states.bfloat16()
+        layer = Layer(tensors, sizes, self.gate)
         if needs_gradient((x, top_k_weights, *tensors)):
-            return call_differentiable(x, top_k_index, top_k_weights, tensors, sizes, self.gate).to(hidden_states.dtype)
-        return call_fused(x, top_k_index, top_k_weights, tensors, sizes, self.gate, hidden_states.dtype)
+            return layer.differentiable(x, top_k_index, top_k_weights).to(hidden_states.dtype)
+        return layer.fused(x, top_k_index, top_k_weights, hidden_states.dtype)
 
     def extra_repr(self) -> str:
         return f"experts={self.num_experts}, {self.gate}"

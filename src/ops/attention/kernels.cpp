@@ -10,11 +10,6 @@
 namespace ridgeline::ops::attention {
 namespace {
 
-template <class AnyProblem>
-Objection no_objection(const AnyProblem& /*problem*/, const DeviceFacts& /*device*/) {
-  return {};
-}
-
 template <bool kInvariant, std::size_t... kTile, std::size_t... kMmaTile>
 KernelTable<Problem> forward_table(std::index_sequence<kTile...> /*tiles*/,
                                    std::index_sequence<kMmaTile...> /*mma_tiles*/) {

@@ -3,9 +3,8 @@
 namespace ridgeline::ops::cross_entropy {
 
 const KernelTable<Problem>& kernels() {
-  constexpr auto kNoObjection = [](const Problem& /*problem*/, const DeviceFacts& /*device*/) { return Objection{}; };
-  static const KernelTable<Problem> table{{{"sm80_block", Backend::sm80}, kNoObjection, run_sm80_block},
-                                          {{"cpu", Backend::cpu}, kNoObjection, run_cpu}};
+  static const KernelTable<Problem> table{{{"sm80_block", Backend::sm80}, no_objection, run_sm80_block},
+                                          {{"cpu", Backend::cpu}, no_objection, run_cpu}};
   return table;
 }
 

@@ -3,6 +3,7 @@
 #include "ops/cross_entropy/kernels.h"
 #include "runtime/cuda/device.h"
 #include "runtime/elements.h"
+#include "runtime/shapes.h"
 
 namespace ridgeline {
 namespace {
@@ -16,12 +17,10 @@ void run(const char* op, const Context& context, const loss::Tensors& tensors, c
   const Dims& shape = tensors.logits.shape();
   if (!is_half_or_fp32(dtype)) fail<InvalidArgument>(op, ": logits is ", dtype, "; it must be fp16, bf16 or fp32");
   if (shape.empty()) fail<InvalidArgument>(op, ": logits has no dimensions; the classes must be its last");
-  const Dims tokens(std::span(shape.begin(), shape.end() - 1));
-  Dims pairs = tokens;
-  pairs.push_back(2);
+  const Dims tokens = without_last(shape, 1);
   ops::require(op, {"target", tensors.target}, DType::int32, tokens, logits);
   ops::require(op, {"losses", tensors.losses}, DType::fp32, tokens, logits);
-  ops::require(op, {"statistics", tensors.statistics}, DType::fp32, pairs, logits);
+  ops::require(op, {"statistics", tensors.statistics}, DType::fp32, followed_by(tokens, 2), logits);
   ops::require(op, {"dlosses", tensors.dlosses}, DType::fp32, tokens, logits);
   ops::require(op, {"dlogits", tensors.dlogits}, dtype, shape, logits);
   loss::check_settings(op, shape[-1], options);

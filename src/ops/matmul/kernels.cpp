@@ -15,8 +15,6 @@
 namespace ridgeline::ops::matmul {
 namespace {
 
-Objection no_objection(const Problem& /*problem*/, const DeviceFacts& /*device*/) { return {}; }
-
 std::optional<skinny::Plan> skinny_plan(const Problem& problem, const DeviceFacts& device) {
   const auto shape = skinny::shape_of(skinny::oriented(problem));
   return shape ? skinny::best_plan(*shape, device) : std::nullopt;

@@ -8,8 +8,6 @@
 namespace ridgeline::ops::moe {
 namespace {
 
-Objection no_objection(const Problem& /*problem*/, const DeviceFacts& /*device*/) { return {}; }
-
 // Widening to bf16 for a few tokens is bound by latency, which many small blocks hide best, if there are enough of
 // them.
 Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device) {

@@ -8,8 +8,6 @@
 namespace ridgeline::ops::attention::decode {
 namespace {
 
-Objection no_objection(const Problem& /*problem*/, const DeviceFacts& /*device*/) { return {}; }
-
 template <std::size_t... kTile>
 KernelTable<Problem> table_of(std::index_sequence<kTile...> /*tiles*/) {
   return {{{name_of(kTiles[kTile]), Backend::sm80},

@@ -6,15 +6,11 @@
 #include <numeric>
 
 #include "harness/workloads/choices.h"
+#include "runtime/shapes.h"
 #include "runtime/slice.h"
 
 namespace ridgeline::workloads {
 namespace {
-
-Dims followed_by(Dims shape, std::int64_t extent) {
-  shape.push_back(extent);
-  return shape;
-}
 
 std::optional<TensorView> view_of(const GuardedTensor* tensor) {
   return tensor == nullptr ? std::nullopt : std::optional(tensor->view());

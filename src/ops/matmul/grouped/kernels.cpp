@@ -7,8 +7,6 @@
 namespace ridgeline::ops::matmul::grouped {
 namespace {
 
-Objection no_objection(const Problem& /*problem*/, const DeviceFacts& /*device*/) { return {}; }
-
 template <std::size_t... kIndex>
 KernelTable<Problem> table_of(std::index_sequence<kIndex...> /*tiles*/) {
   return {{{concat("sm90_", hopper_tile(kIndex).rows, 'x', hopper_tile(kIndex).columns), Backend::sm90},

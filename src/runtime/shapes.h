@@ -1,0 +1,20 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+#include "ridgeline/tensor.h"
+
+namespace ridgeline {
+
+inline Dims without_last(const Dims& shape, int count) {
+  return Dims(std::span(shape.begin(), std::max(shape.size() - count, 0)));
+}
+
+inline Dims followed_by(Dims shape, std::int64_t extent) {
+  shape.push_back(extent);
+  return shape;
+}
+
+}  // namespace ridgeline
