@@ -10,7 +10,7 @@ namespace {
 using enum DType;
 
 std::unique_ptr<Workload> make_workload(const Case& which) {
-  constexpr std::int64_t kDistinctTokens = 13;
+  constexpr std::int64_t kDistinctTokens = 37;  // whose shuffles fill 8192 rows at the usual sizes
   LossSpec spec{.tokens = {which.shape[0]},
                 .classes = which.shape.back(),
                 .dtype = dtype_named(which.dtype).value_or(bf16),
@@ -70,7 +70,8 @@ std::vector<LossSpec> edge_specs(bool quick) {
                 {.tokens = {6}, .classes = 5, .widths = {0}, .bias = true},
                 {.tokens = {70000}, .classes = 3},  // more than there are blocks
                 // The weight's gradient is added up over several waves of ragged tiles.
-                {.tokens = {200}, .classes = 20001, .widths = {328}, .scratch_bytes = 3 << 20, .distinct_tokens = 13}});
+                {.tokens = {200}, .classes = 20001, .widths = {328}, .scratch_bytes = 3 << 20, .distinct_tokens = 13},
+                {.tokens = {90}, .classes = 144, .widths = {48, 16}, .distinct_tokens = 5}});
   return specs;
 }
 
@@ -88,10 +89,11 @@ void add_cross_entropy(Catalog& catalog) {
   catalog.benchmarks.push_back({"cross_entropy_train", "cross_entropy", "TOKENSxCLASSES", dtypes, make_workload});
   catalog.benchmarks.push_back(
       {"linear_cross_entropy_train", "cross_entropy", "TOKENSxWIDTHxCLASSES", dtypes, make_workload});
-  catalog.suites.push_back({"train-ops",
-                            "the mean cross-entropy and its gradients, from logits and from Llama 3 8B's head",
-                            {{"cross_entropy_train", {{8192, 128256}}, {{64, 4096}}, {"bf16"}},
-                             {"linear_cross_entropy_train", {{8192, 4096, 128256}}, {{64, 64, 1024}}, {"bf16"}}}});
+  catalog.suites.push_back(
+      {"train-ops",
+       "the mean cross-entropy from logits and from Llama 3 8B's head, and Qwen3-30B-A3B's MoE layer, with gradients",
+       {{"cross_entropy_train", {{8192, 128256}}, {{64, 4096}}, {"bf16"}},
+        {"linear_cross_entropy_train", {{8192, 4096, 128256}}, {{64, 64, 1024}}, {"bf16"}}}});
   catalog.edge_cases.push_back({"cross_entropy", edge_cases});
 }
 

@@ -56,7 +56,9 @@ LossReference::LossReference(const GuardedTensor& target, const GuardedTensor& d
                              const CrossEntropyOptions& options)
     : options_(options), targets_(rows_of(target, 0, target.rows())), dlosses_(rows_of(dlosses, 0, dlosses.rows())) {}
 
-void LossReference::project(std::span<const Factors> terms, const GuardedTensor* bias, std::int64_t distinct) {
+void LossReference::project(std::span<const Factors> terms, const GuardedTensor* bias, const Symmetry& symmetry) {
+  symmetry_ = symmetry;
+  const std::int64_t distinct = symmetry.tokens;
   const std::int64_t classes = terms[0].second->rows();
   std::vector logits(distinct, bias != nullptr ? rows_of(*bias, 0, 1) : std::vector<double>(classes));
   for (const Factors& term : terms) {
@@ -82,7 +84,8 @@ void LossReference::fill_losses(Expected& expected, const GuardedTensor* logits)
   row_by_row([&](std::int64_t row, std::span<double> values) {
     for (std::int64_t token = row * std::ssize(values); double& value : values) {
       if (counts(token))
-        value = (logits != nullptr ? softmax_of(*logits, token) : projected(token)).loss(target(token));
+        value = logits != nullptr ? softmax_of(*logits, token).loss(target(token))
+                                  : projected(token).loss(place_of(token, target(token)));
       ++token;
     }
     return std::sqrt(static_cast<double>(values.size()));
@@ -102,9 +105,11 @@ void LossReference::fill_dlogits(Expected& expected, const GuardedTensor& logits
 double LossReference::add_term(std::span<double> sum, std::size_t token, std::int64_t index,
                                std::span<const double> along) const {
   if (!counts(token)) return 0;
-  const double gradient = dlosses_[token] * projected(token).gradient(target(token), index);
+  const std::int64_t wanted = place_of(token, target(token));
+  const std::int64_t place = place_of(token, index);
+  const double gradient = dlosses_[token] * projected(token).gradient(wanted, place);
   for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += gradient * along[i];
-  const double size = dlosses_[token] * projected(token).terms(target(token), index);
+  const double size = dlosses_[token] * projected(token).terms(wanted, place);
   return size * size * std::transform_reduce(along.begin(), along.end(), along.begin(), 0.0);
 }
 
@@ -120,12 +125,11 @@ void LossReference::fill_dx(Expected& expected, const GuardedTensor& weight) con
 }
 
 void LossReference::fill_dweight(Expected& expected, const GuardedTensor& x) const {
-  const std::vector<double> all = rows_of(x, 0, std::ssize(projected_));
+  const std::vector<double> all = rows_of(x, 0, x.rows());
   row_by_row([&](std::int64_t index, std::span<double> values) {
     double squares = 0;
     for (std::size_t token = 0; token < targets_.size(); ++token)
-      squares += add_term(values, token, index,
-                          std::span(all).subspan(token % projected_.size() * values.size(), values.size()));
+      squares += add_term(values, token, index, std::span(all).subspan(token * values.size(), values.size()));
     return std::sqrt(squares);
   })(expected);
 }

@@ -30,14 +30,24 @@ class ExactSoftmax {
   double mean_ = 0;
 };
 
+// What lets the reference work out only a few tokens' logits, although the rows of x differ and are uncorrelated.
+// Shuffle s moves column c to c ^ s. Each row of x is a shuffle of one of the first, and each run of the weight's rows
+// holds all the shuffles of its first. So a token's logit i is logit i ^ s of the token that it copies.
+struct Symmetry {
+  std::int64_t tokens = 1;    // that are drawn
+  std::int64_t shuffles = 1;  // a power of two that divides the classes and the widths
+
+  std::int64_t shuffle_of(std::int64_t token) const { return token / tokens % shuffles; }
+};
+
 class LossReference {
  public:
   using Factors = std::pair<const GuardedTensor*, const GuardedTensor*>;  // x and weight
 
   // Of logits that are an input, which it reads as it needs them.
   LossReference(const GuardedTensor& target, const GuardedTensor& dlosses, const CrossEntropyOptions& options);
-  // Of a head, for which it works out the first `distinct` tokens' logits.
-  void project(std::span<const Factors> terms, const GuardedTensor* bias, std::int64_t distinct);
+  // Of a head, for which it works out the drawn tokens' logits.
+  void project(std::span<const Factors> terms, const GuardedTensor* bias, const Symmetry& symmetry);
 
   void fill_losses(Expected& expected, const GuardedTensor* logits) const;
   void fill_dlogits(Expected& expected, const GuardedTensor& logits) const;
@@ -48,6 +58,10 @@ class LossReference {
  private:
   ExactSoftmax softmax_of(const GuardedTensor& logits, std::int64_t token) const;
   const ExactSoftmax& projected(std::size_t token) const { return projected_[token % projected_.size()]; }
+  // Where projected(token) has that token's class.
+  std::int64_t place_of(std::size_t token, std::int64_t index) const {
+    return index ^ symmetry_.shuffle_of(static_cast<std::int64_t>(token));
+  }
   bool counts(std::size_t token) const { return targets_[token] != options_.ignore_index; }
   std::int64_t target(std::size_t token) const { return static_cast<std::int64_t>(targets_[token]); }
   // Adds the gradient of one logit, times `along`, to the sum. Returns the square of that term's size.
@@ -56,6 +70,7 @@ class LossReference {
   CrossEntropyOptions options_;
   std::vector<double> targets_;
   std::vector<double> dlosses_;
+  Symmetry symmetry_;
   std::vector<ExactSoftmax> projected_;
 };
 

@@ -6,14 +6,31 @@
 #include <numeric>
 
 #include "harness/workloads/choices.h"
+#include "runtime/parallel.h"
 #include "runtime/shapes.h"
-#include "runtime/slice.h"
 
 namespace ridgeline::workloads {
 namespace {
 
 std::optional<TensorView> view_of(const GuardedTensor* tensor) {
   return tensor == nullptr ? std::nullopt : std::optional(tensor->view());
+}
+
+// For a dense matrix. source_of(row) gives the row that it copies, which stays as it is, and the shuffle.
+template <class Source>
+void shuffle_rows(GuardedTensor& matrix, const Source& source_of) {
+  auto* const data = static_cast<std::byte*>(matrix.host_view().data());
+  const std::int64_t columns = matrix.columns();
+  const auto size = static_cast<std::int64_t>(size_of(matrix.dtype()));
+  parallel_for(matrix.rows(), 64, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) {
+      const auto [source, shuffle] = source_of(row);
+      for (std::int64_t column = 0; source != row && column < columns; ++column)
+        std::memcpy(data + (((row * columns) + column) * size),
+                    data + (((source * columns) + (column ^ shuffle)) * size), size);
+    }
+  });
+  matrix.upload();
 }
 
 }  // namespace
@@ -99,12 +116,19 @@ void LossWorkload::finish_inputs() {
   }
   target_->upload();
   if (spec_.distinct_tokens == 0) return;
+  const Symmetry shape = symmetry();
   for (const Term& term : terms_) {
-    const auto row = [&](std::int64_t token) { return slice_of(term.x->host_view(), token, 1).data(); };
-    for (std::int64_t token = spec_.distinct_tokens; token < term.x->rows(); ++token)
-      std::memcpy(row(token), row(token - spec_.distinct_tokens), term.x->columns() * size_of(spec_.dtype));
-    term.x->upload();
+    shuffle_rows(*term.x, [&](std::int64_t token) { return std::pair(token % shape.tokens, shape.shuffle_of(token)); });
+    shuffle_rows(*term.weight, [&](std::int64_t index) {
+      return std::pair(index - (index % shape.shuffles), index % shape.shuffles);
+    });
   }
+}
+
+Symmetry LossWorkload::symmetry() const {
+  if (spec_.distinct_tokens == 0) return {.tokens = spec_.tokens[0]};
+  const std::int64_t extents = std::reduce(spec_.widths.begin(), spec_.widths.end(), spec_.classes, std::bit_or{});
+  return {.tokens = spec_.distinct_tokens, .shuffles = spec_.bias ? 1 : extents & -extents};
 }
 
 const LossReference& LossWorkload::reference() const {
@@ -113,8 +137,7 @@ const LossReference& LossWorkload::reference() const {
   std::vector<LossReference::Factors> factors;
   factors.reserve(terms_.size());
   for (const Term& term : terms_) factors.emplace_back(term.x, term.weight);
-  if (!factors.empty())
-    reference_->project(factors, bias_, spec_.distinct_tokens > 0 ? spec_.distinct_tokens : spec_.tokens[0]);
+  if (!factors.empty()) reference_->project(factors, bias_, symmetry());
   return *reference_;
 }
 

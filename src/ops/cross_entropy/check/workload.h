@@ -24,7 +24,7 @@ struct LossSpec {
   // As in pretraining: every token counts, and only the gradients of the mean are outputs. Otherwise each fifth token
   // is ignored, and each loss is an output with a weight of its own.
   bool averaged = false;
-  std::int64_t distinct_tokens = 0;  // if not zero, x's rows repeat with this period, which the reference exploits
+  std::int64_t distinct_tokens = 0;  // if not zero, x's other rows are shuffles of so many; see Symmetry
 };
 
 std::string text_of(const LossSpec& spec);
@@ -41,7 +41,7 @@ class LossWorkload : public Workload {
  private:
   struct Term {
     GuardedTensor* x;
-    const GuardedTensor* weight;
+    GuardedTensor* weight;
     const GuardedTensor* dx = nullptr;
     const GuardedTensor* dweight = nullptr;
   };
@@ -49,6 +49,7 @@ class LossWorkload : public Workload {
   void add_head();
   void add_head_gradients(double bound);
   void finish_inputs() override;
+  Symmetry symmetry() const;
   const LossReference& reference() const;
 
   LossSpec spec_;
