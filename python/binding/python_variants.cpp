@@ -32,11 +32,11 @@ std::optional<int> card_of(Device device) {
 std::vector<std::int64_t> list_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
 std::map<std::string, std::int64_t> sizes_of(const ModelWorkload& model) {
-  const auto& [layers, width, hidden, heads, kv_heads, dim, vocabulary, experts, top_k, window, mxfp4] = model.sizes();
-  return {{"layers", layers},         {"width", width},       {"hidden", hidden},
-          {"heads", heads},           {"kv_heads", kv_heads}, {"dim", dim},
-          {"vocabulary", vocabulary}, {"experts", experts},   {"top_k", top_k},
-          {"window", window},         {"mxfp4", mxfp4}};
+  const auto& [layers, width, hidden, heads, kv_heads, dim, vocabulary, experts, top_k, window, mxfp4, lora_rank] =
+      model.sizes();
+  return {{"layers", layers},     {"width", width},   {"hidden", hidden},         {"heads", heads},
+          {"kv_heads", kv_heads}, {"dim", dim},       {"vocabulary", vocabulary}, {"experts", experts},
+          {"top_k", top_k},       {"window", window}, {"mxfp4", mxfp4},           {"lora_rank", lora_rank}};
 }
 
 nb::dict description_of(const workloads::Case& which, const workloads::Workload& workload) {
@@ -137,6 +137,10 @@ harness::Variant variant_of(nb::handle variant, const workloads::Workload& workl
 
 }  // namespace
 
+void PythonVariants::configure(const harness::PeerChoice& peers, bool in_graphs) {
+  variant_source_.attr("configure")(peers.names, in_graphs);
+}
+
 std::vector<std::string> PythonVariants::prepare(const workloads::Catalog& catalog,
                                                  std::span<const workloads::Case> cases, Device device) {
   nb::list descriptions;
@@ -149,7 +153,8 @@ std::vector<harness::Variant> PythonVariants::variants_for(const workloads::Case
   variant_source_.attr("enter")(card_of(context.device), reinterpret_cast<std::uintptr_t>(context.stream),
                                 name_of(context.backend));
   std::vector<const GuardedTensor*> inputs = workload.input_tensors();
-  if (const auto* model = dynamic_cast<const ModelWorkload*>(&workload)) inputs.push_back(&model->right_result());
+  if (const auto* truths = dynamic_cast<const workloads::SuppliedTruths*>(&workload))
+    std::ranges::copy(truths->right_results(), std::back_inserter(inputs));
   std::ranges::copy(workload.weight_tensors(), std::back_inserter(inputs));
   std::vector<nb::dict> sets(static_cast<std::size_t>(copies));
   for (int copy = copies - 1; copy >= 0; --copy) {

@@ -12,6 +12,7 @@ class PythonVariants final : public harness::VariantSource {
  public:
   explicit PythonVariants(nb::object variant_source) : variant_source_(std::move(variant_source)) {}
 
+  void configure(const harness::PeerChoice& peers, bool in_graphs) override;
   std::vector<std::string> prepare(const workloads::Catalog& catalog, std::span<const workloads::Case> cases,
                                    Device device) override;
   std::vector<harness::Variant> variants_for(const workloads::Case& which, workloads::Workload& workload, int copies,

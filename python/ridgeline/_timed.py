@@ -105,12 +105,27 @@ def refused(name: str, error: Exception, family: Family) -> TimedVariant:
     return TimedVariant(name, [refuse], family, [])
 
 
+@dataclass(frozen=True)
+class Run:
+    """What the command line says of how variants are timed."""
+
+    peers: Sequence[str] | None = None  # all, unless some are named
+    in_graphs: bool = False
+
+    def has(self, variant: str) -> bool:
+        return variant == "ridgeline" or self.peers is None or variant in self.peers
+
+
 class VariantSource(ABC):
     """The Python side of measure::VariantSource. Closing `scope` restores the current stream."""
 
     def __init__(self, family: Family) -> None:
         self.family = family
         self.scope = contextlib.ExitStack()
+        self.run = Run()
+
+    def configure(self, peers: list[str] | None, in_graphs: bool) -> None:
+        self.run = Run(peers, in_graphs)
 
     @abstractmethod
     def prepare(self, cases: list[Case], card: int | None) -> list[str]:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from ridgeline.bench import _variants, main
+from ridgeline.bench import _models, _random_models, _variants, main
 
 pytest.importorskip("transformers")
 layers = pytest.importorskip("ridgeline.transformers._layers")
@@ -50,10 +50,57 @@ def test_training_is_timed_beside_a_compiled_model_and_liger(tmp_path, monkeypat
         modeling_qwen3.apply_rotary_pos_emb = lambda *arguments: rotations.append(bool(inside)) or rotate(*arguments)
 
     monkeypatch.setattr(_variants, "_import", lambda _: SimpleNamespace(apply_liger_kernel_to_qwen3=apply))
-    code, _, rows = run_suite(tmp_path, "train")
+    code, _, rows = run_suite(tmp_path, "llama_train", "qwen3_train", "qwen3_moe_train")
     assert code == 0 and {rows.pop((op, "liger"))["status"] for op in ("llama_train", "qwen3_moe_train")} == {"skipped"}
-    assert len(rows) == 10 and all((row["suite"], row["status"]) == ("train", "ok") for row in rows.values())
+    assert len(rows) == 10 and all(row["status"] == "ok" for row in rows.values())
     assert set(rotations) == {True} and modeling_qwen3.apply_rotary_pos_emb is rotate
+
+
+def test_lora_is_timed_beside_the_chosen_peers(tmp_path):
+    pytest.importorskip("peft")
+    peers = ["transformers", "transformers_compiled"]
+    code, _, rows = run_suite(tmp_path, "gpt_oss_lora", *(f"--peer={name}" for name in peers))
+    assert code == 0 and [variant for _, variant in rows] == ["ridgeline", *peers]
+    assert all((row["suite"], row["status"]) == ("train", "ok") for row in rows.values())
+    assert "MoE, in MXFP4" in rows["gpt_oss_lora", "ridgeline"]["kernel"]
+
+
+@pytest.mark.parametrize("suite", ["train", "train-large", "generate"])
+def test_a_run_without_peers_tunes_nothing_and_is_still_checked(tmp_path, monkeypatch, suite):
+    pytest.importorskip("peft")
+    monkeypatch.setattr(_models, "_choose", lambda *_: pytest.fail("it tuned a peer"))
+    code, _, rows = run_suite(tmp_path, suite, "--no-peers")
+    assert code == 0 and all(row["suite"] == suite and row["variant"] == "ridgeline" for row in rows.values())
+    assert all(row["error"] > 0 for row in rows.values())
+
+
+@pytest.mark.parametrize("op", ["gpt_oss_20b", "gpt_oss_120b_lora"])
+def test_a_wrong_choice_of_experts_is_seen(tmp_path, monkeypatch, op):
+    pytest.importorskip("peft")
+    pack = _random_models.pack
+    monkeypatch.setattr(
+        _random_models, "pack", lambda to, w, packing: pack(to, type(w)(*(part.roll(1, 0) for part in w)), packing)
+    )
+    code, _, rows = run_suite(tmp_path, op, "--no-peers")
+    assert (code, rows[op, "ridgeline"]["status"]) == (1, "wrong")
+
+
+@pytest.mark.parametrize("family", [_random_models.GPT_OSS, _random_models.QWEN3_MOE])
+def test_rounding_never_changes_the_experts_of_a_compact_model(family):
+    sizes = {"layers": 4, "width": 64, "hidden": 32, "heads": 4, "kv_heads": 2, "dim": 16, "vocabulary": 256}
+    sizes |= {"experts": 32, "top_k": 4, "window": 0, "mxfp4": 0}
+    model, tokens = _random_models.compact_model(sizes, torch.device("cpu"), **family), torch.arange(256)[None]
+
+    def choices(twin):
+        ids = []
+        for layer in twin.model.layers:
+            layer.mlp.experts.register_forward_pre_hook(lambda _, arguments: ids.append(arguments[1].sort().values))
+        twin(tokens)
+        return torch.stack(ids)
+
+    exact = choices(_random_models.in_fp32(model))
+    assert torch.equal(choices(_random_models.separate_experts(model)), exact)
+    assert all(len(layer.unique()) == 32 for layer in exact)
 
 
 @pytest.mark.parametrize("op", ["llama_train", "gpt_oss_decode"])

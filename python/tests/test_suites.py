@@ -10,7 +10,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from ridgeline.bench import _variants, main
+import ridgeline as rl
+from ridgeline._timed import Run
+from ridgeline.bench import _liger_experts, _moe, _precompile, _variants, main
 
 OPTIONAL = set(_variants.OPTIONAL)
 
@@ -55,6 +57,11 @@ def test_every_variant_of_the_losses_is_right(bench, device):
     timed = [row for row in rows if row["status"] == "ok"]
     assert [row["variant"] for row in timed] == ["ridgeline", "torch", "torch_compiled"] * 2
     assert all((row.get("peak_bytes", 0) > 0) == (device == "cuda") for row in timed)
+
+
+def test_the_reference_of_the_head_follows_its_shuffled_rows(bench):
+    rows = bench("linear_cross_entropy_train --shape 400x48x272 --dtype fp32 --peer torch")["rows"]
+    assert [row["status"] for row in rows] == ["ok", "ok"]
 
 
 def test_every_variant_of_the_row_suites_is_right(bench):
@@ -117,8 +124,95 @@ def test_every_variant_of_the_moe_suite_is_right(device, bench):
     rows = bench("moe" if device == "cpu" else "moe --shape 8x256x128x16", device)["rows"]
     assert {row["dtype"] for row in rows} >= {"fp8x-mx4w", "bf16x-mx4w", "bf16x-bf16w"}
     for row in rows:
-        absent = row["variant"] == "sonic" or (row["variant"], row["dtype"][:3], device) == ("grouped_mm", "fp8", "cpu")
+        absent = row["variant"] in OPTIONAL or (row["variant"], row["dtype"][:3], device) == (
+            "grouped_mm",
+            "fp8",
+            "cpu",
+        )
         assert row["status"] == ("skipped" if absent else "ok"), row
+
+
+MOE_SHAPE = "--shape 96x128x64x16x4"
+
+
+def fake_liger_experts(x, w1, w2, ids, weights):
+    assert (ids.dtype, weights.dtype) == (torch.int32, x.dtype) and w1.is_contiguous()
+    return rl.moe_experts(x, ids, weights, w1, w2, alpha=1, limit=None, linear_offset=0, gate_order="stacked")
+
+
+def fake_sonic_layer(x, router, w1, b1, w2, b2, top_k, stream, is_inference_mode_enabled):
+    assert is_inference_mode_enabled != x.requires_grad
+    w1, w2 = w1.permute(2, 0, 1), w2.permute(2, 0, 1)
+    return [rl.moe_experts(x, *_moe._route(x @ router.T, top_k), w1, w2, alpha=1, limit=None, linear_offset=0)]
+
+
+@pytest.fixture
+def moe_peers(peers, monkeypatch):
+    peers["sonicmoe"] = SimpleNamespace(moe_TC_softmax_topk_layer=fake_sonic_layer)
+    peers["liger_kernel.ops.fused_moe"] = SimpleNamespace(
+        LigerFusedMoEFunction=SimpleNamespace(apply=fake_liger_experts)
+    )
+    if not torch.cuda.is_available():
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0))
+    return peers
+
+
+def test_every_variant_of_the_moe_layer_and_its_gradients_is_right(bench, device, moe_peers):
+    rows = bench(f"train-ops {MOE_SHAPE}", device)["rows"]
+    names = "ridgeline", "grouped_mm", "sonic", "liger"
+    assert [(row["op"], row["variant"]) for row in rows] == [(op, one) for op in ("moe", "moe_train") for one in names]
+    for row in rows:
+        in_a_graph = (row["variant"], device) == ("liger", "cuda")
+        assert row["status"] == ("skipped" if in_a_graph else "ok") and row["shape"] == [96, 128, 64, 16, 4], row
+        assert (row.get("peak_bytes", 0) > 0) == (device == "cuda" and not in_a_graph)
+
+
+@pytest.mark.parametrize(("position", "name"), [(0, "dx"), (1, "dw1"), (2, "dw2"), (4, "drouter")])
+def test_a_gradient_of_the_moe_layer_that_is_a_tenth_off_is_wrong(bench, moe_peers, position, name):
+    def experts(*tensors):
+        off = tensors[position].view_as(tensors[position])
+        off.register_hook(lambda gradient: 1.1 * gradient)
+        return fake_liger_experts(*tensors[:position], off, *tensors[position + 1 :])
+
+    moe_peers["liger_kernel.ops.fused_moe"].LigerFusedMoEFunction.apply = experts
+    ours, theirs = bench(f"moe_train {MOE_SHAPE} --peer liger", code=1)["rows"]
+    assert (ours["status"], theirs["status"]) == ("ok", "wrong") and theirs["reason"].startswith((name, "dx"))
+
+
+def test_workers_share_out_ligers_candidates(moe_peers):
+    tuners, seen = [SimpleNamespace(configs=[0, 1]), SimpleNamespace(configs=[0, 1, 2])], []
+    moe_peers["liger_kernel.ops.fused_moe_kernels"] = SimpleNamespace(first=tuners[0], second=tuners[1], other=3)
+    moe_peers["liger_kernel.ops.fused_moe"].LigerFusedMoEFunction.apply = lambda *tensors: (
+        seen.append([tuner.configs for tuner in tuners]) or fake_liger_experts(*tensors)
+    )
+    cases = [{"op": "qwen3_moe_train", "model": {"width": 64, "hidden": 32, "top_k": 2}}]
+    for job in _precompile._jobs_of(cases, Run()):
+        _liger_experts.compile_candidate(job.setting, *job.case["shape"], device="cpu")
+    assert seen == [[[0], [0]], [[1], [1]], [[0], [2]]] and tuners[1].configs == [0, 1, 2]
+    assert not list(_precompile._jobs_of(cases, Run(peers=["transformers"])))
+
+
+@pytest.mark.parametrize("chosen", [[], ["torch"], ["torch", "torch_decomposed"]])
+def test_only_the_chosen_peers_are_made_and_recorded(bench, monkeypatch, chosen):
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: pytest.fail("it compiled"))
+    options = " ".join(f"--peer {name}" for name in chosen) or "--no-peers"
+    record = bench(f"softmax --shape 4x32 --dtype fp32 {options}")
+    assert [row["variant"] for row in record["rows"]] == ["ridgeline", *chosen]
+    assert list(record["meta"].get("peers", ())) == chosen
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("softmax --peer troch", "torch_compiled"),
+        ("softmax --peer torch --no-peers", "excludes"),
+        ("train-ops --top-k 2", "leave --top-k out"),
+        ("moe_train --shape 8x64x64x16x9", "may not pass 8"),
+    ],
+)
+def test_choices_that_cannot_be_met_are_refused(capfd, arguments, message):
+    assert main([*arguments.split(), "--backend", "cpu"]) == 2
+    assert message in capfd.readouterr().err
 
 
 def test_the_suites_refuse_bad_usage_as_the_command_does(capfd):

@@ -1,6 +1,7 @@
 #include "harness/bench.h"
 
 #include <algorithm>
+#include <set>
 
 #include "cli/commands.h"
 #include "cli/interruption.h"
@@ -50,11 +51,25 @@ void require_room(const Catalog& catalog, const Case& which, Device device) {
   }
 }
 
+void require_known(const std::vector<std::string>& peers, const std::vector<std::string>& variants) {
+  const std::vector<std::string> own_peers = harness::Peers::names();
+  std::set<std::string> known(variants.begin(), variants.end());
+  known.insert(own_peers.begin(), own_peers.end());
+  known.erase(std::string(workloads::kOwnVariant));
+  for (const std::string& peer : peers) workloads::choose("peer", peer, known, std::identity{});
+}
+
+// If nothing else was chosen they stay, and are recorded as skipped with the reason.
+void drop_python_cases(std::vector<Case>& cases, const Catalog& catalog) {
+  const auto needs_python = [&](const Case& one) { return catalog.benchmark(one.op).only_in_python; };
+  if (!std::ranges::all_of(cases, needs_python)) std::erase_if(cases, needs_python);
+}
+
 harness::BenchSettings settings_of(const BenchArguments& arguments, const Target& target, bool in_graphs) {
   harness::BenchSettings settings = bench_settings(target, arguments.timing, arguments.cache);
   settings.in_graphs = in_graphs;
   settings.all_kernels = arguments.all_kernels;
-  settings.no_peers = arguments.no_peers;
+  if (arguments.no_peers || !arguments.peers.empty()) settings.peers.names = arguments.peers;
   settings.variant_source = arguments.variant_source;
   if (arguments.selection.quick)
     settings.rules.time_per_variant = settings.rules.settling_time = settings.rules.settled_time = 0;
@@ -113,7 +128,8 @@ Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console&
   workloads::Selection selection = arguments.selection;
   const Target target = choose_target(arguments.target);
   selection.on_cpu = target.device.kind == Device::Kind::cpu;
-  const std::vector<Case> cases = workloads::select_cases(catalog, selection);
+  std::vector<Case> cases = workloads::select_cases(catalog, selection);
+  if (arguments.variant_source == nullptr) drop_python_cases(cases, catalog);
   if (arguments.list) {
     const bool chose = !selection.names.empty() || !selection.shapes.empty() || !selection.dtypes.empty();
     console.print(chose ? list_of_cases(cases) : list_of_suites(catalog));
@@ -131,13 +147,14 @@ Exit run_bench(const BenchArguments& arguments, const Catalog& catalog, Console&
   if (!selection.on_cpu) record.meta.load_before = settings.watch_card(telemetry).load_before();
 
   std::size_t width = variant_width(catalog, arguments.all_kernels);
+  std::vector<std::string> names;
   if (arguments.variant_source != nullptr) {
     if (arguments.all_kernels) fail<InvalidArgument>("--all-kernels is only for `ridgeline bench`");
-    if (arguments.no_peers) fail<InvalidArgument>("--no-peers is only for `ridgeline bench`");
-    for (const std::string& name : arguments.variant_source->prepare(catalog, cases, target.device)) {
-      width = std::max(width, name.size());
-    }
+    arguments.variant_source->configure(settings.peers, settings.launch() != harness::Launch::plain);
+    names = arguments.variant_source->prepare(catalog, cases, target.device);
+    for (const std::string& name : names) width = std::max(width, name.size());
   }
+  require_known(arguments.peers, names);
 
   harness::Bench bench(catalog, settings);
   report::ResultTable table(cases, width);

@@ -72,7 +72,11 @@ CLI::App* add_bench(CLI::App& app, BenchArguments& bench) {
   add_target(*command, bench.target);
   command->add_flag("--quick", selection.quick, "Three shapes of each suite, and fewer samples");
   command->add_flag("--list", bench.list, "List the suites, or the chosen cases, and run nothing");
-  command->add_flag("--no-peers", bench.no_peers, "Time Ridgeline alone, at the clock that its own power draw allows");
+  CLI::Option* peer =
+      add_repeatable(*command, "--peer", bench.peers, "Time only this peer beside Ridgeline; repeatable")
+          ->type_name("NAME");
+  command->add_flag("--no-peers", bench.no_peers, "Time Ridgeline alone, at the clock that its own power draw allows")
+      ->excludes(peer);
   command->add_flag("--all-kernels", bench.all_kernels, "Also time every kernel that takes each case");
   add_optional(*command, "--out", "FILE.json", bench.out, "Write the record here");
   return command;

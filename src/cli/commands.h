@@ -24,6 +24,7 @@ struct BenchArguments {
   bool list = false;
   bool all_kernels = false;
   bool no_peers = false;
+  std::vector<std::string> peers;
   std::optional<std::string> out;
   harness::VariantSource* variant_source = nullptr;
 };

@@ -78,8 +78,7 @@ std::vector<Variant> Bench::variants_for(const workloads::Case& which) {
       variants.push_back({concat(kOwnVariant, ':', kernel.name), ridgeline_on(workload, kernel.name)});
     }
   }
-  if (settings_.no_peers) return variants;
-  for (Variant& peer : peers_.variants_for(workload)) variants.push_back(std::move(peer));
+  for (Variant& peer : peers_.variants_for(workload, settings_.peers)) variants.push_back(std::move(peer));
   return variants;
 }
 

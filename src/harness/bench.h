@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "harness/peer_choice.h"
 #include "harness/peers.h"
 #include "harness/rig.h"
 #include "harness/sampler.h"
@@ -20,7 +21,7 @@ struct BenchSettings {
   CacheState cache = CacheState::rotating;
   bool in_graphs = true;  // whether the cases can be captured
   bool all_kernels = false;
-  bool no_peers = false;
+  PeerChoice peers = {};
   SamplingRules rules = {};
   VariantSource* variant_source = nullptr;
   Telemetry* telemetry = nullptr;

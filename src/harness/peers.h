@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/peer_choice.h"
 #include "harness/rig.h"
 
 namespace ridgeline::harness {
@@ -38,7 +39,9 @@ class Peers {
   explicit Peers(Device device) : device_(device) {}
 
   // For an allocated workload, which they must not outlive.
-  std::vector<Variant> variants_for(const workloads::Workload& workload);
+  std::vector<Variant> variants_for(const workloads::Workload& workload, const PeerChoice& chosen = {});
+  // That those variants may have.
+  static std::vector<std::string> names();
 
   // Of the libraries loaded so far, by variant.
   std::map<std::string, std::string> versions() const;

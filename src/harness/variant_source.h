@@ -15,6 +15,9 @@ class VariantSource {
  public:
   virtual ~VariantSource() = default;
 
+  // Comes first, if at all, so that nothing is set up or compiled for a peer that will not be timed.
+  virtual void configure(const PeerChoice& /*peers*/, bool /*in_graphs*/) {}
+
   // Hears of every case before any is timed. Returns the names that variants may have.
   virtual std::vector<std::string> prepare(const workloads::Catalog& catalog, std::span<const workloads::Case> cases,
                                            Device device) = 0;

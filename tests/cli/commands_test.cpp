@@ -102,6 +102,14 @@ TEST(GpuBench, CanLeaveThePeersOut) {
   EXPECT_THAT(run({"bench", "add", "--shape", "4096"}).out, HasSubstr("copy"));
   EXPECT_THAT(run({"bench", "add", "--shape", "4096", "--no-peers"}).out,
               AllOf(HasSubstr("ridgeline"), Not(HasSubstr("copy"))));
+  EXPECT_THAT(run({"bench", "add", "--shape", "4096", "--peer", "cublaslt"}).out, Not(HasSubstr("copy")));
+}
+
+TEST(Bench, LeavesOutOfASuiteWhatOnlyPythonCanRun) {
+  const Outcome outcome = run({"bench", "train-ops", "--backend", "cpu", "--quick"});
+  EXPECT_EQ(outcome.code, 0);
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("64x64x32x16x4"), Not(HasSubstr("moe_train"))));
+  EXPECT_THAT(run({"bench", "moe_train", "--backend", "cpu"}).out, HasSubstr("python -m ridgeline.bench"));
 }
 
 TEST(Bench, MarksAWrongVariantAndDoesNotTimeIt) {

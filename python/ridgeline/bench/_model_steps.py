@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import gc
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,42 +14,29 @@ from torch import Tensor
 
 from .._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
 from .._patch import from_pretrained, unpatch
+from ._random_models import (
+    GPT_OSS,
+    LLAMA,
+    QWEN3,
+    QWEN3_MOE,
+    compact_model,
+    in_fp32,
+    in_mxfp4,
+    random_model,
+    separate_experts,
+    twin_of,
+)
 
 _LEARNING_RATE = 5e-5
-LLAMA: dict[str, Any] = {
-    "model_type": "llama",
-    "rms_norm_eps": 1e-5,
-    "rope_parameters": {"rope_type": "default", "rope_theta": 5e5},
-}
-QWEN3: dict[str, Any] = {"model_type": "qwen3", "rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}
-QWEN3_MOE: dict[str, Any] = QWEN3 | {"model_type": "qwen3_moe", "norm_topk_prob": True}
 
 
-def random_model(model_type: str, sizes: dict[str, int], device: torch.device, **settings: Any) -> Any:
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    if sizes["experts"]:
-        experts = {"num_local_experts": sizes["experts"], "num_experts_per_tok": sizes["top_k"]}
-        settings = experts | {"moe_intermediate_size": sizes["hidden"]} | settings
-    config = AutoConfig.for_model(
-        model_type,
-        num_hidden_layers=sizes["layers"],
-        hidden_size=sizes["width"],
-        intermediate_size=sizes["hidden"],
-        num_attention_heads=sizes["heads"],
-        num_key_value_heads=sizes["kv_heads"],
-        head_dim=sizes["dim"],
-        vocab_size=sizes["vocabulary"],
-        **copy.deepcopy(settings),
-    )
-    torch.manual_seed(0)
-    with device:
-        return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
+def _trained(model: Any) -> list[Tensor]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
 
 
-def twin_of(model: Any, convert: Callable[[Tensor], Tensor] = lambda parameter: parameter) -> Any:
-    """Modules and settings of its own, round the same parameters."""
-    return copy.deepcopy(model, {id(parameter): convert(parameter) for parameter in model.parameters()})
+def _storages(model: Any) -> dict[int, int]:
+    storages = (parameter.untyped_storage() for parameter in model.parameters())
+    return {storage.data_ptr(): storage.nbytes() for storage in storages}
 
 
 class Steps(ABC):
@@ -56,6 +44,13 @@ class Steps(ABC):
 
     def model_to_patch(self) -> Any:
         return twin_of(self.model)
+
+    def model_for_peers(self) -> Any:
+        return self.model
+
+    def bytes_beside(self, model: Any) -> int:
+        """Of weights that only other variants hold."""
+        return 0
 
     @abstractmethod
     def bind(self, model: Any) -> Callable[[], Tensor]:
@@ -72,9 +67,9 @@ class Training(Steps):
     """Forward, backward and fused AdamW. The batch stays the same, so right gradients make the loss fall fast."""
 
     def __init__(self, sizes: dict[str, int], batch: int, length: int, out: Tensor, **config: Any) -> None:
-        self.model = random_model(sizes=sizes, device=out.device, **config).train()
+        self.model = self._build(sizes, out.device, config).train()
         self._tokens = torch.randint(sizes["vocabulary"], (batch, length), device=out.device)
-        self._optimizer = torch.optim.AdamW(self.model.parameters(), _LEARNING_RATE, fused=True)
+        self._optimizer = torch.optim.AdamW(_trained(self.model), _LEARNING_RATE, fused=True)
         self._checked_steps = len(out)
 
     def bind(self, model: Any) -> Callable[[], Tensor]:
@@ -95,6 +90,9 @@ class Training(Steps):
     def right_result(self, peers_result: Callable[[], Tensor]) -> Tensor:
         return peers_result()
 
+    def _build(self, sizes: dict[str, int], device: torch.device, config: dict[str, Any]) -> Any:
+        return random_model(sizes=sizes, device=device, **config)
+
     def _start_afresh(self) -> None:
         self._optimizer.state.clear()
         torch.manual_seed(1)
@@ -105,6 +103,54 @@ class Training(Steps):
                 torch.nn.init.normal_(parameter, std=self.model.config.initializer_range)
 
 
+class Lora(Training):
+    """PEFT's adapters on attention, under gradient checkpointing. Ridgeline's experts are in MXFP4, the peers' in bf16.
+
+    The loss falls too slowly to show a wrong gradient, so the first step's gradients are held to Transformers' in fp32.
+    """
+
+    _HEADROOM = 1.75  # beside the experts in bf16: the same in MXFP4, and a step's activations
+
+    def __init__(self, sizes: dict[str, int], batch: int, length: int, out: Tensor) -> None:
+        super().__init__(sizes, batch, length, out, **GPT_OSS)
+        self._initial = [parameter.detach().clone() for parameter in _trained(self.model)]
+        self._models = [self.model]
+        self._right = self.checked_result(in_fp32(self.model))  # now, while the experts overlap
+        gc.collect()  # that twin, for which gpt-oss-120b leaves no room
+
+    def model_to_patch(self) -> Any:
+        self._models.append(in_mxfp4(self.model))
+        return self._models[-1]
+
+    def model_for_peers(self) -> Any:
+        return separate_experts(self.model, self._HEADROOM)
+
+    def bytes_beside(self, model: Any) -> int:
+        own = _storages(model)
+        return sum(size for other in self._models for address, size in _storages(other).items() if address not in own)
+
+    def checked_result(self, model: Any) -> Tensor:
+        self._start_afresh()
+        self.bind(model)()
+        return torch.cat([one.grad.flatten() for one in _trained(model) if one.grad is not None])
+
+    def right_result(self, peers_result: Callable[[], Tensor]) -> Tensor:
+        return self._right
+
+    def _build(self, sizes: dict[str, int], device: torch.device, config: dict[str, Any]) -> Any:
+        import peft
+
+        adapters = peft.LoraConfig(r=sizes["lora_rank"], target_modules=["q_proj", "k_proj", "v_proj", "o_proj"])
+        model: Any = peft.get_peft_model(compact_model(sizes, device, **config), adapters).get_base_model()
+        model.gradient_checkpointing_enable()
+        return model
+
+    def _start_afresh(self) -> None:
+        self._optimizer.state.clear()
+        for parameter, initial in zip(_trained(self.model), self._initial, strict=True):
+            parameter.detach().copy_(initial)
+
+
 class GptOssInference(Steps):
     """The experts' values are those of MXFP4, which Transformers holds in bf16, and Ridgeline as they are.
 
@@ -113,7 +159,7 @@ class GptOssInference(Steps):
     """
 
     def __init__(self, sizes: dict[str, int], batch: int, length: int, out: Tensor) -> None:
-        self.model = random_model("gpt_oss", sizes, out.device, sliding_window=sizes["window"]).eval()
+        self.model = random_model("gpt_oss", sizes, out.device).eval()
         for layer in self.model.model.layers:
             for weight in layer.mlp.experts.gate_up_proj.detach(), layer.mlp.experts.down_proj.detach():
                 weight.copy_(dequantize_mxfp4(quantize_mxfp4(weight.mT)).mT)
@@ -148,10 +194,7 @@ class GptOssInference(Steps):
             return self.bind(model)()
 
     def right_result(self, peers_result: Callable[[], Tensor]) -> Tensor:
-        exact = twin_of(self.model, lambda parameter: torch.nn.Parameter(parameter.detach().float()))
-        exact.set_attn_implementation("eager")
-        exact.set_experts_implementation("eager")
-        return self.checked_result(exact)
+        return self.checked_result(in_fp32(self.model))
 
     def _route(self, layer: int, routing: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         logits, _, own_ids = routing
@@ -202,6 +245,8 @@ STEPS: dict[str, Callable[..., Steps]] = {
     "llama_train": functools.partial(Training, **LLAMA),
     "qwen3_train": functools.partial(Training, tie_word_embeddings=True, **QWEN3),
     "qwen3_moe_train": functools.partial(Training, **QWEN3_MOE),
+    "gpt_oss_lora": Lora,
+    "gpt_oss_120b_lora": Lora,
     "gpt_oss_prefill": GptOssPrefill,
     "gpt_oss_decode": GptOssDecoding,
 }

@@ -16,9 +16,11 @@ from torch import Tensor
 
 from .._arrays import FAMILIES
 from .._patch import patch
-from .._timed import Case, TimedVariant, refused
+from .._timed import Case, Run, TimedVariant, refused
 from . import _generation, _model_steps
-from ._model_steps import Steps, twin_of
+from ._model_steps import Steps
+from ._precompile import pool_of_compilers
+from ._random_models import twin_of
 from ._variants import optional
 
 _STOCK = "transformers"
@@ -62,7 +64,7 @@ class _Model(TimedVariant):
         with self._scope():
             result = self._steps.checked_result(self._model)
         if device.type == "cuda" and self._model.training:  # in inference each would be charged for the other's experts
-            self.peak_bytes = torch.cuda.max_memory_allocated(device)
+            self.peak_bytes = torch.cuda.max_memory_allocated(device) - self._steps.bytes_beside(self._model)
         return result
 
     def deliver(self) -> tuple[bool, str]:
@@ -138,29 +140,42 @@ def _liger(steps: Steps, out: Tensor) -> _Model:
     return liger
 
 
-def timed_variants(case: Case, right: Tensor, out: Tensor) -> list[TimedVariant]:
+def _variants_of(steps: Steps, right: Tensor, out: Tensor, run: Run) -> list[TimedVariant]:
+    makers: dict[str, Callable[[Steps, Tensor], _Model]] = {_STOCK: lambda *_: stock()}
+    if steps.model.training:
+        makers |= {"transformers_compiled": _compiled, "liger": _liger}
+    makers = {name: make for name, make in makers.items() if run.has(name)}
+
+    @functools.cache
+    def stock() -> _Model:
+        model = steps.model_for_peers()
+        return _Model(_STOCK, steps, model, _make_fastest(model, steps.bind(model)) if makers else "", out)
+
+    def peer(name: str) -> TimedVariant:
+        try:
+            stock()  # the others start from its fastest settings
+            return makers[name](steps, out)
+        except Exception as error:
+            return refused(name, error, FAMILIES[Tensor])
+
+    right.copy_(steps.right_result(lambda: stock().result))
+    peers = [peer(name) for name in makers]
+    patched = steps.model_to_patch()
+    kernels = "; ".join(dict.fromkeys(patch(patched).replaced.values()))
+    return [_Model("ridgeline", steps, patched, kernels, out), *peers]
+
+
+def timed_variants(case: Case, right: Tensor, out: Tensor, run: Run) -> list[TimedVariant]:
     """Also fills `right`."""
-    if importlib.util.find_spec(_STOCK) is None:
-        return [refused("ridgeline", ImportError("this needs Transformers, which is not installed"), FAMILIES[Tensor])]
+    for module, name in (_STOCK, "Transformers"), *([("peft", "PEFT")] if case["model"]["lora_rank"] else []):
+        if importlib.util.find_spec(module) is None:
+            return [refused("ridgeline", ImportError(f"this needs {name}, which is not installed"), FAMILIES[Tensor])]
     if not out.is_cuda and not case["options"].get("toy"):
         reason = NotImplementedError("on the CPU this suite has only its own small cases; leave --shape out")
         return [refused("ridgeline", reason, FAMILIES[Tensor])]
     gc.collect()  # the last case's models
     torch.compiler.reset()  # so that flex attention is compiled for this case's shapes
-    if case["op"] in _generation.SETTINGS:
-        return _generation.timed_variants(case, right, out)
-    steps = _model_steps.STEPS[case["op"]](case["model"], *case["shape"], out)
-    stock = steps.model
-    note = _make_fastest(stock, steps.bind(stock))
-    theirs = _Model(_STOCK, steps, stock, note, out)
-    right.copy_(steps.right_result(lambda: theirs.result))
-
-    patched = steps.model_to_patch()
-    kernels = "; ".join(dict.fromkeys(patch(patched).replaced.values()))
-    found: list[TimedVariant] = [_Model("ridgeline", steps, patched, kernels, out), theirs]
-    for name, make in zip(PEERS[1:], (_compiled, _liger), strict=True) if stock.training else ():
-        try:
-            found.append(make(steps, out))
-        except Exception as error:
-            found.append(refused(name, error, FAMILIES[Tensor]))
-    return found
+    with pool_of_compilers():
+        if case["op"] in _generation.SETTINGS:
+            return _generation.timed_variants(case, right, out, run)
+        return _variants_of(_model_steps.STEPS[case["op"]](case["model"], *case["shape"], out), right, out, run)

@@ -15,13 +15,14 @@ from typing import NamedTuple
 import torch
 
 from .._arrays import DTYPE_NAMES
-from .._timed import Case
-from . import _moe, _ops
+from .._timed import Case, Run
+from . import _liger_experts, _moe, _ops
 from ._variants import OPTIONAL, version_of
 
 _MOST_WORKERS = 16
 _JOBS_WORTH_A_WORKER = 2
 _CARD_BYTES_A_WORKER = 4 << 30
+_LIGER_EXPERTS = "liger_experts"  # the op of a job whose shape is width, hidden and top-k
 
 
 def use_own_cache() -> Path:
@@ -31,7 +32,25 @@ def use_own_cache() -> Path:
     usual = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or Path(tempfile.gettempdir(), f"torchinductor_{_user()}")
     folder = Path(usual) if Path(usual).name == "ridgeline-bench" else Path(usual, "ridgeline-bench")
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+    # Or Inductor would move Triton's cache at its first kernel, away from what the workers have compiled.
+    os.environ.setdefault("TRITON_CACHE_DIR", str(folder / "triton"))
     return folder
+
+
+def _most_workers() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+
+
+@contextlib.contextmanager
+def pool_of_compilers() -> Iterator[None]:
+    """For whole models, which are too large to trace in several processes. It has gone before any timing."""
+    from torch._inductor import async_compile, config
+
+    try:
+        with config.patch(compile_threads=_most_workers()):
+            yield
+    finally:
+        async_compile.shutdown_compile_workers()
 
 
 def _user() -> str:
@@ -52,13 +71,31 @@ class _Job(NamedTuple):
         return cache / "compiled" / hashlib.sha256(repr((self, versions)).encode()).hexdigest()
 
 
-def _jobs_of(cases: list[Case]) -> Iterator[_Job]:
+def _liger_jobs(cases: list[Case], run: Run) -> Iterator[_Job]:
+    layers = set()
+    for case in cases:
+        if case["op"] == "qwen3_moe_train":
+            layers.add(tuple(case["model"][name] for name in ("width", "hidden", "top_k")))
+        elif case["op"] == "moe_train" and not run.in_graphs:
+            layers.add((*case["shape"][1:3], case["moe"][0]))
+    with contextlib.suppress(ImportError):
+        for sizes in layers if run.has("liger") else ():
+            layer = Case(op=_LIGER_EXPERTS, shape=list(sizes), dtype="bf16", options={}, inputs={})
+            yield from (_Job(layer, "liger", number) for number in range(_liger_experts.most_candidates()))
+
+
+def _jobs_of(cases: list[Case], run: Run) -> Iterator[_Job]:
+    yield from _liger_jobs(cases, run)
     quack_gemms = set()
     for case in cases:
+        if "model" in case:
+            continue
         # These have inputs whose values matter, and compile once for all their cases.
         if case["op"] in _moe.OPS or case["op"] == "attention_decode":
             continue
         for peer, make in _ops.variants(case, on_card=True).items():
+            if not run.has(peer):
+                continue
             # Inductor compiles no kernel for a matmul, which it hands to cuBLAS.
             if peer == "torch_compiled" and not case["op"].startswith("matmul"):
                 yield _Job(case, peer, 0)
@@ -73,31 +110,38 @@ def _jobs_of(cases: list[Case]) -> Iterator[_Job]:
                     yield from (_Job(case, peer, setting) for setting in range(settings))
 
 
+def _call(job: _Job) -> None:
+    if job.case["op"] == _LIGER_EXPERTS:
+        width, hidden, top_k = job.case["shape"]
+        _liger_experts.compile_candidate(job.setting, width, hidden, top_k)
+        return
+    inputs = {
+        name: torch.empty_strided(shape, strides, dtype=getattr(torch, DTYPE_NAMES[dtype]), device="cuda")
+        for name, (dtype, shape, strides) in job.case["inputs"].items()
+    }
+    if "target" in inputs:
+        inputs["target"].zero_()
+    variant = _ops.variants(job.case, on_card=True)[job.peer]()
+    if variant.knob is not None:
+        variant.knob.set(job.setting)
+    variant.bind(inputs)()
+
+
 def _compile(job: _Job, card: int, receipt: Path) -> None:
     # A failure comes again when the case is checked, and is recorded then.
     with contextlib.suppress(Exception), torch.cuda.device(card):
-        inputs = {
-            name: torch.empty_strided(shape, strides, dtype=getattr(torch, DTYPE_NAMES[dtype]), device="cuda")
-            for name, (dtype, shape, strides) in job.case["inputs"].items()
-        }
-        if "target" in inputs:
-            inputs["target"].zero_()
-        variant = _ops.variants(job.case, on_card=True)[job.peer]()
-        if variant.knob is not None:
-            variant.knob.set(job.setting)
-        variant.bind(inputs)()
-    inputs = {}
+        _call(job)
     torch.cuda.empty_cache()
     receipt.touch()
 
 
-def precompile(cases: list[Case], card: int, cache: Path) -> None:
+def precompile(cases: list[Case], run: Run, card: int, cache: Path) -> None:
     # The backward passes come last and take longest.
-    jobs = [job for job in _jobs_of(cases[::-1]) if not job.receipt(cache, card).exists()]
+    jobs = [job for job in _jobs_of(cases[::-1], run) if not job.receipt(cache, card).exists()]
     if len(jobs) < 2 * _JOBS_WORTH_A_WORKER:
         return
     room = torch.cuda.mem_get_info(card)[0] // _CARD_BYTES_A_WORKER
-    workers = min(len(os.sched_getaffinity(0)), len(jobs) // _JOBS_WORTH_A_WORKER, room, _MOST_WORKERS)
+    workers = min(_most_workers(), len(jobs) // _JOBS_WORTH_A_WORKER, room)
     if workers < 2:
         return
     (cache / "compiled").mkdir(parents=True, exist_ok=True)

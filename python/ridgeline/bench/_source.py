@@ -7,7 +7,7 @@ import torch
 from .._arrays import FAMILIES
 from .._backend import backend as held_to
 from .._timed import Case, TimedVariant, VariantSource, refused
-from . import _loss, _models, _ops
+from . import _loss, _models, _moe, _moe_reference, _ops
 from ._precompile import precompile, use_own_cache
 from ._variants import OPTIONAL, Inputs, Variant, version_of
 
@@ -48,7 +48,7 @@ class TorchVariants(VariantSource):
         if card is not None:
             if not torch.cuda.is_available():
                 raise RuntimeError(f"torch {torch.__version__} cannot use the card; try --backend cpu")
-            precompile(of_ops, card, self._cache)
+            precompile(cases, self.run, card, self._cache)
         names = [name for case in of_ops for name in _ops.variants(case, card is not None)]
         return names if len(of_ops) == len(cases) else [*names, *_models.PEERS]
 
@@ -61,11 +61,17 @@ class TorchVariants(VariantSource):
     def timed_variants(self, case: Case, inputs: list[dict[str, Any]], outputs: dict[str, Any]) -> list[TimedVariant]:
         copies, destinations = [_tensors(arrays) for arrays in inputs], list(_tensors(outputs).values())
         if "model" in case:
-            found = _models.timed_variants(case, copies[0]["right"], destinations[0])
+            found = _models.timed_variants(case, copies[0]["right"], destinations[0], self.run)
         else:
+            if case["op"] == "moe_train":
+                _moe_reference.fill_gradients(copies[0], case["moe"][0])
             variants = _ops.variants(case, destinations[0].is_cuda)
-            kind = _Weighed if case["op"] in _loss.OPS else TimedVariant
-            found = [self._timed_variant(kind, name, make, copies, destinations) for name, make in variants.items()]
+            kind = _Weighed if case["op"] in (*_loss.OPS, *_moe.OPS) else TimedVariant
+            found = [
+                self._timed_variant(kind, name, make, copies, destinations)
+                for name, make in variants.items()
+                if self.run.has(name)
+            ]
         self._peers.update(one.name for one in found if one.name != "ridgeline")
         return found
 
@@ -73,7 +79,9 @@ class TorchVariants(VariantSource):
         self, kind: type[TimedVariant], name: str, make: Callable[[], Variant], copies: list[Inputs], outs: list[Any]
     ) -> TimedVariant:
         try:
-            bind, knob, note = make()
+            bind, knob, note, synchronises = make()
+            if synchronises and self.run.in_graphs:
+                raise NotImplementedError("it waits for the card, so only --timing events can time it")
             calls = [bind(inputs) for inputs in copies]
         except Exception as error:
             return refused(name, error, self.family)

@@ -28,6 +28,7 @@ class Variant(NamedTuple):
     bind: Callable[[Inputs], Call]  # whatever this does for one copy of the inputs is not timed
     knob: Knob | None = None
     note: str = ""
+    synchronises: bool = False  # with the host, so that no graph can hold it
 
 
 # By name. One that raises when it is made is recorded as skipped.

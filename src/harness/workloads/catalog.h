@@ -19,13 +19,14 @@ namespace ridgeline::workloads {
 struct Benchmark {
   std::string op;
   std::string table;       // the op whose kernels --all-kernels forces
-  std::string shape_form;  // such as "MxNxK": an x between each two extents
+  std::string shape_form;  // such as "MxNxK": an x between each two extents, and a comma between two forms
   std::vector<std::string> dtypes;
   std::function<std::unique_ptr<Workload>(const Case&)> make;  // given only cases of that form and those dtypes
   const char* (*why_not)(const Case&) = nullptr;               // for an op that refuses some of those cases
   bool in_graphs = true;                                       // else a run that has it is timed by events
   // Options that a user may add to its cases, each with the others that it implies.
   std::map<std::string, Options> settings = {};
+  bool only_in_python = false;  // and so left out when the command runs a suite that has other ops too
 };
 
 // One op's cases in a suite: each dtype with each of its options, in each shape.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <iterator>
+#include <ranges>
 
 #include "harness/workloads/choices.h"
 
@@ -52,7 +53,8 @@ std::vector<Chosen> choose_series(const Catalog& catalog, std::vector<std::strin
 }
 
 bool takes(const Benchmark& benchmark, const Shape& shape) {
-  return std::ranges::count(benchmark.shape_form, 'x') + 1 == std::ssize(shape);
+  return std::ranges::any_of(benchmark.shape_form | std::views::split(','),
+                             [&](const auto& form) { return std::ranges::count(form, 'x') + 1 == std::ssize(shape); });
 }
 
 // Empty if it is not whole numbers with an x between each two.

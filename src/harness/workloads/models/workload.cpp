@@ -26,15 +26,25 @@ constexpr ModelSizes kGptOss20b{24, 2880, 2880, 64, 8, 64, 201088, 32, 4, 128, t
 constexpr ModelSizes kGptOss120b{36, 2880, 2880, 64, 8, 64, 201088, 128, 4, 128, true};
 constexpr ModelSizes kQwen30b{48, 2048, 768, 32, 4, 128, 151936, 128, 8};
 
-Dims result_shape(ModelStep step, const ModelSizes& sizes, std::int64_t batch) {
-  return step == ModelStep::train ? Dims{kCheckedSteps}
-                                  : Dims{step == ModelStep::generate ? kCheckedSteps : batch, sizes.vocabulary};
+constexpr ModelSizes with_adapters(ModelSizes sizes) {
+  sizes.lora_rank = 16;
+  return sizes;
 }
 
-// Each layer may add attention's error, independently of the others. A loss is a mean, in which they mostly cancel.
+TensorSpec result_of(ModelStep step, const ModelSizes& s, std::int64_t batch) {
+  if (step == ModelStep::train) return {"losses", DType::fp32, {kCheckedSteps}};
+  if (step == ModelStep::lora)
+    return {
+        "gradients", DType::fp32, {s.layers * s.lora_rank * 2 * ((2 * s.width) + ((s.heads + s.kv_heads) * s.dim))}};
+  return {"logits", DType::fp32, {step == ModelStep::generate ? kCheckedSteps : batch, s.vocabulary}};
+}
+
+// Each layer may add attention's error, independently of the others, and a gradient passes through it twice. A loss is
+// a mean, in which the errors mostly cancel.
 double bound_of(ModelStep step, const ModelSizes& sizes) {
   const double rounding = tolerance_of(DType::bf16);
-  return step == ModelStep::train ? rounding : 3 * rounding * std::sqrt(sizes.layers);
+  const int passes = step == ModelStep::lora ? 2 : 1;
+  return step == ModelStep::train ? rounding : 3 * rounding * std::sqrt(passes * sizes.layers);
 }
 
 double projection_weights(const ModelSizes& s) {
@@ -46,17 +56,9 @@ double head_weights(const ModelSizes& s) { return static_cast<double>(s.width * 
 }  // namespace
 
 ModelWorkload::ModelWorkload(ModelStep step, const ModelSizes& sizes, std::int64_t batch, std::int64_t length)
-    : step_(step),
-      sizes_(sizes),
-      batch_(batch),
-      length_(length + (step == ModelStep::generate ? kNewTokens / 2 : 0)),
-      right_(add_intermediate({"right", DType::fp32, result_shape(step, sizes, batch)})) {
-  const auto read_right = [this](Expected& expected) {
-    right_.download();
-    for (std::size_t i = 0; i < expected.rows.size(); ++i) right_.read_row(expected.rows[i], expected.row(i));
-  };
-  add_output({step == ModelStep::train ? "losses" : "logits", DType::fp32, right_.shape()},
-             {read_right, bound_of(step, sizes)});
+    : step_(step), sizes_(sizes), batch_(batch), length_(length + (step == ModelStep::generate ? kNewTokens / 2 : 0)) {
+  const TensorSpec result = result_of(step, sizes, batch);
+  add_output(result, {supplied_in(add_intermediate({"right", DType::fp32, result.shape})), bound_of(step, sizes)});
 }
 
 void ModelWorkload::run(const Context& /*context*/) const {
@@ -80,7 +82,10 @@ double ModelWorkload::flops() const {
       layers * (projection_weights(sizes_) + (static_cast<double>(sizes_.top_k) * mlp_weights(sizes_)));
   const double scores = layers * static_cast<double>(sizes_.heads) * (keys_seen(0) + keys_seen(sizes_.window)) / 2;
   const double attention = 4 * tokens() * scores * static_cast<double>(sizes_.dim);
-  if (step_ == ModelStep::train) return (6 * tokens() * (weights + head_weights(sizes_))) + (3.5 * attention);
+  if (step_ == ModelStep::train || step_ == ModelStep::lora) {
+    const double products = step_ == ModelStep::train ? 3 : 2;  // a frozen weight has no gradient
+    return (2 * products * tokens() * (weights + head_weights(sizes_))) + (3.5 * attention);
+  }
   return (2 * tokens() * weights) + (2 * static_cast<double>(batch_) * head_weights(sizes_)) + attention;
 }
 
@@ -112,6 +117,8 @@ void add_models(Catalog& catalog) {
   add("llama_train", ModelStep::train, kLlama3, kToyDense);
   add("qwen3_train", ModelStep::train, kQwen3, kToyDense);
   add("qwen3_moe_train", ModelStep::train, kQwen3Moe, kToyMoe);
+  add("gpt_oss_lora", ModelStep::lora, with_adapters(kGptOss20b), with_adapters(kToyGptOss));
+  add("gpt_oss_120b_lora", ModelStep::lora, with_adapters(kGptOss120b), with_adapters(kToyGptOss));
   add("gpt_oss_prefill", ModelStep::prefill, kGptOss, kToyGptOss);
   add("gpt_oss_decode", ModelStep::decode, kGptOss, kToyGptOss);
   add("llama_8b", ModelStep::generate, kLlama8b, kToyDense);
@@ -129,9 +136,11 @@ void add_models(Catalog& catalog) {
                              series("gpt_oss_decode", {{1, 4096}, {32, 4096}})}});
   catalog.suites.push_back(
       {"train",
-       "a training step of Llama 3 8B (8 layers), Qwen3-1.7B and Qwen3-30B-A3B (4 layers); only in Python",
-       {series("llama_train", {{2, 4096}}), series("qwen3_train", {{2, 4096}}),
-        series("qwen3_moe_train", {{2, 4096}})}});
+       "a step of Llama 3 8B (8 layers), Qwen3-1.7B, Qwen3-30B-A3B (4 layers) and gpt-oss-20b (LoRA); only in Python",
+       {series("llama_train", {{2, 4096}}), series("qwen3_train", {{2, 4096}}), series("qwen3_moe_train", {{2, 4096}}),
+        series("gpt_oss_lora", {{1, 4096}})}});
+  catalog.suites.push_back(
+      {"train-large", "a LoRA step of gpt-oss-120b; only in Python", {series("gpt_oss_120b_lora", {{1, 4096}})}});
   catalog.suites.push_back({"generate",
                             "a token of rl.generate from four whole models; only in Python",
                             {series("llama_8b", {{1, 1024}, {32, 1024}}), series("gpt_oss_20b", {{1, 1024}}),

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "harness/workloads/catalog.h"
+#include "harness/workloads/supplied_truths.h"
 
 namespace ridgeline::workloads {
 
@@ -16,15 +17,17 @@ struct ModelSizes {
   std::int64_t vocabulary;
   std::int64_t experts = 0;
   std::int64_t top_k = 1;
-  std::int64_t window = 0;  // of every other layer
-  bool mxfp4 = false;       // whether the experts are
+  std::int64_t window = 0;     // of every other layer
+  bool mxfp4 = false;          // whether the experts are
+  std::int64_t lora_rank = 0;  // of the adapters on attention's four projections
 };
 
-enum class ModelStep : std::uint8_t { train, prefill, decode, generate };
+enum class ModelStep : std::uint8_t { train, lora, prefill, decode, generate };
 
-// A step of a whole Transformers model. Only Python can run one, so Python also works out the right result: the losses
-// of the first steps of training, one sequence's logits at the first steps of generation, or else each sequence's last.
-class ModelWorkload : public Workload {
+// A step of a whole Transformers model. Its result is the losses of the first steps of training, the adapters'
+// gradients at LoRA's first step, one sequence's logits at the first steps of generation, or else each sequence's last
+// logits.
+class ModelWorkload : public Workload, public SuppliedTruths {
  public:
   // `length` counts a sequence's tokens, which in decoding are cached but for the last. In generation it
   // is the prompt's, and the step is the mean one of 256 that follow.
@@ -37,8 +40,6 @@ class ModelWorkload : public Workload {
   int replicate(int /*wanted*/) override { return 1; }
 
   const ModelSizes& sizes() const { return sizes_; }
-  // To be filled before the first check.
-  const GuardedTensor& right_result() const { return right_; }
 
  private:
   bool decodes() const { return step_ == ModelStep::decode || step_ == ModelStep::generate; }
@@ -49,7 +50,6 @@ class ModelWorkload : public Workload {
   ModelSizes sizes_;
   std::int64_t batch_;
   std::int64_t length_;
-  GuardedTensor& right_;
 };
 
 void add_models(Catalog& catalog);

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "harness/workloads/choices.h"
-#include "ops/moe/check/workload.h"
+#include "ops/moe/check/training_workload.h"
 #include "ridgeline/moe_parallel.h"
 
 namespace ridgeline::workloads {
@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::int64_t kBlock = 32;
 constexpr std::int64_t kMostExperts = 512;
+constexpr std::int64_t kMostTopK = 8;
 
 struct Layer {
   std::int64_t tokens;
@@ -20,15 +21,19 @@ struct Layer {
   std::int64_t experts;
 };
 
-std::int64_t top_k_of(const Case& which) { return which.number("top_k").value_or(4); }
+bool has_top_k_in_shape(const Case& which) { return which.shape.size() == 5; }
+
+std::int64_t top_k_of(const Case& which) {
+  return has_top_k_in_shape(which) ? which.shape.back() : which.number("top_k").value_or(4);
+}
 
 // The widest shard. It routes every token and exchanges nothing, as in triton_kernels' published tables.
-std::unique_ptr<Workload> make_shard(const Case& which, const Layer& layer, DType biases) {
+MoeSpec shard_of(const Case& which, const Layer& layer, DType biases) {
   const std::int64_t tp = which.number("tp").value_or(1);
   const std::int64_t ep = which.number("ep").value_or(1);
   const MoeShard shard = moe_shard({layer.experts, layer.hidden, tp, ep}, 0);
   const bool plain = which.has_option("activation", "silu");  // and no biases, as in Qwen and Mixtral
-  return std::make_unique<MoeWorkload>(MoeSpec{
+  return {
       .experts = {.format = choose("dtype", which.dtype, kMoeFormats, &MoeFormat::name),
                   .count = shard.experts,
                   .width = layer.width,
@@ -39,26 +44,34 @@ std::unique_ptr<Workload> make_shard(const Case& which, const Layer& layer, DTyp
       .swiglu = plain ? Swiglu::plain() : Swiglu{},
       .routed = layer.experts,
       .router_bias = plain ? 0 : 1.0 / 64,  // as little skew as in those tables
-      .nominal_hidden_per_token = static_cast<double>(top_k_of(which) * layer.hidden) / static_cast<double>(tp * ep)});
+      .nominal_hidden_per_token = static_cast<double>(top_k_of(which) * layer.hidden) / static_cast<double>(tp * ep)};
 }
 
-std::unique_ptr<Workload> make_sweep_point(const Case& which) {
+MoeSpec sweep_point_of(const Case& which) {
   const std::int64_t experts = which.number("experts").value_or(128);
   if (which.shape[0] > std::numeric_limits<std::int64_t>::max() / experts) {
     fail<InvalidArgument>("the number of tokens overflows");
   }
   const std::int64_t tokens = which.shape[0] * experts / top_k_of(which);
-  return make_shard(which,
-                    {tokens, which.number("width").value_or(5760), which.number("hidden").value_or(2880), experts},
-                    DType::fp32);
+  return shard_of(which, {tokens, which.number("width").value_or(5760), which.number("hidden").value_or(2880), experts},
+                  DType::fp32);
 }
 
-std::unique_ptr<Workload> make_layer(const Case& which) {
-  return make_shard(which, {which.shape[0], which.shape[1], which.shape[2], which.shape[3]}, DType::bf16);
+MoeSpec spec_of(const Case& which) {
+  if (which.shape.size() == 1) return sweep_point_of(which);
+  return shard_of(which, {which.shape[0], which.shape[1], which.shape[2], which.shape[3]}, DType::bf16);
 }
 
-const char* why_not_layer(const Case& which) {
+template <class Kind>
+std::unique_ptr<Workload> make(const Case& which) {
+  return std::make_unique<Kind>(spec_of(which));
+}
+
+const char* why_not(const Case& which) {
   const Shape& shape = which.shape;
+  if (shape.size() == 1) return nullptr;
+  if (has_top_k_in_shape(which) && which.number("top_k")) return "it ends in the top-k, so leave --top-k out";
+  if (top_k_of(which) > kMostTopK) return "top-k may not pass 8";
   if (shape[1] % kBlock != 0 || shape[2] % kBlock != 0) return "both widths must be multiples of 32";
   if (std::max(shape[1], shape[2]) > 1 << 20) return "neither width may pass 1048576";
   return shape[3] < top_k_of(which) || shape[3] > kMostExperts ? "there must be from top-k to 512 experts" : nullptr;
@@ -102,6 +115,15 @@ Suite suite() {
           {sweep, gpt_oss, qwen3}};
 }
 
+// Qwen3-30B-A3B's layer.
+Series training_series(const char* op) {
+  return {.op = op,
+          .shapes = {{8192, 2048, 768, 128, 8}},
+          .cpu_shapes = {{64, 64, 32, 16, 4}},
+          .dtypes = {std::string(kBf16Bf16.name)},
+          .options = [](const std::string&) { return std::vector<Options>{{{"activation", "silu"}}}; }};
+}
+
 std::vector<EdgeCase> edge_cases(bool quick) {
   std::vector<EdgeCase> cases;
   for (const MoeSpec& spec : moe_edge_specs(quick)) {
@@ -117,10 +139,21 @@ void add_moe(Catalog& catalog) {
   dtypes.reserve(kMoeFormats.size());
   for (const MoeFormat& format : kMoeFormats) dtypes.emplace_back(format.name);
   const std::map<std::string, Options> settings{{"top_k", {}}};
-  catalog.benchmarks.push_back({"moe", "moe", "TOKENS_AN_EXPERT", dtypes, make_sweep_point, nullptr, true, settings});
+  const std::string whole = "TOKENSxWIDTHxHIDDENxEXPERTSxTOP_K";
   catalog.benchmarks.push_back(
-      {"moe_layer", "moe", "TOKENSxWIDTHxHIDDENxEXPERTS", dtypes, make_layer, why_not_layer, true, settings});
+      {"moe", "moe", "TOKENS_AN_EXPERT, " + whole, dtypes, make<MoeWorkload>, why_not, true, settings});
+  catalog.benchmarks.push_back(
+      {"moe_layer", "moe", "TOKENSxWIDTHxHIDDENxEXPERTS", dtypes, make<MoeWorkload>, why_not, true, settings});
+  catalog.benchmarks.push_back({.op = "moe_train",
+                                .table = "moe",
+                                .shape_form = whole,
+                                .dtypes = {std::string(kBf16Bf16.name)},
+                                .make = make<MoeTrainingWorkload>,
+                                .why_not = why_not,
+                                .only_in_python = true});
   catalog.suites.push_back(suite());
+  if (const auto shared = std::ranges::find(catalog.suites, "train-ops", &Suite::name); shared != catalog.suites.end())
+    shared->series.insert(shared->series.end(), {training_series("moe"), training_series("moe_train")});
   catalog.edge_cases.push_back({"moe", edge_cases});
 }
 
