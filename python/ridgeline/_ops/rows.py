@@ -16,6 +16,7 @@ if TYPE_CHECKING or HAVE_TORCH:
 
     from .._torch.routing import autocast_dtype, cast, way_after_autocast
     from .._torch.sharding import WHOLE, Dims, leading
+    from .._torch.wanted import for_autograd
 
 
 def add(x: Array, y: Array) -> Array:
@@ -271,27 +272,35 @@ def _widening_norm(ways: Ways) -> Ways:
     return ways._replace(general=with_autocast)
 
 
-def _define_norm(name: str) -> tuple[Ways, Ways]:
-    """Without the sum, and with it. The kernels take a norm that has no weight_offset for layer_norm."""
-    options = "float eps, float? weight_offset"
-    backward = define(
+_NORM_OPTIONS = "float eps, float? weight_offset"
+_RMS_NORM_BACKWARD, _LAYER_NORM_BACKWARD = (
+    define(
         _native.norm_backward,
-        f"(Tensor dy, Tensor x, Tensor weight, Tensor? residual, Tensor? dsum, {options}, bool wants_dweight,"
+        f"(Tensor dy, Tensor x, Tensor weight, Tensor? residual, Tensor? dsum, {_NORM_OPTIONS}, bool wants_dweight,"
         " bool wants_dbias, str backend) -> (Tensor, Tensor, Tensor)",
         _fake_norm_backward,
-        name=f"{name}_backward",
+        name=name,
     )
+    for name in ("rms_norm_backward", "layer_norm_backward")
+)
 
-    def gradients(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> tuple[Tensor | None, ...]:
-        needed, (x, weight, residual) = ctx.needs_input_grad, ctx.saved_tensors
-        run = backward[GENERAL if is_dynamo_compiling() else way_after_autocast(dy, x, weight, residual, dsum)]
-        dx, dweight, dbias = run(dy, x, weight, residual, dsum, *ctx.options, needed[1], needed[2], ctx.backend)
-        found = dx, dweight, dbias, dx, None, None, None
-        return tuple(one if need else None for one, need in zip(found, needed, strict=True))
+
+def norm_gradients(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> tuple[Tensor | None, ...]:
+    """For a function whose arguments start with x, weight, bias and residual, and that saves what _save_norm does."""
+    needed, (x, weight, residual) = ctx.needs_input_grad, ctx.saved_tensors
+    backward = _LAYER_NORM_BACKWARD if ctx.options[1] is None else _RMS_NORM_BACKWARD
+    run = backward[GENERAL if is_dynamo_compiling() else way_after_autocast(dy, x, weight, residual, dsum)]
+    dx, dweight, dbias = run(dy, x, weight, residual, dsum, *ctx.options, needed[1], needed[2], ctx.backend)
+    return for_autograd(ctx, (dx, dweight, dbias, dx))
+
+
+def _define_norm(name: str) -> tuple[Ways, Ways]:
+    """Without the sum, and with it. The kernels take a norm that has no weight_offset for layer_norm."""
 
     def ways(kernel: Callable[..., Any], suffix: str, returns: str, fake: Callable[..., Any]) -> Ways:
-        schema = f"(Tensor x, Tensor weight, Tensor? bias, Tensor? residual, {options}, str backend) -> {returns}"
-        return _widening_norm(define(kernel, schema, fake, _save_norm, gradients, dims=_rowwise, name=name + suffix))
+        schema = f"(Tensor x, Tensor weight, Tensor? bias, Tensor? residual, {_NORM_OPTIONS}, str backend) -> {returns}"
+        defined = define(kernel, schema, fake, _save_norm, norm_gradients, dims=_rowwise, name=name + suffix)
+        return _widening_norm(defined)
 
     with_sum = ways(
         _native.norm_and_sum, "_and_sum", "(Tensor, Tensor)", lambda x, *rest: (_fake_like(x), _fake_like(x))

@@ -99,15 +99,15 @@ class Snapshot(NamedTuple):
         return module
 
 
-def _is_setting(value: Any) -> bool:
+def is_setting(value: Any) -> bool:
     if isinstance(value, tuple):
-        return all(map(_is_setting, value))
+        return all(map(is_setting, value))
     return value is None or isinstance(
         value, bool | int | float | str | torch.dtype | types.FunctionType | types.BuiltinFunctionType
     )
 
 
-def _own_method(kind: type, name: str) -> types.FunctionType:
+def own_method(kind: type, name: str) -> types.FunctionType:
     """Refuses an override, which may do more than a probe can see."""
     owners = [owner for owner in kind.__mro__ if name in vars(owner) and owner is not Module]
     function = getattr(kind, name)
@@ -124,7 +124,7 @@ def _own_method(kind: type, name: str) -> types.FunctionType:
 
 def snapshot_of(module: Module, method: str = "forward") -> Snapshot:
     kind = type(module)
-    methods = {method: _own_method(kind, method)}
+    methods = {method: own_method(kind, method)}
     settings: dict[str, Any] = {}
     weights: dict[str, tuple[int, ...]] = {}
     layers: dict[str, None] = {}
@@ -138,7 +138,7 @@ def snapshot_of(module: Module, method: str = "forward") -> Snapshot:
                 continue
             value = getattr(module, name)
             if isinstance(value, types.MethodType):
-                methods[name] = _own_method(kind, name)
+                methods[name] = own_method(kind, name)
                 unread.append(methods[name].__code__)
             elif isinstance(value, Tensor):
                 weights[name] = tuple(value.shape)
@@ -146,7 +146,7 @@ def snapshot_of(module: Module, method: str = "forward") -> Snapshot:
                 layers[name] = None
             elif isinstance(value, Module):
                 bypassed[name] = snapshot_of(value)
-            elif _is_setting(_by_value(value)):
+            elif is_setting(_by_value(value)):
                 settings[name] = _by_value(value)
             else:
                 raise Left(f"it reads its {name}, which could change what it computes")

@@ -15,13 +15,13 @@ from torch.nn import Module
 from torch.nn.utils import parametrize
 from transformers import PreTrainedModel
 
-from . import _layers, _rope, _router
+from . import _layers, _residual, _rope, _router
 from ._loss import head
 from ._probing import Left
 
 
 class StandIn(Protocol):
-    """Modules with equal ones share a class."""
+    """Modules with equal ones share a class. One that has `methods()` gives that class those too."""
 
     def __hash__(self) -> int: ...
 
@@ -31,11 +31,21 @@ class StandIn(Protocol):
     def forward_for(self, base: Any) -> Callable[..., Any]: ...
 
 
+_RECOGNISERS = (
+    _layers.linear,
+    _rope.attention_with_rope,
+    _layers.norm,
+    _layers.gated_mlp,
+    _router.router,
+    _residual.pre_norm_layer,
+)
+
+
 def _recognise(module: Module) -> StandIn | None:
     """None for a module that is nothing like our ops, and Left for one that nearly is."""
     if isinstance(module, PreTrainedModel):
         return head.fused_loss(module)
-    for recognise in _layers.linear, _rope.attention_with_rope, _layers.norm, _layers.gated_mlp, _router.router:
+    for recognise in _RECOGNISERS:
         if stand_in := recognise(module):
             return stand_in
     return None
@@ -50,6 +60,7 @@ def _class_for(base: Any, stand_in: StandIn) -> type:
     forward: Any = stand_in.forward_for(base)
     forward.__signature__, forward.__doc__ = inspect.signature(base.forward), base.forward.__doc__
     members = {"forward": forward, "_ridgeline_base": base, "__reduce_ex__": _reduce}
+    members |= {"_ridgeline_stand_in": stand_in, "_ridgeline_forward": forward, **getattr(stand_in, "methods", dict)()}
     if issubclass(base, PreTrainedModel):  # Transformers looks a model's source and settings up by these
         members |= {"__module__": base.__module__, "__qualname__": base.__qualname__}
     return type(base.__name__, (base,), members)
@@ -71,6 +82,12 @@ def _unfinished_class(base: Any) -> type:
     return type(base.__name__, (base,), {"__setstate__": finish})
 
 
+def _is_checkpointing(forward: Any, inherited: Any) -> bool:
+    """Newer Transformers wrap the forward of each subclass of a layer, and will do so again for a new one."""
+    origin = getattr(forward, "__globals__", {}).get("__name__", "")
+    return origin.startswith("transformers.") and getattr(forward, "__wrapped__", None) is inherited
+
+
 @functools.cache
 def _original(kind: Any) -> Any:
     """FSDP and parametrisations put classes of their own on top of ours."""
@@ -78,7 +95,10 @@ def _original(kind: Any) -> Any:
         return kind._ridgeline_base
     if not hasattr(kind, "_ridgeline_base"):
         return kind
-    return type(kind.__name__, tuple(map(_original, kind.__bases__)), dict(vars(kind)))
+    members = dict(vars(kind))
+    if _is_checkpointing(members.get("forward"), super(kind, kind).forward):
+        del members["forward"]
+    return type(kind.__name__, tuple(map(_original, kind.__bases__)), members)
 
 
 def _holders(module: Module) -> Iterator[tuple[Any, Callable[[Any], None]]]:
