@@ -54,6 +54,7 @@ NB_MODULE(_native, module) {
 
   bind_matmul(module);
   bind_rows(module);
+  bind_norm_rope(module);
   bind_cross_entropy(module);
   bind_mxfp4(module);
   bind_attention(module);

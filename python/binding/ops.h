@@ -10,6 +10,7 @@ void bind_cross_entropy(nb::module_& module);
 void bind_matmul(nb::module_& module);
 void bind_moe(nb::module_& module);
 void bind_mxfp4(nb::module_& module);
+void bind_norm_rope(nb::module_& module);
 void bind_rows(nb::module_& module);
 
 }  // namespace ridgeline::python

@@ -16,13 +16,31 @@ struct WarpLanes {
   static constexpr int kCount = gpu::kWarpThreads;
   int index;
 
-  static __device__ __forceinline__ float sum(float x) { return gpu::Sums<1>{x}.over_lanes(kCount).values[0]; }
+  static __device__ __forceinline__ float sum(float x) { return sum_in_team(x, kCount); }
   static __device__ __forceinline__ int max(int x) { return __reduce_max_sync(gpu::kWholeWarp, x); }
+  static __device__ __forceinline__ float sum_in_team(float x, int team) {
+    return gpu::Sums<1>{x}.over_lanes(team).values[0];
+  }
+  static __device__ __forceinline__ float sum_over_teams(float x, int team) {
+#pragma unroll
+    for (int offset = team; offset < kCount; offset *= 2) x += __shfl_xor_sync(gpu::kWholeWarp, x, offset);
+    return x;
+  }
 };
 
-// Without a minimum of blocks, ptxas aims for more of them on some cards, and spills.
+// Without a minimum of blocks, ptxas aims for more of them on some cards, and spills. A step may name its own for
+// Hopper; other cards' code needs a few more registers.
 template <class Step>
-__global__ void __launch_bounds__(gpu::kWarpThreads* kStepWarps, 1) step_kernel(const __grid_constant__ Step step) {
+constexpr int kStepBlocksPerSm = 1;
+#if __CUDA_ARCH__ == 900
+template <class Step>
+  requires(Step::kBlocksPerSm > 0)
+constexpr int kStepBlocksPerSm<Step> = Step::kBlocksPerSm;
+#endif
+
+template <class Step>
+__global__ void __launch_bounds__(gpu::kWarpThreads* kStepWarps, kStepBlocksPerSm<Step>)
+    step_kernel(const __grid_constant__ Step step) {
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
   const std::int64_t warps = std::int64_t{gridDim.x} * kStepWarps;
