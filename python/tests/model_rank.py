@@ -1,6 +1,7 @@
 """One rank of test_ranks.py: patched models under FSDP2, DDP and Transformers' tensor and expert parallelism."""
 
 import copy
+import inspect
 from pathlib import Path
 
 import torch
@@ -53,8 +54,8 @@ def updates_of(model, ids):
     return values() - before
 
 
-def check_fsdp(kind, patch_first):
-    stock, ids = tiny(kind, DEVICE), tokens(DEVICE, 2 * RANKS)[RANK::RANKS]
+def check_fsdp(kind, patch_first, **settings):
+    stock, ids = tiny(kind, DEVICE, **settings), tokens(DEVICE, 2 * RANKS)[RANK::RANKS]
     model, unsharded = copy.deepcopy(stock), copy.deepcopy(stock)
     for step in (rl.patch, shard) if patch_first else (shard, rl.patch):
         step(model)
@@ -65,6 +66,7 @@ def check_fsdp(kind, patch_first):
     assert error_of(updates_of(model, ids), updates_of(shard(stock), ids)) < 0.15
     rl.unpatch(model)
     assert not _native.trace_kernels(lambda: model(ids))
+    assert not any("ridgeline" in inspect.unwrap(type(one).forward).__module__ for one in model.modules())
 
 
 def check_the_fused_loss_under_fsdp():
@@ -105,8 +107,8 @@ def save(model, folder):
     save_file(model.state_dict(), folder / "model.safetensors")
 
 
-def check_tensor_parallelism(kind):
-    stock, ids = tiny(kind, DEVICE), tokens(DEVICE)
+def check_tensor_parallelism(kind, **settings):
+    stock, ids = tiny(kind, DEVICE, **settings), tokens(DEVICE)
     folder, exact = folder_with(kind, lambda folder: save(stock, folder)), in_fp32(stock)
     model = rl.from_pretrained(folder, distributed_config=DistributedConfig(tp_size=RANKS))
     assert hasattr(model.model.layers[0].self_attn.q_proj.weight, "placements")
@@ -134,11 +136,11 @@ def check_mxfp4_under_expert_parallelism():
 
 with joined():
     transformers.logging.disable_progress_bar()
-    check_fsdp("qwen3_moe", patch_first=True)
+    check_fsdp("qwen3_moe", patch_first=True, head_dim=64)
     check_fsdp("gpt_oss", patch_first=False)
     check_the_fused_loss_under_fsdp()
     check_ddp()
-    check_tensor_parallelism("qwen3")
+    check_tensor_parallelism("qwen3", head_dim=64)
     check_tensor_parallelism("qwen2_moe")
     check_mxfp4_under_expert_parallelism()
     dist.barrier()

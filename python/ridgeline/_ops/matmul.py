@@ -167,6 +167,40 @@ def _plain_backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
 _plain = tracked("matmul", _plain_forward, _plain_backward)
 
 
+def _aliasing_forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, backend: str) -> tuple[Tensor, Tensor]:
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(a, b, bias)
+    ctx.allow_tf32, ctx.backend = False, backend
+    return _matmul.general(a, b, bias, None, None, None, 0.0, "exact", False, None, backend), a
+
+
+def _aliasing_backward(ctx: Any, dz: Tensor | None, dalias: Tensor | None) -> tuple[Tensor | None, ...]:
+    if dz is None:
+        return dalias, None, None, None
+    a, b, bias = ctx.saved_tensors
+    _, need_b, need_bias, _ = ctx.needs_input_grad
+    dbias = _sum_to(dz, bias) if need_bias else None
+    is_plain = ctx.backend == "auto" and not torch.is_grad_enabled() and not is_dynamo_compiling()
+    if dalias is not None and is_plain and dalias.is_contiguous() and way_after_autocast(dalias, dz, b) == DIRECT:
+        dz = dz.flatten(0, -2)
+        _native.add_product(dalias.flatten(0, -2), dz, b.mT, ctx.backend)
+        return dalias, _gradients(ctx, dz, a.flatten(0, -2), b, False, need_b)[1], dbias, None
+    da, db = _gradients(ctx, dz, a, b, True, need_b)
+    return da if dalias is None else da + dalias, db, dbias, None
+
+
+_aliasing = tracked("matmul_and_alias", _aliasing_forward, _aliasing_backward)
+
+
+def matmul_and_alias(a: Tensor, b: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    """a @ b + bias for a 16-bit matrix b, and an alias of a, which must need a gradient.
+
+    The backward pass writes into the alias's gradient, so only another call of this may read the alias.
+    """
+    both: tuple[Tensor, Tensor] = _aliasing(a, b, bias, chosen.name)
+    return both
+
+
 def _tracked(a: Any, b: Any, bias: Any, scale_a: Any, scale_b: Any, activation: str | None, *options: Any) -> Any:
     if bias is scale_a is scale_b is activation is options[-2] is None and a.itemsize > 1:  # that option is out_dtype
         return _plain(a, b, options)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Module, Parameter
 
 from .. import _native
@@ -16,6 +17,7 @@ from .._ops.rows import geglu, layer_norm, rms_norm, swiglu
 from .._torch.routing import autocast_dtype, directly
 from .._torch.sharding import is_distributed
 from ._probing import FLOATS, HALVES, PLAIN, Left, Snapshot, agree, member, noise, outcome, probe, rows, snapshot_of
+from ._shared_input import shared_product
 
 
 def _takes(x: Any, other: Any) -> bool:
@@ -80,6 +82,8 @@ def run_linear(x: Any, weight: Any, bias: Any, cards: tuple[int, ...]) -> Any:
     if not _takes(x, weight) or x.dim() < 2 or not (bias is None or type(bias) in PLAIN):
         return None
     halves = x.dtype in HALVES and weight.dtype == x.dtype
+    if halves and not is_dynamo_compiling() and (out := shared_product(x, weight, bias)) is not None:
+        return out
     if halves or (autocast_dtype(x) in HALVES and x.dtype in FLOATS and weight.dtype in FLOATS):
         return matmul(x, weight.t(), bias=bias)
     return None

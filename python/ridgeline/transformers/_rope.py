@@ -4,7 +4,6 @@ Transformers has no interface for it: the forward calls a function of its file. 
 one global name changed.
 """
 
-import dis
 import functools
 import inspect
 import itertools
@@ -13,12 +12,17 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 from .. import _native
 from .._ops.rows import rope
 from .._torch.routing import autocast_dtype, directly
+from ._fusing import is_training, methods_for
+from ._head_norms import Normed, call_norm, norms_before
 from ._probing import FLOATS, PLAIN, Left, agree, noise, outcome, probe
+from ._rewriting import can_rename, our_name, with_our_names
+from ._shared_input import sharing
 
 
 class Rotation(NamedTuple):
@@ -79,6 +83,20 @@ class Rotation(NamedTuple):
         turned = [self._turn(tensor, cos, sin, width) for tensor in tensors]
         return turned[0] if self.tensors == 1 else tuple(turned)
 
+    def run_with_norms(self, arguments: tuple[Any, ...], axis: int) -> Any:
+        """None unless every tensor still awaits its norm, and is to be turned whole."""
+        *heads, cos, sin = arguments
+        if self.interleaved or 4 not in self.ranks or axis not in (1, 2) or any(type(x) is not Normed for x in heads):
+            return None
+        for normed in heads:
+            width = normed.x.shape[-1] // (2 if self.tables == "pairs" else 1)
+            if not (normed.fits(cos, axis, width) and normed.fits(sin, axis, width) and cos.shape == sin.shape):
+                return None
+        if self.tables == "pairs twice":
+            cos, sin = cos.chunk(2, -1)[0], sin.chunk(2, -1)[0]
+        turned = [normed.turned(cos, sin, axis) for normed in heads]
+        return turned[0] if self.tensors == 1 else tuple(turned)
+
 
 @probe
 def _rotation_like(function: Any, tensors: int, has_axis: bool) -> Rotation | None:
@@ -113,50 +131,45 @@ def _rotation_like(function: Any, tensors: int, has_axis: bool) -> Rotation | No
 def _substitute(namespace: dict[str, Any], name: str, rotation: Rotation) -> Callable[..., Any]:
     def rotate(*arguments: Any, **options: Any) -> Any:
         own = namespace[name]  # which another library may replace at any time
-        out = None
         known = own is rotation.own and len(arguments) == rotation.tensors + 2
-        if known and (not options or (len(options) == 1 and "unsqueeze_dim" in options)):
-            out = rotation.run(arguments, options.get("unsqueeze_dim", rotation.axis))
+        known = known and (not options or (len(options) == 1 and "unsqueeze_dim" in options))
+        axis = options.get("unsqueeze_dim", rotation.axis)
+        if not is_dynamo_compiling() and Normed in map(type, arguments):
+            if known and (out := rotation.run_with_norms(arguments, axis)) is not None:
+                return out
+            arguments = tuple(one.value() if type(one) is Normed else one for one in arguments)
+        out = rotation.run(arguments, axis) if known else None
         return own(*arguments, **options) if out is None else out
 
     return rotate
 
 
-def _with_globals_renamed(function: Any, names: dict[str, str]) -> Any:
-    """A decorator's wrapper is copied too, round the copy of what it wraps."""
-    code, cells = function.__code__, function.__closure__
-    if inner := getattr(function, "__wrapped__", None):
-        renamed = _with_globals_renamed(inner, names)
-        if function.__globals__.get("__name__", "").startswith("kernels."):
-            return (
-                renamed  # that wrapper only picks the Hub's rotary embedding, and cannot be compiled when checkpointed
-            )
-        cells = tuple(types.CellType(renamed) if _holds(cell, inner) else cell for cell in cells or ())
-    else:
-        code = code.replace(co_names=tuple(names.get(name, name) for name in code.co_names))
-    twin = types.FunctionType(code, function.__globals__, function.__name__, function.__defaults__, cells)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
-
-
-def _holds(cell: types.CellType, function: Any) -> bool:
-    return outcome(lambda: cell.cell_contents) is function
-
-
 class AttentionWithRope(NamedTuple):
     own: Any  # the class's forward
     rotations: tuple[tuple[str, Rotation], ...]  # by their global names
-    note: str = "rope"
+    norms: tuple[str, ...]  # the children whose results go straight to a rotation
+
+    @property
+    def note(self) -> str:
+        return "rope, with its heads' norms in training" if self.norms else "rope"
+
+    def methods(self) -> dict[str, Any]:
+        return methods_for(self.norms, call_norm)
 
     def forward_for(self, base: Any) -> Callable[..., Any]:
         own, namespace = self.own, inspect.unwrap(self.own).__globals__
-        names = {name: f"_ridgeline_{name}" for name, _ in self.rotations}
+        names = [name for name, _ in self.rotations]
         for name, rotation in self.rotations:
-            namespace[names[name]] = _substitute(namespace, name, rotation)
-        ours = _with_globals_renamed(own, names)
+            namespace[our_name(name)] = _substitute(namespace, name, rotation)
+        ours, in_training = with_our_names(own, names), with_our_names(own, [*names, *self.norms])
 
         def forward(module: Any, *arguments: Any, **options: Any) -> Any:
-            return (ours if base.forward is own else base.forward)(module, *arguments, **options)
+            if base.forward is not own:
+                return base.forward(module, *arguments, **options)
+            if not is_training(module):
+                return ours(module, *arguments, **options)
+            with sharing((*arguments, *options.values())):
+                return in_training(module, *arguments, **options)
 
         return forward
 
@@ -177,17 +190,14 @@ def attention_with_rope(module: Module) -> AttentionWithRope | None:
     rotary = {name: names for name, names in signatures.items() if ["cos", "sin"] in (names[1:3], names[2:4])}
     if not rotary:
         return None
-    attributes = {
-        step.argval
-        for step in dis.get_instructions(inner)
-        if step.opname != "LOAD_GLOBAL" and step.opcode in dis.hasname
-    }
     rotations = []
     for name, parameters in rotary.items():
         function = functions[name]
         origin = getattr(function, "__globals__", {}).get("__name__", function.__module__)
-        if name not in attributes and origin == inner.__globals__["__name__"]:
+        if can_rename(inner, name, True) and origin == inner.__globals__["__name__"]:
             rotations.append((name, _rotation_like(function, parameters.index("cos"), "unsqueeze_dim" in parameters)))
     if not rotations or not all(rotation for _, rotation in rotations):
         raise Left("its rotary embedding is not that of rope")
-    return AttentionWithRope(own, tuple(rotations))
+    (name, rotation), *others = rotations
+    norms = () if others or rotation.interleaved else norms_before(module, name)
+    return AttentionWithRope(own, tuple(rotations), norms)

@@ -5,9 +5,11 @@
 
 #include "binding/invocation.h"
 #include "binding/ops.h"
+#include "ops/matmul/add_product.h"
 #include "ops/matmul/gemv/linears.h"
 #include "ridgeline/grouped_matmul.h"
 #include "ridgeline/matmul.h"
+#include "runtime/arguments.h"
 #include "runtime/elements.h"
 
 namespace ridgeline::python {
@@ -111,6 +113,26 @@ nb::object call_matmul_backward(Array dz, Array a, Array b, bool need_a, bool ne
   return nb::make_tuple(da ? da->array : nb::none(), db ? db->array : nb::none());
 }
 
+// out += a @ b, for 16-bit matrices.
+void call_add_product(Array out, Array a, Array b, Name backend) {
+  const char* const op = "add_product";
+  Invocation call(op, out, backend);
+  const TensorView out_view = call.view("out", out);
+  const TensorView a_view = call.view("a", a);
+  const TensorView b_view = call.view("b", b);
+  if (out_view.rank() != 2 || a_view.rank() != 2 || !is_half(out_view.dtype()))
+    fail<InvalidArgument>(op, ": out is ", out_view.dtype(), ' ', out_view.shape(), " and a is ", a_view.shape(),
+                          "; they must be 16-bit matrices");
+  const std::int64_t depth = a_view.shape()[1];
+  ops::require(op, {"a", a_view}, out_view.dtype(), {out_view.shape()[0], depth}, {"out", out_view});
+  ops::require(op, {"b", b_view}, out_view.dtype(), {depth, out_view.shape()[1]}, {"out", out_view});
+  call.run([&](const Context& context) {
+    ops::check_memory(op, context.device, {{"out", out_view}}, {{"a", a_view}, {"b", b_view}});
+    const gpu::DeviceGuard guard(context.device);
+    ops::matmul::add_product(context, out_view, a_view, b_view, /*allow_tf32=*/false);
+  });
+}
+
 // The outputs have no dimensions if the operands do not fit, which leaves the op to say why.
 nb::object call_grouped(Array a, Array b, Array offsets, Array bias, Name backend) {
   Invocation call("grouped_matmul", a, backend);
@@ -193,6 +215,7 @@ void bind_matmul(nb::module_& module) {
   bind<call_linears>(module, "linears");
   bind<call_matmul_into>(module, "matmul_into");
   bind<call_matmul_backward>(module, "matmul_backward");
+  bind<call_add_product>(module, "add_product");
 }
 
 }  // namespace ridgeline::python
