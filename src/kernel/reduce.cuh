@@ -81,4 +81,29 @@ __device__ __forceinline__ Statistic merge_all(const Statistic* parts, int count
   return mine.over_lanes(kWarpThreads);
 }
 
+// Sums over up to 16 warps along x, which meet() at a barrier. Lane l takes sum l % 4, so that one shuffle serves all.
+template <class Meet>
+__device__ __forceinline__ Sums<4> sum_over_warps(Sums<4> mine, Sums<4>* of_warps, int warps, Meet meet) {
+  const int lane = static_cast<int>(threadIdx.x % kWarpThreads);
+  const auto keep_one = [&](float low, float high, int offset) {
+    const bool upper = (lane & offset) != 0;
+    return (upper ? high : low) + __shfl_xor_sync(kWholeWarp, upper ? low : high, offset);
+  };
+  const auto over_warp = [](float sum) {
+#pragma unroll
+    for (int offset = 4; offset < kWarpThreads; offset *= 2) sum += __shfl_xor_sync(kWholeWarp, sum, offset);
+    return sum;
+  };
+  const float first = keep_one(mine.values[0], mine.values[1], 1);
+  const float second = keep_one(mine.values[2], mine.values[3], 1);
+  const float of_warp = over_warp(keep_one(first, second, 2));
+  auto* const sums = reinterpret_cast<float*>(of_warps);
+  if (lane < 4) sums[(threadIdx.x / kWarpThreads * 4) + lane] = of_warp;
+  meet();
+  const auto sum_at = [&](int i) { return i < 4 * warps ? sums[i] : 0; };
+  const float of_all = over_warp(sum_at(lane) + sum_at(lane + kWarpThreads));
+  const auto total = [&](int i) { return __shfl_sync(kWholeWarp, of_all, i); };
+  return {total(0), total(1), total(2), total(3)};
+}
+
 }  // namespace ridgeline::gpu

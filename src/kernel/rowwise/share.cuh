@@ -36,8 +36,9 @@ class Share {
 
     // Makes later reads unpack afresh. ptxas would rather keep the floats, in twice the registers, and spill; but it
     // cannot know that blockIdx.z is zero.
+    template <bool kNeeded = (sizeof(U) == 2 && kWidth * kSlots > 16)>
     __device__ __forceinline__ void forget_floats() {
-      if constexpr (sizeof(U) == 2 && kWidth * kSlots > 16) {
+      if constexpr (kNeeded) {
         repeat<kSlots * 4>([&](int i) { slots[i / 4][0][i % 4] ^= blockIdx.z; });
       }
     }

@@ -13,8 +13,8 @@ namespace {
 constexpr int kMostSlices = 32;
 
 struct Addition {
-  GroupSums sums;
-  ColumnVector gradient;
+  GroupSums sums[2];  // by blockIdx.y
+  ColumnVector gradients[2];
   std::int64_t columns;
   int groups;
 };
@@ -45,10 +45,12 @@ __global__ void __launch_bounds__(Shape<kSlices>::kThreads, 1)
   using S = Shape<kSlices>;
   const int slice = static_cast<int>(threadIdx.x / S::kColumns);
   const std::int64_t column = (std::int64_t{blockIdx.x} * S::kColumns) + (threadIdx.x % S::kColumns);
+  const GroupSums& sums = addition.sums[blockIdx.y];
+  const ColumnVector& gradient = addition.gradients[blockIdx.y];
   // More than 8 groups are all on the card at once, so their sums are few enough for cheaper offsets.
-  auto pitch = static_cast<std::conditional_t<kSlices == 1, std::int64_t, int>>(addition.sums.pitch);
-  const float* first = addition.sums.data + (slice * pitch) + column;
-  Weight* target = static_cast<Weight*>(addition.gradient.data) + (column * addition.gradient.stride);
+  auto pitch = static_cast<std::conditional_t<kSlices == 1, std::int64_t, int>>(sums.pitch);
+  const float* first = sums.data + (slice * pitch) + column;
+  Weight* target = static_cast<Weight*>(gradient.data) + (column * gradient.stride);
   int groups_left = column < addition.columns ? addition.groups - slice : 0;
   asm volatile("" : "+l"(first), "+l"(target), "+r"(groups_left));
   if constexpr (kSlices > 1) asm volatile("" : "+r"(pitch));  // an address then takes one instruction
@@ -84,24 +86,30 @@ __global__ void __launch_bounds__(Shape<kSlices>::kThreads, 1)
 
 // With the fewest slices that load every group in one round.
 template <class Weight, int kSlices = 1>
-void launch_addition(const Addition& addition, const Context& context) {
+void launch_addition(const Addition& addition, unsigned count, const Context& context) {
   using S = Shape<kSlices>;
   if constexpr (kSlices < kMostSlices) {
-    if (addition.groups > S::kGroups) return launch_addition<Weight, 2 * kSlices>(addition, context);
+    if (addition.groups > S::kGroups) return launch_addition<Weight, 2 * kSlices>(addition, count, context);
   }
   const auto blocks = static_cast<unsigned>(ceil_div(addition.columns, S::kColumns));
-  gpu::launch(add_groups_kernel<Weight, kSlices>, {.grid = blocks, .block = S::kThreads}, context, addition);
+  gpu::launch(add_groups_kernel<Weight, kSlices>, {.grid = dim3(blocks, count), .block = S::kThreads}, context,
+              addition);
 }
 
 }  // namespace
 
-void add_groups(const Parameters& parameters, int which, const Context& context) {
+void add_groups(const Parameters& parameters, const Context& context) {
   const Problem& problem = parameters.problem;
-  const Addition addition{parameters.group_sums.of(which, parameters.tiling.groups), problem.gradient(which),
-                          problem.columns, parameters.tiling.groups};
-  if (problem.weight_dtype == DType::fp16) return launch_addition<__half>(addition, context);
-  if (problem.weight_dtype == DType::bf16) return launch_addition<__nv_bfloat16>(addition, context);
-  launch_addition<float>(addition, context);
+  Addition addition{{}, {}, problem.columns, parameters.tiling.groups};
+  unsigned count = 0;
+  for (int which = 0; which < 2; ++which) {
+    if (problem.gradient(which).data == nullptr) continue;
+    addition.sums[count] = parameters.group_sums.of(which, addition.groups);
+    addition.gradients[count++] = problem.gradient(which);
+  }
+  if (problem.weight_dtype == DType::fp16) return launch_addition<__half>(addition, count, context);
+  if (problem.weight_dtype == DType::bf16) return launch_addition<__nv_bfloat16>(addition, count, context);
+  launch_addition<float>(addition, count, context);
 }
 
 }  // namespace ridgeline::ops::rows

@@ -5,7 +5,7 @@
 
 namespace ridgeline::ops::rows {
 
-// Adds the groups' sums up into Problem::gradient(which), in a fixed order.
-void add_groups(const Parameters& parameters, int which, const Context& context);
+// Adds the groups' sums up into the gradients that are wanted, in a fixed order.
+void add_groups(const Parameters& parameters, const Context& context);
 
 }  // namespace ridgeline::ops::rows

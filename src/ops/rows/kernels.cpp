@@ -5,6 +5,7 @@
 #include "ops/rows/add_groups.h"
 #include "ops/rows/entry_points.h"
 #include "ops/rows/plan.h"
+#include "ops/rows/sm90/staged.h"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/scratch.h"
 
@@ -52,9 +53,7 @@ void run_plan(const Problem& problem, const Plan& plan, const Context& context) 
   shape.shared_bytes = plan.shared_bytes;
   if (plan.strategy == Strategy::cluster) shape.cluster = plan.tiling.segments;
   gpu::launch(main_kernel(problem, plan), shape, context, parameters);
-  for (int which = 0; which < 2 && plan.adds_groups; ++which) {
-    if (problem.gradient(which).data != nullptr) add_groups(parameters, which, context);
-  }
+  if (plan.adds_groups) add_groups(parameters, context);
 }
 
 template <Strategy kStrategy, bool kInvariant>
@@ -82,7 +81,13 @@ const KernelTable<Problem>& table_of(Op op) {
       cpu,
   };
   static const KernelTable<Problem> without_clusters{reducing[0], reducing[1], reducing[3], cpu};
+  static const auto staged_before = [](KernelTable<Problem> table) {
+    table.insert(table.begin(), {{"sm90_staged", Backend::sm90}, why_not_staged, run_staged});
+    return table;
+  };
+  static const std::array with_staged{staged_before(without_clusters), staged_before(reducing)};
   if (!reduces(op)) return one_pass;
+  if (!kInvariant && facts_of(op).gradients > 0) return with_staged[facts_of(op).any_shape ? 1 : 0];
   return facts_of(op).any_shape ? reducing : without_clusters;
 }
 

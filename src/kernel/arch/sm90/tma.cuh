@@ -43,10 +43,14 @@ __device__ __forceinline__ void add_box(const CUtensorMap& map, const int (&at)[
                                          shared);
 }
 
-// These three move contiguous bytes, in multiples of 16 and so aligned.
+// These four move contiguous bytes, in multiples of 16 and so aligned.
 __device__ __forceinline__ void load_bytes(void* shared, const void* global, int bytes, Barrier& full) {
   cuda::ptx::cp_async_bulk(cuda::ptx::space_cluster, cuda::ptx::space_global, shared, global,
                            static_cast<std::uint32_t>(bytes), full.word());
+}
+
+__device__ __forceinline__ void prefetch_bytes(const void* global, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(global)), "r"(bytes));
 }
 
 __device__ __forceinline__ void multicast_bytes(void* shared, const void* global, int bytes, Barrier& full,

@@ -5,32 +5,10 @@ namespace ridgeline::ops::rows {
 namespace {
 
 using Pair = std::array<gpu::Sums<2>, 2>;  // two rows' statistics
-constexpr int kPairSums = 4;
-using PairsOfWarps = float[kMaxWarps * kPairSums];
 
-// Sums over a block of kMaxThreads. Lane l takes sum l % 4, so that one shuffle serves all four.
-__device__ __forceinline__ Pair over_block(const Pair& mine, PairsOfWarps& of_warps) {
-  const unsigned lane = threadIdx.x % gpu::kWarpThreads;
-  const auto keep_one = [&](float low, float high, int offset) {
-    const bool upper = (lane & offset) != 0;
-    return (upper ? high : low) + __shfl_xor_sync(gpu::kWholeWarp, upper ? low : high, offset);
-  };
-  const auto over_warp = [](float sum) {
-#pragma unroll
-    for (int offset = kPairSums; offset < gpu::kWarpThreads; offset *= 2) {
-      sum += __shfl_xor_sync(gpu::kWholeWarp, sum, offset);
-    }
-    return sum;
-  };
-  const float first = keep_one(mine[0].values[0], mine[0].values[1], 1);
-  const float second = keep_one(mine[1].values[0], mine[1].values[1], 1);
-  const float of_warp = over_warp(keep_one(first, second, 2));
-  if (lane < kPairSums) of_warps[(threadIdx.x / gpu::kWarpThreads * kPairSums) + lane] = of_warp;
-  __syncthreads();
-  static_assert(kMaxWarps * kPairSums == 2 * gpu::kWarpThreads);
-  const float of_block = over_warp(of_warps[lane] + of_warps[lane + gpu::kWarpThreads]);
-  const auto total = [&](int i) { return __shfl_sync(gpu::kWholeWarp, of_block, i); };
-  return {gpu::Sums<2>{total(0), total(1)}, gpu::Sums<2>{total(2), total(3)}};
+__device__ __forceinline__ Pair over_block(const Pair& mine, gpu::Sums<4>* of_warps) {
+  return __builtin_bit_cast(
+      Pair, gpu::sum_over_warps(__builtin_bit_cast(gpu::Sums<4>, mine), of_warps, kMaxWarps, [] { __syncthreads(); }));
 }
 
 template <class Traits>
@@ -56,7 +34,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1) rows_at_once(const __grid_cons
   for (Formula<Traits>& formula : formulas) formula.set_weight(weight);
 
   // Two rows to a barrier: the first pair is computed while the second arrives.
-  __shared__ PairsOfWarps of_warps[kBatchRows / 2];
+  __shared__ gpu::Sums<4> of_warps[kBatchRows / 2][kMaxWarps];
 #pragma unroll
   for (int pair = 0; pair < kBatchRows; pair += 2) {
     const Pair mine{formulas[pair].summarize(shares[pair]), formulas[pair + 1].summarize(shares[pair + 1])};
