@@ -13,7 +13,7 @@ from tiny_models import BOUND, SETTINGS, error_of, in_fp32, tiny, tokens, transf
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import ridgeline as rl
-from ridgeline.transformers._generation import loop, segment
+from ridgeline.transformers._generation import loop, sampling, segment
 
 EVERYTHING = {"return_dict_in_generate": True, "output_logits": True, "output_scores": True}
 SAMPLING = {"do_sample": True, "temperature": 0.8, "top_k": 20, "top_p": 0.9, "min_p": 0.01, "repetition_penalty": 1.3}
@@ -298,7 +298,9 @@ def test_fused_steps_follow_fp32(device, kind, padding, replayed):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("batch", "length"), [(1, 1), (1, 2100), (2, 130), (4, 700), (9, 40), (40, 300), (70, 9)])
+@pytest.mark.parametrize(
+    ("batch", "length"), [(1, 1), (1, 2100), (2, 130), (4, 700), (9, 40), (40, 300), (70, 9), (125, 170)]
+)
 @pytest.mark.parametrize(
     ("kind", "heads", "kv_heads", "dim"),
     [("llama", 8, 2, 128), ("qwen2", 14, 1, 64), ("qwen3_moe", 8, 1, 128), ("gpt_oss", 8, 1, 64), ("qwen3", 3, 3, 256)],
@@ -387,3 +389,10 @@ def test_every_family(device, kind, replayed, caplog):
             replayed.clear()
             assert_follows(exact, model, inputs, bound=2 * BOUND)
     assert kind not in POPULAR or replayed == [11], caplog.text
+
+
+@pytest.mark.parametrize("vocabulary", [1, 77, 96, 1024])
+def test_the_first_of_equal_scores_is_chosen(device, vocabulary):
+    scores = torch.randint(-40, 3, (30, vocabulary), device=device).bfloat16()
+    scores[0], scores[1, vocabulary // 2 :] = -torch.inf, torch.nan
+    assert torch.equal(sampling.first_highest(scores), scores.argmax(-1))

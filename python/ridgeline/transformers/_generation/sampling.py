@@ -33,6 +33,14 @@ def _is_penalty(processor: Any) -> bool:
     return type(processor) is logits_process.RepetitionPenaltyLogitsProcessor and processor.prompt_ignore_length is None
 
 
+def first_highest(scores: Tensor) -> Tensor:
+    """argmax, for which torch gives a whole row to one block."""
+    runs = math.gcd(scores.shape[1], 128)
+    peaks, places = scores.unflatten(1, (runs, -1)).max(2)
+    run = peaks.argmax(1, keepdim=True)
+    return places.gather(1, run).add_(run, alpha=scores.shape[1] // runs).squeeze(1)
+
+
 class Sampler:
     def __init__(self, processors: Any, criteria: Any, config: Any, ids: Tensor) -> None:
         self.processors, self.criteria, self.samples = processors, criteria, config.do_sample
@@ -48,7 +56,7 @@ class Sampler:
         )
 
     def draw(self, scores: Tensor) -> Tensor:
-        tokens = torch.multinomial(scores.softmax(-1), 1).squeeze(1) if self.samples else scores.argmax(-1)
+        tokens = torch.multinomial(scores.softmax(-1), 1).squeeze(1) if self.samples else first_highest(scores)
         return tokens if self.padding is None else torch.where(self.unfinished, tokens, self.padding)
 
     def choose(self, ids: Tensor, logits: Tensor) -> Choice:

@@ -57,9 +57,11 @@ struct BackwardStep {
   }
 };
 
-// Early keys are seen by the most queries, so they come first.
+// Early keys are seen by the most queries, so they come first. Shared heads make few and long work tiles, whose last
+// section needs two waves to end evenly.
 inline TileOrder tile_order(const Problem& problem, const BackwardTiling& tile) {
-  return {problem.sequences.key_blocks(tile.keys), problem.kv_heads * tile.slices(), tile.section_tiles};
+  return {problem.sequences.key_blocks(tile.keys), problem.kv_heads * tile.slices(),
+          problem.heads > problem.kv_heads ? tile.section_tiles * 4 / 3 : tile.section_tiles};
 }
 
 RIDGELINE_HOST_DEVICE BackwardWorkTile listed_work_tile(const Problem& problem, const BackwardTiling& tile,

@@ -1,5 +1,5 @@
-// A step's attention for a few sequences, from the projections to the output. A cluster has one KV head of one
-// sequence. Its warps take turns at the tiles of keys, which they fetch while the projections are still being made.
+// A step's attention for a few or for short sequences, from the projections to the output. A cluster has one KV head of
+// one sequence. Its warps take turns at the tiles of keys, which they fetch while the projections are still being made.
 #include <bit>
 
 #include "kernel/arch/sm90/cluster.cuh"
@@ -209,7 +209,10 @@ bool try_step(const Problem& problem, const NewToken& token, const Call& call) {
       std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(keys, kWarps * kKeys)))), kMaxBlocks);
   while (blocks > 0 && (blocks > call.device.largest_cluster || call.device.resident_clusters(blocks) < clusters))
     blocks /= 2;
-  if (blocks == 0 || keys / blocks > kMostBlockElements / problem.dim) return false;
+  // Blocks that fill their waves use every SM too, unless a few sequences are far longer than the rest.
+  const bool fills = blocks <= 1 && clusters < 1 << 16 && 8 * clusters >= 7 * round_up(clusters, call.device.sm_count);
+  if (fills) blocks = 1;
+  if (blocks == 0 || keys / blocks > (fills ? 2 : 1) * kMostBlockElements / problem.dim) return false;
 
   const auto launches = problem.q.dtype == DType::fp16
                             ? std::array{launch<__half, 64>, launch<__half, 128>}
