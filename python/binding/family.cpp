@@ -11,17 +11,11 @@ nb::handle registry;
 
 }  // namespace
 
-Family::Family(nb::type_object type, const nb::dict& dtypes, nb::handle exchange_capsule,
-               const nb::tuple& quick_allocators)
-    : array_type(std::move(type)) {
+Family::Family(nb::type_object type, const nb::dict& dtypes, nb::handle exchange_capsule, nb::object new_empty_strided)
+    : array_type(std::move(type)), new_empty_strided_(std::move(new_empty_strided)) {
   for (const auto& [ours, dlpack] : kDLPackTypes) {
     const std::string name(name_of(ours));
     if (dtypes.contains(name.c_str())) dtypes_.at(static_cast<std::size_t>(ours)) = dtypes[name.c_str()];
-  }
-  if (quick_allocators.size() == 3) {
-    empty_on_host_ = quick_allocators[0];
-    empty_on_card_ = quick_allocators[1];
-    current_card_ = quick_allocators[2];
   }
 
   constexpr const char* kName = "dlpack_exchange_api";
@@ -41,10 +35,9 @@ nb::handle Family::of(nb::handle array) {
 
 nb::handle Family::dtype(DType ours) const { return dtypes_.at(static_cast<std::size_t>(ours)); }
 
-nb::object Family::allocate_quickly(Device device, const Dims& shape, const Dims& order, nb::handle dtype) const {
-  if (!empty_on_host_.is_valid() || !dtype.type().is(this->dtype(DType::fp32).type())) return {};
-  const bool on_card = device.kind == Device::Kind::cuda;
-  if (on_card && cuda_device_count() > 1 && nb::cast<int>(current_card_()) != device.index) return {};
+nb::object Family::allocate_quickly(nb::handle like, const Dims& shape, const Dims& order, nb::handle dtype) const {
+  if (new_empty_strided_.is_none() || !like.type().is(array_type)) return {};
+  if (!dtype.type().is(this->dtype(DType::fp32).type())) return {};
 
   Dims strides = shape;
   std::int64_t stride = 1;
@@ -53,7 +46,7 @@ nb::object Family::allocate_quickly(Device device, const Dims& shape, const Dims
     strides[i] = stride;
     if (__builtin_mul_overflow(stride, std::max<std::int64_t>(shape[i], 1), &stride)) return {};
   }
-  return (on_card ? empty_on_card_ : empty_on_host_)(tuple_of(shape), tuple_of(strides), dtype);
+  return new_empty_strided_(like, tuple_of(shape), tuple_of(strides), nb::arg("dtype") = dtype);
 }
 
 nb::object tuple_of(const Dims& dims) {

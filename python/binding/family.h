@@ -9,9 +9,8 @@ namespace ridgeline::python {
 
 // An array library. Its Python subclass, in _arrays.py, does whatever has no quicker way here.
 struct Family {
-  // `dtypes` maps Ridgeline's names to the library's. `quick_allocators` is empty, or holds functions of a shape,
-  // strides and a dtype, for the host and for the current card, and then a function that gives that card.
-  Family(nb::type_object type, const nb::dict& dtypes, nb::handle exchange_capsule, const nb::tuple& quick_allocators);
+  // `dtypes` maps Ridgeline's names to the library's. `new_empty_strided` is None, or as torch's method.
+  Family(nb::type_object type, const nb::dict& dtypes, nb::handle exchange_capsule, nb::object new_empty_strided);
 
   // The Python object for an array's family. Raises TypeError if it has none.
   static nb::handle of(nb::handle array);
@@ -22,14 +21,14 @@ struct Family {
 
   // A dense array, or a null object if it must be left to the Python subclass. `order` lists its dimensions from the
   // outermost in memory, or is empty for row-major.
-  nb::object allocate_quickly(Device device, const Dims& shape, const Dims& order, nb::handle dtype) const;
+  nb::object allocate_quickly(nb::handle like, const Dims& shape, const Dims& order, nb::handle dtype) const;
 
   nb::type_object array_type;
   const DLPackExchangeAPI* table = nullptr;
 
  private:
   std::array<nb::object, kDLPackTypes.size()> dtypes_;
-  nb::object empty_on_host_, empty_on_card_, current_card_;
+  nb::object new_empty_strided_;
 };
 
 nb::object tuple_of(const Dims& dims);

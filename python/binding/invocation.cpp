@@ -130,7 +130,7 @@ TensorView Invocation::view(const char* name, nb::handle array, bool takes_int64
 
 nb::object Invocation::new_array(const char* name, const Dims& shape, nb::handle type, const Dims& order) {
   if (!type.is_valid()) fail_on_type(op_, ": this array library lacks the dtype of ", name);
-  nb::object array = family_.allocate_quickly(context_.device, shape, order, type);
+  nb::object array = family_.allocate_quickly(first_array_, shape, order, type);
   if (!array.is_valid()) array = python_family_.attr("empty")(first_array_, tuple_of(shape), type, tuple_of(order));
   return array;
 }

@@ -43,8 +43,8 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   nb::class_<Family>(module, "Family")
-      .def(nb::init<nb::type_object, const nb::dict&, nb::handle, const nb::tuple&>(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg());
+      .def(nb::init<nb::type_object, const nb::dict&, nb::handle, nb::object>(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg().none());
   nb::class_<Router>(module, "Router")
       .def(nb::init<nb::type_object, nb::type_object, const nb::tuple&, nb::object, nb::handle>())
       .def_prop_ro("way_for", Router::function_of);
@@ -59,6 +59,7 @@ NB_MODULE(_native, module) {
   bind_mxfp4(module);
   bind_attention(module);
   bind_moe(module);
+  bind_gated(module);
 }
 
 }  // namespace ridgeline::python

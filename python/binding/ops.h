@@ -7,6 +7,7 @@ namespace ridgeline::python {
 
 void bind_attention(nb::module_& module);
 void bind_cross_entropy(nb::module_& module);
+void bind_gated(nb::module_& module);
 void bind_matmul(nb::module_& module);
 void bind_moe(nb::module_& module);
 void bind_mxfp4(nb::module_& module);

@@ -29,9 +29,9 @@ DTYPE_NAMES = {
 class Family(_native.Family):
     """An array library, by default NumPy. New arrays are on the device of the one that they are like."""
 
-    def __init__(self, module: ModuleType, array_type: type, table: object = None, quick: tuple[Any, ...] = ()) -> None:
+    def __init__(self, module: ModuleType, array_type: type, table: object = None, allocate: object = None) -> None:
         dtypes = {ours: getattr(module, theirs) for ours, theirs in DTYPE_NAMES.items() if hasattr(module, theirs)}
-        super().__init__(array_type, dtypes, table, quick)
+        super().__init__(array_type, dtypes, table, allocate)
         self.module = module
         self.array_type = array_type
         self.int64 = module.int64
@@ -106,13 +106,8 @@ class CuPy(Family):
 
 class Torch(Family):
     def __init__(self, torch: ModuleType) -> None:
-        try:
-            # What Inductor's code allocates with: the usual allocator, in half of torch.empty's time.
-            guards = torch._C._dynamo.guards
-            quick: tuple[Any, ...] = guards._empty_strided_cpu, guards._empty_strided_cuda, torch._C._cuda_getDevice
-        except AttributeError:
-            quick = ()
-        super().__init__(torch, torch.Tensor, getattr(torch.Tensor, "__dlpack_c_exchange_api__", None), quick)
+        table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        super().__init__(torch, torch.Tensor, table, torch.Tensor.new_empty_strided)
 
     def empty(self, like: Any, shape: Sequence[int], dtype: Any, order: Sequence[int] = ()) -> Any:
         if not order:

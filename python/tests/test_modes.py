@@ -83,10 +83,9 @@ def test_the_backward_pass_keeps_the_forward_passs_back_end():
 
 @pytest.fixture(params=["exchange table", "capsules"])
 def either_route(request, monkeypatch):
-    """torch before 2.10 has no exchange table, and any release may drop the quick allocator."""
+    """A torch whose exchange table is of another version has only capsules."""
     if request.param == "capsules":
         monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None, raising=False)
-        monkeypatch.delattr(torch._C._dynamo.guards, "_empty_strided_cpu")
         monkeypatch.setitem(_arrays.FAMILIES, torch.Tensor, _arrays.Torch(torch))
 
 

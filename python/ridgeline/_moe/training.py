@@ -1,9 +1,10 @@
 """The experts with a backward pass: two grouped matmuls on rows that are sorted by expert.
 
-Only the first one's result is kept for the backward pass, which gathers the tokens and applies the gate again.
+Only the first one's result is kept for the backward pass, which applies the gate again. On Hopper the GEMMs
+gather the tokens and apply the gate themselves, and elsewhere those are passes of their own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from .. import _native
 from .._ops.grouped_matmul import gradient_of_b
 from .._torch.routing import define
+from .._torch.saved import as_allocated
 from .._torch.wanted import bits_of, each_wanted, for_autograd
 from .frozen import Frozen
 
@@ -65,11 +67,26 @@ def _multiply(a: Tensor, matrix: Tensor | Frozen, transposed: bool, ends: Tensor
     return _native.grouped_matmul(a, matrix.mT if transposed else matrix, ends, bias, backend)
 
 
+def _halves(stacked: Tensor, gate_order: str) -> tuple[Tensor, ...]:
+    return stacked.chunk(2, 1) if gate_order == "stacked" else (stacked[:, ::2], stacked[:, 1::2])
+
+
+def _gated(x: Tensor, first: Tensor | Frozen, bias: Any, order: _Sorted, gate: Sequence[Any], backend: str) -> Any:
+    """The hidden values, and what went into their gate."""
+    tokens = order.tokens()
+    if isinstance(first, Tensor):
+        biases = None if bias is None else _halves(bias, gate[0])
+        if fused := _native.gated_matmul(x, _halves(first, gate[0]), biases, order.ends, tokens, True, *gate, backend):
+            return fused
+    both = _multiply(x.index_select(0, tokens), first, True, order.ends, bias, backend)
+    return _native.moe_gate(both, *gate), both
+
+
 def _forward(x: Tensor, weights: Tensor, w1: Tensor, b1: Any, w2: Tensor, b2: Any, ids: Tensor, *rest: Any) -> Any:
     (first, second), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
     order = _Sorted.of(ids, len(w1))
-    both = _multiply(x.index_select(0, order.tokens()), first, True, order.ends, b1, backend)
-    outputs = _multiply(_native.moe_gate(both, *gate), second, True, order.ends, b2, backend)
+    hidden, both = _gated(x, first, b1, order, gate, backend)
+    outputs = _multiply(hidden, second, True, order.ends, b2, backend)
     return _native.moe_combine(outputs, order.places, weights.float().contiguous()), both, *order
 
 
@@ -83,31 +100,61 @@ def _fake_forward(x: Tensor, weights: Tensor, w1: Tensor, *rest: Any) -> tuple[T
     return x.new_empty(x.shape), x.new_empty(rows, 2 * rest[6]), *order
 
 
-def _sums(rows: Tensor, factors: Tensor, order: _Sorted, backend: str) -> Any:
-    """Of each expert's rows times their factors, as a product that is wide enough for the tensor cores."""
-    columns = factors.to(rows.dtype)[:, None].expand(-1, 8).contiguous()
-    return _native.grouped_matmul_backward(rows, columns, order.ends, backend)[:, 0].contiguous()
+def _columns(factors: Tensor, like: Tensor) -> Tensor:
+    """For a weighted sum of each expert's rows, as a product that is wide enough for the tensor cores."""
+    return factors.to(like.dtype)[:, None].expand(-1, 8).contiguous()
+
+
+def _gathering(by_token: Tensor, tokens: Tensor) -> Callable[..., Any]:
+    """grouped_matmul_backward, where `by_token` stands for its sorted rows."""
+
+    def run(dy: Tensor, a: Tensor, ends: Tensor, backend: str) -> Any:
+        db = _native.gathering_matmul_backward(dy, a, ends, tokens, dy is by_token, backend)
+        if db is not None:
+            return db
+        operands = (one.index_select(0, tokens) if one is by_token else one for one in (dy, a))
+        return _native.grouped_matmul_backward(*operands, ends, backend)
+
+    return run
+
+
+def _gated_backward(
+    dout: Tensor,
+    second: Tensor | Frozen,
+    both: Tensor,
+    factors: Tensor,
+    weighs: bool,
+    order: _Sorted,
+    tokens: Tensor,
+    gate: Sequence[Any],
+    backend: str,
+) -> Any:
+    """The gradient of `both`, the hidden values times their factors, and the gradient of those factors."""
+    if isinstance(second, Tensor):
+        fused = _native.gated_matmul_backward(dout, second, both, factors, order.ends, tokens, weighs, *gate, backend)
+        if fused is not None:
+            return *fused[:2], fused[2].sum(0)
+    dhidden = _multiply(dout.index_select(0, tokens), second, False, order.ends, None, backend)
+    return _native.moe_gate_backward(dhidden, both, factors, *gate)
 
 
 def _backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    order = _Sorted(*arguments[:3])
+    both, order = as_allocated(both), _Sorted(*map(as_allocated, arguments[:3]))
     x, weights, w1, b1, w2, b2, ids, *rest, wanted = arguments[3:]
     (first, second), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
     need_x, need_weights, need_w1, need_b1, need_w2, need_b2 = (wanted >> i & 1 for i in range(_TRAINED))
     dx, dweights, dw1, db1, dw2, db2 = (x.new_empty(0) for _ in range(_TRAINED))
     tokens, factors = order.tokens(), weights.float().flatten()[order.slots]
 
-    def of_weight(dy: Tensor, a: Tensor, weight: Tensor) -> Any:
-        return gradient_of_b(_native.grouped_matmul_backward, a, dy, weight, order.ends, backend)
-
-    dy = dout.index_select(0, tokens)
-    dhidden = _multiply(dy, second, False, order.ends, None, backend)
-    dboth, weighted, dfactors = _native.moe_gate_backward(dhidden, both, factors, *gate)
+    dout = dout.contiguous()
+    dboth, weighted, dfactors = _gated_backward(
+        dout, second, both, factors, bool(need_w2), order, tokens, gate, backend
+    )
     if need_w2:
-        dw2 = of_weight(dy, weighted, w2)
+        dw2 = gradient_of_b(_gathering(dout, tokens), weighted, dout, w2, order.ends, backend)
     if need_b2:
-        db2 = _sums(dy, factors, order, backend).to(b2.dtype)
-    del dy, dhidden, weighted
+        db2 = _gathering(dout, tokens)(dout, _columns(factors, dout), order.ends, backend)[:, 0].to(b2.dtype, copy=True)
+    del weighted
     if need_weights:
         dweights = dfactors[order.places.clamp(min=0)]
         if b2 is not None:
@@ -117,9 +164,10 @@ def _backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]
             )
         dweights = dweights.masked_fill_(order.places < 0, 0).to(weights.dtype)
     if need_b1:
-        db1 = _sums(dboth, torch.ones_like(factors), order, backend).to(b1.dtype)
+        db1 = _native.grouped_matmul_backward(dboth, _columns(torch.ones_like(factors), dboth), order.ends, backend)
+        db1 = db1[:, 0].to(b1.dtype, copy=True)
     if need_w1:
-        dw1 = of_weight(dboth, x.index_select(0, tokens), w1)
+        dw1 = gradient_of_b(_gathering(x, tokens), x, dboth, w1, order.ends, backend)
     if need_x:
         dx = _native.moe_combine(_multiply(dboth, first, False, order.ends, None, backend), order.places, None)
     return dx, dweights, dw1, db1, dw2, db2

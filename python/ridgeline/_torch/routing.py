@@ -1,11 +1,12 @@
 """Chooses a call's way into its kernel, and makes the two ways that need torch."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled, _is_tracing, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack  # no public name tells these
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
@@ -19,11 +20,11 @@ KERNELS: dict[Any, Callable[..., Any]] = {}  # of the registered ops, for caller
 
 
 def _router(*watchers: Callable[[], object]) -> Callable[..., int]:
-    tracers = _len_torch_dispatch_stack, _are_functorch_transforms_active, _is_tracing
+    tracers = _len_torch_dispatch_stack, _are_functorch_transforms_active, torch.jit.is_tracing
     return _native.Router(Tensor, Parameter, (*tracers, *watchers), is_grad_enabled, forward_ad).way_for
 
 
-way_for = _router(_is_any_autocast_enabled)
+way_for = _router(*(functools.partial(torch.is_autocast_enabled, kind) for kind in ("cuda", "cpu")))
 way_after_autocast = _router()
 
 
@@ -39,7 +40,7 @@ def directly(kernel: Callable[..., Any], tensors: Sequence[Any], *options: Any) 
 
 def is_transformed() -> bool:
     """Whether the ops are being traced or rewritten. A dispatch mode that only watches them does not count."""
-    if _are_functorch_transforms_active() or _is_tracing() or forward_ad._current_level >= 0:
+    if _are_functorch_transforms_active() or torch.jit.is_tracing() or forward_ad._current_level >= 0:
         return True
     from torch.fx.experimental.proxy_tensor import get_proxy_mode  # slow to import
 
@@ -51,10 +52,8 @@ def needs_gradient(tensors: Sequence[Any]) -> bool:
 
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
-    if not _is_any_autocast_enabled() or tensor.device.type not in ("cuda", "cpu"):
-        return None
-    kind = tensor.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+    kind = "cuda" if tensor.is_cuda else "cpu" if tensor.is_cpu else None
+    return torch.get_autocast_dtype(kind) if kind is not None and torch.is_autocast_enabled(kind) else None
 
 
 def cast(tensor: Any, dtype: torch.dtype) -> Any:

@@ -12,11 +12,27 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Module, Parameter
 
 from .. import _native
+from .._ops import gated_mlp as _ops
 from .._ops.matmul import matmul
 from .._ops.rows import geglu, layer_norm, rms_norm, swiglu
-from .._torch.routing import autocast_dtype, directly
+from .._torch.routing import autocast_dtype, directly, way_after_autocast
 from .._torch.sharding import is_distributed
-from ._probing import FLOATS, HALVES, PLAIN, Left, Snapshot, agree, member, noise, outcome, probe, rows, snapshot_of
+from .._ways import GENERAL
+from ._probing import (
+    FLOATS,
+    HALVES,
+    PLAIN,
+    Left,
+    Snapshot,
+    agree,
+    is_hooked,
+    member,
+    noise,
+    outcome,
+    probe,
+    rows,
+    snapshot_of,
+)
 from ._shared_input import shared_product
 
 
@@ -189,6 +205,15 @@ def norm(module: Module) -> Norm | None:
     return found
 
 
+FUSED_TOKENS = 1024
+
+
+def _is_bare_linear(layer: Any) -> bool:
+    is_ours = vars(type(layer)).get("_ridgeline_base") is torch.nn.Linear and "forward" not in vars(layer)
+    is_torchs = torch.nn.Linear.forward.__module__ == torch.nn.Linear.__module__
+    return is_ours and is_torchs and not is_hooked(layer) and member(layer, "bias") is None
+
+
 class GatedMlp(NamedTuple):
     snapshot: Snapshot
     first: tuple[str, ...]  # the layers that read the input, in the order of their calls; one gives both halves
@@ -200,7 +225,35 @@ class GatedMlp(NamedTuple):
     def note(self) -> str:
         return "swiglu" if self.approximate is None else "geglu"
 
+    def _fused(self, module: Any, x: Any) -> Any:
+        """None unless it has enough tokens for the GEMMs to hide the gate."""
+        if (
+            type(x) is not Tensor
+            or is_dynamo_compiling()
+            or x.dim() < 2
+            or x.is_nested
+            or x.numel() < FUSED_TOKENS * x.shape[-1]
+        ):
+            return None
+        order = self.first[::-1] if self.gate else self.first
+        layers = [getattr(module, name) for name in (self.last, *order)]
+        if self.approximate is not None or self.gate == len(order) or not all(map(_is_bare_linear, layers)):
+            return None
+        tensors = [x, *(member(layer, "weight") for layer in layers)]
+        if x.device.index not in hopper_cards() or way_after_autocast(*tensors) == GENERAL:
+            return None
+        dtype = autocast_dtype(x) or x.dtype
+        dtypes = FLOATS if autocast_dtype(x) else (dtype,)
+        hidden = tensors[1].shape[-1]
+        shapes = [(x.shape[-1], hidden), *[(2 * hidden // len(order), x.shape[-1])] * len(order)]
+        fits = dtype in HALVES and hidden > 0 and [one.shape for one in tensors[1:]] == shapes
+        if not fits or any(one.dtype not in dtypes or one.device != x.device for one in tensors):
+            return None
+        return _ops.gated_mlp(*(one.to(dtype) for one in tensors))
+
     def run(self, module: Any, x: Any) -> Any:
+        if (out := self._fused(module, x)) is not None:
+            return out
         parts = [getattr(module, name)(x) for name in self.first]
         if len(parts) == 1:
             parts = parts[0].chunk(2, -1)

@@ -4,6 +4,7 @@
 
 #include "ops/cross_entropy/kernels.h"
 #include "ops/cross_entropy/passes.h"
+#include "ops/cross_entropy/sm90/logits.h"
 #include "ops/matmul/add_product.h"
 #include "ridgeline/cross_entropy.h"
 #include "ridgeline/matmul.h"
@@ -27,6 +28,12 @@ struct Head {
   std::int64_t tokens() const { return terms[0].x.shape()[0]; }
   std::int64_t classes() const { return terms[0].weight.shape()[0]; }
   std::int64_t row_stride() const { return round_up(classes(), 64); }  // of the logits, in whole lines
+
+  // Those that the GEMM's epilogue could summarise.
+  int parts() const {
+    const bool plain = terms.size() == 1 && options.loss.label_smoothing == 0 && !options.loss.softcap;
+    return plain && is_half(dtype()) ? static_cast<int>(ceil_div(classes(), Parts::kClasses)) : 0;
+  }
 
   bool trains_weights() const {
     return std::ranges::any_of(terms, [](const LinearTerm& term) { return term.dweight.has_value(); });
@@ -93,7 +100,9 @@ class Chunks {
         call_(call),
         gemms_(call.context),
         size_(chunk_tokens(head)),
+        parts_{nullptr, call.device.runs(Backend::sm90) ? head.parts() : 0},
         scratch_(call.context, {{logits_, size_ * head.row_stride() * size_of(head.dtype())},
+                                {parts_.data, parts_.size_for(size_)},
                                 {bias_sums_, head.options.dbias ? head.classes() : 0}}) {
     gemms_.kernel = {};
     gemms_.trace = nullptr;
@@ -103,9 +112,10 @@ class Chunks {
   void run(const Kernel<Problem>& kernel) const {
     for (std::int64_t first = 0; first == 0 || first < head_.tokens(); first += size_) {
       const Tensors tensors = tensors_from(first);
-      project(tensors.logits, first);
-      const Problem problem = lower(tensors, head_.options.loss);
+      Problem problem = lower(tensors, head_.options.loss);
+      problem.parts = project(tensors.logits, first);
       if (problem.tokens > 0) first == 0 ? run_kernel(kernel, problem, call_) : kernel.run(problem, call_);
+      if (first == 0 && problem.parts.data != nullptr) call_.note("after sm90_logits");
       propagate(tensors.logits, first);
     }
     call_.note("(chunks of ", size_, ')');
@@ -123,13 +133,17 @@ class Chunks {
     return tensors;
   }
 
-  void project(const TensorView& logits, std::int64_t first) const {
+  Parts project(const TensorView& logits, std::int64_t first) const {
     const bool tf32 = head_.options.allow_tf32;
     const LinearTerm& base = head_.terms[0];
-    ridgeline::matmul(gemms_, logits, slice_of(base.x, first, size_), base.weight.transposed(),
-                      {.bias = head_.options.bias, .allow_tf32 = tf32});
+    const TensorView x = slice_of(base.x, first, size_);
+    if (parts_.count > 0 &&
+        try_logits({gemms_, call_.device}, logits, parts_, x, base.weight.transposed(), head_.options.bias))
+      return parts_;
+    ridgeline::matmul(gemms_, logits, x, base.weight.transposed(), {.bias = head_.options.bias, .allow_tf32 = tf32});
     for (const LinearTerm& term : head_.terms.subspan(1))
       matmul::add_product(gemms_, logits, slice_of(term.x, first, size_), term.weight.transposed(), tf32);
+    return {};
   }
 
   void propagate(const TensorView& dlogits, std::int64_t first) const {
@@ -148,6 +162,7 @@ class Chunks {
   const Call& call_;
   Context gemms_;
   std::int64_t size_;
+  Parts parts_;
   std::byte* logits_ = nullptr;
   float* bias_sums_ = nullptr;
   gpu::Scratch scratch_;

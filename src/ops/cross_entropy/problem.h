@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "kernel/statistics.h"
 #include "ridgeline/cross_entropy.h"
 #include "runtime/arguments.h"
 #include "runtime/portable.h"
@@ -19,6 +20,20 @@ struct Operand {
   void* data = nullptr;
   Leading strides = {};
   std::int64_t step = 0;  // along the classes or the statistics
+};
+
+// What the GEMM that made the logits found of each part of a token's. Four tokens' lie together, since a warp of it
+// writes those at once.
+struct Parts {
+  static constexpr int kClasses = 64;
+
+  gpu::ExpSum* data = nullptr;
+  int count = 0;  // of a token
+
+  std::int64_t size_for(std::int64_t tokens) const { return round_up(tokens, 4) * count; }
+  RIDGELINE_HOST_DEVICE gpu::ExpSum& at(std::int64_t token, int part) const {
+    return data[(4 * ((token / 4 * count) + part)) + (token % 4)];
+  }
 };
 
 // With losses it is a forward pass, with dlogits a backward pass, and with both dlogits may be the logits.
@@ -38,6 +53,7 @@ struct Problem {
   float smoothing = 0;
   float softcap = 0;  // zero for none
   float z_loss = 0;
+  Parts parts = {};  // only with neither smoothing nor a cap
 
   template <class Element>
   RIDGELINE_HOST_DEVICE Element* at(const Operand& operand, std::int64_t token) const {

@@ -41,6 +41,12 @@ struct Matrix {
   RIDGELINE_HOST_DEVICE Matrix transposed() const { return {data, column_stride, row_stride, batch_stride, dtype}; }
 };
 
+// Its last two dimensions, and any before them as the group.
+inline Matrix matrix_of(const TensorView& view) {
+  const Dims& strides = view.strides();
+  return {view.data(), strides[-2], strides[-1], {view.rank() == 3 ? strides[0] : 0, 0}, view.dtype()};
+}
+
 // What happens to a finished sum. The matrices are [m, n] and have null data when absent. Each has a zero stride:
 // row_scale along the columns, column_scale along the rows, and bias along either.
 struct Epilogue {

@@ -1,7 +1,7 @@
 // A validated call of the experts, as its kernels see it.
 #pragma once
 
-#include "kernel/epilogue/activations.h"
+#include "kernel/epilogue/gate.h"
 #include "ops/moe/matrices.h"
 
 namespace ridgeline::ops::moe {
@@ -42,15 +42,6 @@ struct Problem {
     return expert >= 0 && expert < w1.experts ? static_cast<int>(expert) : -1;
   }
 };
-
-// NaN passes through.
-RIDGELINE_HOST_DEVICE float clamped(float x, float limit) { return -at_most(-at_most(x, limit), limit); }
-
-RIDGELINE_HOST_DEVICE float apply_gate(const Swiglu& swiglu, float gate, float linear) {
-  gate = at_most(gate, swiglu.limit);
-  linear = clamped(linear, swiglu.limit);
-  return gate * sigmoid(gate, swiglu.alpha) * (linear + swiglu.linear_offset);
-}
 
 // The power of two under which a row's largest magnitude lies in [128, 256), as a row of e4m3.
 RIDGELINE_HOST_DEVICE float fp8_scale_for(float peak) {

@@ -22,6 +22,11 @@ class Barrier {
                                          static_cast<std::uint32_t>(bytes));
   }
 
+  // Arrives once this thread's cp.async copies so far have landed.
+  __device__ __forceinline__ void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&word_)) : "memory");
+  }
+
   // Arrives at block `rank`'s copy, without publishing this thread's writes to it. CCCL offers only the cluster-scoped
   // release, which is a full memory barrier.
   __device__ __forceinline__ void arrive_in_block(int rank) {

@@ -41,8 +41,14 @@ class BlockRow {
   __device__ __forceinline__ Summary summarise(const SummaryFormula& formula) const {
     __shared__ Summary of_warps[kMostThreads / gpu::kWarpThreads];
     Summary own = Summary::none();
-    for_each_piece</*kBackwards=*/false>(!parameters_.sums_in_order, /*reads=*/true,
-                                         [&](const auto& piece, int) { formula.add(own, piece); });
+    if (const Parts& parts = problem().parts; parts.data != nullptr) {
+#pragma unroll 4
+      for (auto part = static_cast<int>(threadIdx.x); part < parts.count; part += static_cast<int>(blockDim.x))
+        own.powers = own.powers.merged_with(parts.at(token_, part));
+    } else {
+      for_each_piece</*kBackwards=*/false>(!parameters_.sums_in_order, /*reads=*/true,
+                                           [&](const auto& piece, int) { formula.add(own, piece); });
+    }
     own = own.over_lanes(gpu::kWarpThreads);
     __syncthreads();  // the last token's are read
     if (gpu::lane_index() == 0) of_warps[threadIdx.x / gpu::kWarpThreads] = own;
@@ -133,7 +139,8 @@ __global__ void __launch_bounds__(kMostThreads, 1) cross_entropy_block(const __g
 void run_sm80_block(const Problem& problem, const Call& call) {
   const bool invariant = call.context.batch_invariant;
   // With one block to an SM, fewer rows compete for L2 between their two passes.
-  const bool reads_twice = problem.losses.data != nullptr && problem.dlogits.data != nullptr && !invariant;
+  const bool reads_twice =
+      problem.losses.data != nullptr && problem.dlogits.data != nullptr && problem.parts.data == nullptr && !invariant;
   const auto vectors = static_cast<unsigned>(problem.classes / (sizeof(gpu::Vector) / size_of(problem.dtype)));
   const unsigned threads = std::clamp<unsigned>(std::bit_floor(vectors / kLoads), gpu::kWarpThreads,
                                                 reads_twice ? kMostThreads : kMostThreads / 2);

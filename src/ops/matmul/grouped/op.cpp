@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "ops/matmul/grouped/gathering.h"
 #include "ops/matmul/grouped/kernels.h"
+#include "ops/matmul/grouped/sm90/launch.h"
 #include "ops/matmul/operands.h"
 #include "ridgeline/grouped_matmul.h"
 #include "runtime/arguments.h"
@@ -12,12 +14,7 @@ namespace {
 
 namespace grouped = ops::matmul::grouped;
 using ops::Argument;
-
-// Its last two dimensions, and any before them as the group.
-ops::matmul::Matrix matrix_of(const TensorView& view) {
-  const Dims& strides = view.strides();
-  return {view.data(), strides[-2], strides[-1], {view.rank() == 3 ? strides[0] : 0, 0}, view.dtype()};
-}
+using ops::matmul::matrix_of;
 
 // `b` is b or its gradient, and `y` the result or its gradient.
 void check_shapes(const char* op, const TensorView& a, const Argument& b, const Argument& y) {
@@ -48,6 +45,14 @@ void run(const char* op, const grouped::Problem& problem, const Call& call) {
   const auto& kernel = choose_kernel(op, grouped::kernels(), problem, call);
   const gpu::DeviceGuard guard(call.context.device);
   run_kernel(kernel, problem, call);
+}
+
+grouped::Problem gradient_of(const TensorView& db, const TensorView& dy, const TensorView& a, const TensorView& offsets,
+                             std::int64_t rows) {
+  const ops::matmul::Problem whole{db.shape()[1], db.shape()[2], rows, {db.shape()[0], 1}, matrix_of(a).transposed(),
+                                   matrix_of(dy), matrix_of(db)};
+  return {with_row_major_output(whole), /*along_k=*/true, static_cast<const int*>(offsets.data()),
+          offsets.strides()[0]};
 }
 
 }  // namespace
@@ -87,12 +92,15 @@ void grouped_matmul_backward(const Context& context, const TensorView& db, const
   ops::require(op, {"offsets", offsets}, DType::int32, {db.shape()[0]}, {"db", db});
   const Call call{context, gpu::supported_facts_of(context)};
   ops::check_memory(op, context.device, {{"db", db}}, {{"dy", dy}, {"a", a}, {"offsets", offsets}});
-  const ops::matmul::Problem whole{
-      db.shape()[1], db.shape()[2], a.shape()[0], {db.shape()[0], 1}, matrix_of(a).transposed(),
-      matrix_of(dy), matrix_of(db)};
-  run(op,
-      {with_row_major_output(whole), /*along_k=*/true, static_cast<const int*>(offsets.data()), offsets.strides()[0]},
-      call);
+  run(op, gradient_of(db, dy, a, offsets, a.shape()[0]), call);
+}
+
+bool grouped::try_gathering_backward(const Context& context, const TensorView& db, const TensorView& dy,
+                                     const TensorView& a, const TensorView& offsets, const TensorView& tokens,
+                                     bool gathers_dy) {
+  const Call call{context, gpu::supported_facts_of(context)};
+  const gpu::DeviceGuard guard(context.device);
+  return try_gathering(gradient_of(db, dy, a, offsets, tokens.shape()[0]), tokens, gathers_dy, call);
 }
 
 }  // namespace ridgeline

@@ -1,11 +1,17 @@
 // A consumer thread's share of a tile.
 #pragma once
 
-#include "kernel/arch/sm90/warpgroup.cuh"
-#include "kernel/arch/sm90/wgmma.cuh"
+#include "kernel/gemm/sm90/mainloop.cuh"
 #include "ops/matmul/sm90/tiles.h"
 
 namespace ridgeline::ops::matmul::sm90 {
+
+using Patch = std::uint32_t[4];  // a thread's share of one, rounded to 16 bits
+
+// In shared memory, where its lines are swizzled.
+__device__ __forceinline__ int offset_in_patch(int line, int column) {
+  return (line * kLineBytes) + ((2 * column) ^ (line % 8 * 16));
+}
 
 // Where in the tile a consumer thread's first sum lies.
 template <Tile kTile>
@@ -16,6 +22,17 @@ struct Place {
   __device__ __forceinline__ int consumer_column() const { return consumer * kTile.panels() * kPanelColumns; }
   __device__ __forceinline__ int row() const { return 2 * (gpu::lane_index() % 4); }
   __device__ __forceinline__ int column() const { return consumer_column() + (16 * warp) + (gpu::lane_index() / 4); }
+
+  __device__ __forceinline__ void sync_consumer() const {
+    gpu::sync_threads(gemm::kFirstConsumerBarrier + consumer, gpu::kWarpgroupThreads);
+  }
+
+  // Each warp writes its 16 columns.
+  __device__ __forceinline__ void store_patch(std::byte* target, const Patch& patch) const {
+    const int lane = gpu::lane_index();
+    const int offset = offset_in_patch((8 * (lane / 16)) + (lane % 8), (16 * warp) + (lane & 8));
+    gpu::store_transposed(gpu::shared_address(target) + offset, patch);
+  }
 };
 
 // How far a thread's ith row and jth column are from its first.
@@ -35,6 +52,17 @@ struct Accumulators {
   __device__ __forceinline__ void pin() {
 #pragma unroll
     for (Panel& panel : panels) panel.pin();
+  }
+
+  template <DType kDType, int kFirst, int kCount>
+  __device__ __forceinline__ void pack(Patch (&patches)[kCount]) const {
+    constexpr int kPanelPatches = kTile.rows / kPatchRows;
+#pragma unroll
+    for (int i = 0; i < 4 * kCount; ++i) {
+      const int patch = kFirst + (i / 4);
+      const float* pair = &panels[patch / kPanelPatches].values[(8 * (patch % kPanelPatches)) + (2 * (i % 4))];
+      patches[i / 4][i % 4] = gpu::pack_pair<kDType>(pair[0], pair[1]);
+    }
   }
 
   // Replaces each sum by update(sum, i, j).

@@ -1,5 +1,6 @@
 #include "ops/matmul/sm90/launch.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "ops/matmul/operands.h"
@@ -100,6 +101,13 @@ gpu::LaunchShape launch_shape_of(const Plan& plan) {
           .block = static_cast<unsigned>(kTiles[plan.tile].threads()),
           .shared_bytes = plan.shared_bytes,
           .cluster = plan.sharing.blocks()};
+}
+
+bool may_fuse(const Problem& problem, const Call& call) {
+  const auto [least, most] = std::minmax({problem.m, problem.n, problem.k});
+  return call.device.runs(Backend::sm90) && permits(call.context, {"sm90_wgmma", Backend::sm90}) &&
+         !call.context.batch_invariant && is_half(problem.a.dtype) && least > 0 && most <= kMaxExtent / 2 &&
+         is_output_in_runs(problem, 8);
 }
 
 Shape shape_of(const Problem& problem) {

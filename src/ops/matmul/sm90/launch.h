@@ -10,6 +10,9 @@ namespace ridgeline::ops::matmul::sm90 {
 
 constexpr std::int64_t kMaxExtent = std::int64_t{1} << 30;
 
+// Whether the call allows, and the sizes and the output fit, a 16-bit GEMM that has more fused into it than matmul's.
+bool may_fuse(const Problem& problem, const Call& call);
+
 // The shape that the wgmma kernel will see, once operands that need it are repacked.
 Shape shape_of(const Problem& problem);
 

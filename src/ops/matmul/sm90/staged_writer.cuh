@@ -16,7 +16,7 @@ class StagedWriter {
   // Waits until what was last put in the buffer has left.
   __device__ __forceinline__ void claim_buffer() const {
     gpu::wait_until_stores_read();
-    sync_consumer();
+    place_.sync_consumer();
   }
 
   // Claim the buffer first, unless this is the block's last tile.
@@ -25,12 +25,12 @@ class StagedWriter {
     tile_ = tile;
     Room room = is_last ? own_part_of_pipeline() : buffer();
     Patch first_half[kFirstHalf];
-    pack<kDType, 0>(acc, first_half);
-    if (is_last) sync_consumer();  // the other warps may still be reading the pipeline
+    acc.template pack<kDType, 0>(first_half);
+    if (is_last) place_.sync_consumer();  // the other warps may still be reading the pipeline
     send<0>(first_half, room);
 
     if constexpr (kSecondHalf > 0) {
-      pack<kDType, kFirstHalf>(acc, second_half_);
+      acc.template pack<kDType, kFirstHalf>(second_half_);
       if (kTile.holds_half && !is_last) {
         holding_ = parameters_.out_mapped;
         if (holding_) return;
@@ -53,7 +53,6 @@ class StagedWriter {
   }
 
  private:
-  using Patch = std::uint32_t[4];
   static constexpr int kFirstHalf = kTile.first_half_patches();
   static constexpr int kSecondHalf = kTile.patches() - kFirstHalf;
   static constexpr int kPanelPatches = kTile.rows / kPatchRows;
@@ -86,20 +85,6 @@ class StagedWriter {
             parameters_.stage_bytes};
   }
 
-  __device__ __forceinline__ void sync_consumer() const {
-    gpu::sync_threads(kFirstConsumerBarrier + place_.consumer, gpu::kWarpgroupThreads);
-  }
-
-  template <DType kDType, int kFirst, int kCount>
-  static __device__ __forceinline__ void pack(const Accumulators<kTile>& acc, Patch (&patches)[kCount]) {
-#pragma unroll
-    for (int i = 0; i < 4 * kCount; ++i) {
-      const int patch = kFirst + (i / 4);
-      const float* pair = &acc.panels[patch / kPanelPatches].values[(8 * (patch % kPanelPatches)) + (2 * (i % 4))];
-      patches[i / 4][i % 4] = gpu::pack_pair<kDType>(pair[0], pair[1]);
-    }
-  }
-
   template <int kFirst, int kCount>
   __device__ __forceinline__ void send(const Patch (&patches)[kCount], Room room) const {
     stage<kFirst>(patches, room);
@@ -110,20 +95,13 @@ class StagedWriter {
     }
   }
 
-  static __device__ __forceinline__ int offset_in_patch(int line, int column) {
-    return (line * kLineBytes) + ((2 * column) ^ (line % 8 * 16));
-  }
-
-  // Each warp writes its 16 columns of every patch. Afterwards it stores every fourth patch.
+  // Afterwards each warp stores every fourth patch.
   template <int kFirst, int kCount>
   __device__ __forceinline__ void stage(const Patch (&patches)[kCount], Room room) const {
-    const int lane = gpu::lane_index();
-    const int offset = offset_in_patch((8 * (lane / 16)) + (lane % 8), (16 * place_.warp) + (lane & 8));
 #pragma unroll
-    for (int i = 0; i < kCount; ++i)
-      gpu::store_transposed(gpu::shared_address(room.patch(kFirst + i)) + offset, patches[i]);
+    for (int i = 0; i < kCount; ++i) place_.store_patch(room.patch(kFirst + i), patches[i]);
     gpu::publish_shared_writes();
-    sync_consumer();
+    place_.sync_consumer();
   }
 
   __device__ __forceinline__ int row_of(unsigned patch) const {

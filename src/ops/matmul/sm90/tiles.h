@@ -4,6 +4,7 @@
 // the rows. So tile heights step by 16, which fills the chip at any size, while every store is a whole 128-byte line.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 
@@ -72,6 +73,11 @@ constexpr auto kTiles = std::to_array<Tile>({
     {224, 128, 2, true}, {240, 128, 2, true}, {256, 128, 2, true}, {96, 192, 3},  {112, 192, 3}, {128, 192, 3},
     {160, 192, 3, true}, {192, 192, 3, true}, {128, 256, 2},
 });
+
+constexpr std::size_t place_of_tile(int rows, int columns) {
+  const auto is_it = [=](const Tile& tile) { return tile.rows == rows && tile.columns == columns; };
+  return static_cast<std::size_t>(std::ranges::find_if(kTiles, is_it) - kTiles.begin());
+}
 
 // The instances are spread over several sources, which compile in parallel.
 constexpr std::size_t kInstanceSources = 4;

@@ -113,15 +113,6 @@ struct GateGradientRows {
 
   RIDGELINE_HOST_DEVICE std::int64_t items() const { return rows; }
 
-  // Replaces the two by their slopes, times `factor`. As in torch, a value at its limit still has one.
-  RIDGELINE_HOST_DEVICE void differentiate(float& gate, float& linear, float factor) const {
-    const float low_gate = at_most(gate, swiglu.limit);
-    const float opening = sigmoid(low_gate, swiglu.alpha);
-    const float slope = opening * (1 + (swiglu.alpha * low_gate * (1 - opening)));
-    gate = gate > swiglu.limit ? 0 : factor * slope * (clamped(linear, swiglu.limit) + swiglu.linear_offset);
-    linear = fabsf(linear) > swiglu.limit ? 0 : factor * low_gate * opening;
-  }
-
   template <class Lanes>
   RIDGELINE_HOST_DEVICE void operator()(std::int64_t row, Lanes lanes) const {
     const float weight = weights[row];
@@ -132,7 +123,7 @@ struct GateGradientRows {
       for (int i = 0; i < kWidth; ++i) {
         const float hidden = apply_gate(swiglu, pairs.gates[i], pairs.linears[i]);
         product += hidden * values[i];
-        differentiate(pairs.gates[i], pairs.linears[i], weight * values[i]);
+        differentiate_gate(swiglu, pairs.gates[i], pairs.linears[i], weight * values[i]);
         values[i] = weight * hidden;
       }
       dboth.store(row, index, pairs);

@@ -4,14 +4,11 @@
 
 #include <optional>
 
-#include "ridgeline/moe.h"
+#include "ops/gated/gemms.h"
 
 namespace ridgeline::ops::moe::training {
 
-struct Gate {
-  GateOrder order;
-  Swiglu swiglu;
-};
+using gated::Gate;
 
 // hidden [rows, H] from both [rows, 2H].
 void gate(const Context& context, const TensorView& hidden, const TensorView& both, const Gate& gate);

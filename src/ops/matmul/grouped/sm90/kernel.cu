@@ -1,55 +1,17 @@
-#include <type_traits>
 #include <utility>
 
-#include "ops/matmul/grouped/sm90/launch.h"
+#include "ops/matmul/grouped/sm90/gather.cuh"
+#include "ops/matmul/grouped/sm90/scheduler.cuh"
 #include "ops/matmul/sm90/kernel.cuh"
 
 namespace ridgeline::ops::matmul::grouped {
 namespace {
 
-// Clusters take work tiles in turn, and pass over those whose span does not exist.
-class SpanScheduler {
- public:
-  static constexpr bool kStartsAtAnyK = true;
-
-  __device__ __forceinline__ explicit SpanScheduler(const HopperParameters& parameters) : parameters_(parameters) {}
-
-  __device__ __forceinline__ static void start(bool /*at_once*/) {}
-
-  template <class Visit, class... Pipeline>
-  __device__ __forceinline__ void for_each(Visit visit, Pipeline&... /*pipeline*/) const {
-    constexpr bool kStores = (std::is_same_v<Pipeline, gpu::PipelineReader> || ...);
-    const Schedule& schedule = parameters_.dense.schedule;
-    gpu::wait_for_previous_kernel();
-    gpu::let_next_kernel_start();
-    const int count = gpu::uniform(*parameters_.spans.count);
-    for (int index = next_from(gpu::cluster_index(), count); index < schedule.size();) {
-      const WorkTile tile = schedule.work_tile(index, gpu::rank_in_cluster());
-      const Span span = parameters_.spans.list[parameters_.spans.index_of(tile)];
-      index = next_from(index + parameters_.dense.clusters, count);
-      visit(within(tile, {gpu::uniform(span.group), gpu::uniform(span.begin), gpu::uniform(span.end)}, parameters_,
-                   kStores),
-            index >= schedule.size());
-    }
-  }
-
- private:
-  __device__ __forceinline__ int next_from(int index, int count) const {
-    const Schedule& schedule = parameters_.dense.schedule;
-#pragma unroll 1
-    while (index < schedule.size() && parameters_.spans.index_of(schedule.work_tile(index, 0)) >= count)
-      index += parameters_.dense.clusters;
-    return index;
-  }
-
-  const HopperParameters& parameters_;
-};
-
 template <sm90::Tile kTile>
 struct GroupedGemm : sm90::DenseGemm<kTile, sm90::Precisions::halves> {
   const HopperParameters& grouped;
 
-  __device__ __forceinline__ SpanScheduler scheduler() const { return SpanScheduler(grouped); }
+  __device__ __forceinline__ auto scheduler() const { return SpanScheduler(grouped); }
 };
 
 template <std::size_t kIndex, int kThreads = sm90::kTiles[kIndex].threads()>
@@ -57,7 +19,39 @@ __global__ void __launch_bounds__(kThreads, 1) grouped_wgmma(const __grid_consta
   gemm::run(GroupedGemm<sm90::kTiles[kIndex]>{{parameters.dense}, parameters});
 }
 
+constexpr sm90::Tile kGatheringTile = hopper_tile(0);
+
+struct GatheringGemm : GroupedGemm<kGatheringTile> {
+  __device__ __forceinline__ void init_barriers(int warp) const {
+    init_for_gathering<kGatheringTile>(parameters, warp);
+  }
+
+  template <class Scheduler>
+  __device__ __forceinline__ void produce(Scheduler& scheduler, int warp) const {
+    grouped.gathers_b ? produce<1>(scheduler, warp) : produce<0>(scheduler, warp);
+  }
+
+  template <int kGathered, class Scheduler>
+  __device__ __forceinline__ void produce(Scheduler& scheduler, int warp) const {
+    constexpr int kBoxes = (kGathered == 0 ? kGatheringTile.rows : kGatheringTile.columns) / sm90::kBoxSide;
+    if (warp == 0) {
+      sm90::OperandLoader<kGatheringTile, sm90::Precisions::halves, 1 - kGathered, Scheduler>(parameters)
+          .run(scheduler);
+    } else {
+      Gatherer<kGatheringTile, sm90::kBoxSide, kBoxes>(parameters, grouped.gather, kGathered, warp - 1)
+          .run_along_k(scheduler, kGathered == 0 ? &WorkTile::row : &WorkTile::column);
+    }
+  }
+};
+
+__global__ void __launch_bounds__(3 * gpu::kWarpgroupThreads, 1)
+    grouped_gathering_wgmma(const __grid_constant__ HopperParameters parameters) {
+  gemm::run(GatheringGemm{{{parameters.dense}, parameters}});
+}
+
 }  // namespace
+
+HopperKernel gathering_instance() { return grouped_gathering_wgmma; }
 
 HopperKernel hopper_instance(std::size_t index) {
   return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {

@@ -1,5 +1,7 @@
 #include "ops/matmul/grouped/sm90/launch.h"
 
+#include <utility>
+
 #include "ops/matmul/operands.h"
 #include "ops/matmul/sm90/launch.h"
 #include "runtime/cuda/launch.h"
@@ -49,9 +51,8 @@ double cost_of(const Problem& problem, const sm90::Tile& tile) {
   return static_cast<double>(rows) * static_cast<double>(round_up(whole.n, tile.columns)) * unshared * shallow;
 }
 
-}  // namespace
-
-std::optional<HopperPlan> plan_for_hopper(const Problem& problem, const DeviceFacts& device, std::size_t index) {
+std::optional<HopperPlan> plan_with(const Problem& problem, const DeviceFacts& device, std::size_t index,
+                                    Sharing sharing) {
   if (!has_aligned_rows(problem)) return std::nullopt;
   const matmul::Problem ragged = with_ragged_maps(problem);
   if (!map_output(ragged)) return std::nullopt;
@@ -62,8 +63,42 @@ std::optional<HopperPlan> plan_for_hopper(const Problem& problem, const DeviceFa
   shape.m = room.m;
   shape.batch = {room.batch, 1};
   if (problem.along_k) shape.steps = std::max<std::int64_t>(shape.steps, kMaxStages);
-  const auto plan = sm90::lay_out(shape, {kHopperTiles[index], sharing_for(problem, tile)}, device);
+  const auto plan = sm90::lay_out(shape, {kHopperTiles[index], sharing}, device);
   return plan ? std::optional(HopperPlan{ragged, shape, *plan}) : std::nullopt;
+}
+
+void launch(HopperKernel kernel, const Problem& problem, const HopperPlan& planned, const Call& call,
+            const Gather& gather = {}, bool gathers_b = false) {
+  const auto& [ragged, shape, plan] = planned;
+  call.note('(', plan, ')');
+  const sm90::Parameters dense = sm90::parameters_for(ragged, shape, plan);
+  const ListedSpans listed(problem, sm90::kTiles[plan.tile].rows, call.context);
+  gpu::launch(kernel, sm90::launch_shape_of(plan), call.context,
+              HopperParameters{dense, listed.spans(), problem.rows(), gather, gathers_b});
+}
+
+}  // namespace
+
+void leave_room_for_l1(sm90::Plan& plan) {
+  if (plan.stages < 4 || plan.work_count == plan.clusters) return;
+  --plan.stages;
+  // The buffer takes the place of the last stage's a. A block's last tile still leaves through that stage's b.
+  plan.staging_offset -= plan.stage_bytes;
+  plan.bookkeeping_offset -= plan.a_bytes;
+  plan.shared_bytes -= plan.a_bytes;
+  for (int* lead : {&plan.lead, &plan.last_lead}) *lead = std::min(*lead, plan.stages - 1);
+}
+
+std::optional<Gather> gather_of(const Matrix& matrix, std::int64_t columns, const TensorView& tokens) {
+  const std::int64_t pitch = 2 * matrix.row_stride;
+  const bool aligned = (reinterpret_cast<std::intptr_t>(matrix.data) | pitch | (2 * columns)) % 16 == 0;
+  if (!aligned || matrix.column_stride != 1 || !std::in_range<int>(pitch)) return std::nullopt;
+  return Gather{static_cast<const std::byte*>(matrix.data), static_cast<int>(pitch), static_cast<int>(columns),
+                static_cast<const int*>(tokens.data()), tokens.strides()[0]};
+}
+
+std::optional<HopperPlan> plan_for_hopper(const Problem& problem, const DeviceFacts& device, std::size_t index) {
+  return plan_with(problem, device, index, sharing_for(problem, hopper_tile(index)));
 }
 
 Objection why_not_sm90(const Problem& problem, const DeviceFacts& device, std::size_t index) {
@@ -77,12 +112,24 @@ Objection why_not_sm90(const Problem& problem, const DeviceFacts& device, std::s
 }
 
 void run_sm90(const Problem& problem, const Call& call, std::size_t index) {
-  const auto [ragged, shape, plan] = plan_for_hopper(problem, call.device, index).value();
-  call.note('(', plan, ')');
-  const sm90::Parameters dense = sm90::parameters_for(ragged, shape, plan);
-  const ListedSpans listed(problem, hopper_tile(index).rows, call.context);
-  gpu::launch(hopper_instance(index), sm90::launch_shape_of(plan), call.context,
-              HopperParameters{dense, listed.spans(), problem.rows()});
+  launch(hopper_instance(index), problem, plan_for_hopper(problem, call.device, index).value(), call);
+}
+
+bool try_gathering(const Problem& problem, const TensorView& tokens, bool gathers_b, const Call& call) {
+  const matmul::Problem& whole = problem.whole;
+  if (!sm90::may_fuse(whole, call) || has_small_ragged_loads(problem)) return false;
+  const auto gather =
+      gathers_b ? gather_of(whole.b, whole.n, tokens) : gather_of(whole.a.transposed(), whole.m, tokens);
+  // Only the operand that TMA loads can be shared.
+  const sm90::Tile tile = hopper_tile(0);
+  const int blocks =
+      2 - static_cast<int>((gathers_b ? ceil_div(whole.n, tile.columns) : ceil_div(whole.m, tile.rows)) % 2);
+  auto plan = plan_with(problem, call.device, 0, gathers_b ? Sharing{blocks, 1} : Sharing{1, blocks});
+  if (!gather || !plan) return false;
+  leave_room_for_l1(plan->plan);
+  call.note("sm90_gathering");
+  launch(gathering_instance(), problem, *plan, call, *gather, gathers_b);
+  return true;
 }
 
 }  // namespace ridgeline::ops::matmul::grouped

@@ -7,7 +7,6 @@
 // A map for loads may not start outside its tensor. Along m they need no clipping, since no other row is stored.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <optional>
 
@@ -18,19 +17,30 @@
 
 namespace ridgeline::ops::matmul::grouped {
 
-constexpr std::size_t place_of_tile(int rows, int columns) {
-  const auto is_it = [=](const sm90::Tile& tile) { return tile.rows == rows && tile.columns == columns; };
-  return static_cast<std::size_t>(std::ranges::find_if(sm90::kTiles, is_it) - sm90::kTiles.begin());
-}
-
-inline constexpr std::array kHopperTiles{place_of_tile(256, 128), place_of_tile(192, 192)};
+inline constexpr std::array kHopperTiles{sm90::place_of_tile(256, 128), sm90::place_of_tile(192, 192)};
 
 constexpr sm90::Tile hopper_tile(std::size_t index) { return sm90::kTiles[kHopperTiles[index]]; }
+
+// Row r of an operand is row tokens[r] of a matrix of 16-bit values.
+struct Gather {
+  const std::byte* data;
+  int pitch;  // bytes
+  int columns;
+  const int* tokens;
+  std::int64_t token_stride;
+};
+
+// Empty unless its rows are whole, aligned vectors.
+std::optional<Gather> gather_of(const Matrix& matrix, std::int64_t columns, const TensorView& tokens);
+
+void leave_room_for_l1(sm90::Plan& plan);
 
 struct HopperParameters {
   sm90::Parameters dense;
   Spans spans;
   int rows;
+  Gather gather = {};
+  bool gathers_b = false;
 };
 
 // The dense work tile, in the coordinates of the operands' maps or the output's. A short sum is padded to fill the
@@ -61,7 +71,11 @@ std::optional<HopperPlan> plan_for_hopper(const Problem& problem, const DeviceFa
 Objection why_not_sm90(const Problem& problem, const DeviceFacts& device, std::size_t index);
 void run_sm90(const Problem& problem, const Call& call, std::size_t index);
 
+// For a problem along k, one of whose operands is gathered. Returns false, having done nothing, if it cannot.
+bool try_gathering(const Problem& problem, const TensorView& tokens, bool gathers_b, const Call& call);
+
 using HopperKernel = void (*)(HopperParameters);
 HopperKernel hopper_instance(std::size_t index);
+HopperKernel gathering_instance();  // with the first tile
 
 }  // namespace ridgeline::ops::matmul::grouped
