@@ -4,6 +4,7 @@
 #include <latch>
 
 #include "ridgeline/error.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::harness {
 namespace {
@@ -57,12 +58,9 @@ std::vector<std::string> Soak::check(std::span<const workloads::EdgeCase> proble
   }
 
   std::latch start(std::ssize(right));
-  std::vector<std::future<void>> threads;
-  threads.reserve(right.size());
-  for (const std::size_t i : right) {
-    threads.push_back(
-        std::async(std::launch::async, [&, i] { call_repeatedly(*workloads[i], rigs_[i].context(), start); }));
-  }
+  std::vector<std::future<void>> threads = transformed(right, [&](std::size_t i) {
+    return std::async(std::launch::async, [&, i] { call_repeatedly(*workloads[i], rigs_[i].context(), start); });
+  });
   for (std::future<void>& thread : threads) thread.get();
   for (const std::size_t i : right) faults[i] = fault_together(*workloads[i]);
   return faults;

@@ -8,6 +8,7 @@
 #include "harness/interludes.h"
 #include "harness/stream.h"
 #include "harness/workloads/buffer.h"
+#include "runtime/collections.h"
 #include "runtime/cuda/check.h"
 #include "runtime/cuda/device.h"
 
@@ -180,9 +181,7 @@ class TrustingStopwatch : public Stopwatch {
   int set_calls(std::size_t /*variant*/, int /*calls*/) override { return 1; }
 
   std::vector<double> sample(std::span<const std::size_t> order) override {
-    std::vector<double> times(order.size());
-    std::ranges::transform(order, times.begin(), [&](std::size_t index) { return variants_[index](); });
-    return times;
+    return transformed(order, [&](std::size_t index) { return variants_[index](); });
   }
 
  private:

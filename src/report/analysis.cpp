@@ -8,6 +8,7 @@
 
 #include "report/strings.h"
 #include "report/trend.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -28,27 +29,17 @@ std::string name_of_extent(const workloads::Case& which, std::size_t axis) {
   return "extent " + std::to_string(axis + 1);
 }
 
-std::size_t most_varied_axis(const Curve& rows) {
-  std::vector<std::set<std::int64_t>> extents(rows[0]->which.shape.size());
-  for (const Result* row : rows) {
-    for (std::size_t axis = 0; axis < extents.size(); ++axis) extents[axis].insert(row->which.shape[axis]);
-  }
-  return std::ranges::max_element(extents, {}, [](const auto& distinct) { return distinct.size(); }) - extents.begin();
+std::size_t count_sizes(const Curve& rows, std::size_t axis) {
+  return grouped_by(rows, [&](const Result* row) { return row->which.shape[axis]; }).size();
 }
 
 // `rest` is the rows' shape with zero for the extents that grow.
 Sweep sweep_from(const Curve& rows, std::size_t axis, const Shape& rest) {
-  Sweep sweep{axis, "", ""};
+  Sweep sweep{axis, "", "", grouped_by(rows, &Result::variant)};
   for (std::size_t i = 0; i < rest.size(); ++i) {
     const std::string name = name_of_extent(rows[0]->which, i);
     if (rest[i] == 0) sweep.axis_name = joined({sweep.axis_name, name}, " = ");
     if (rest[i] != 0) sweep.fixed = joined({sweep.fixed, name + ' ' + std::to_string(rest[i])}, ", ");
-  }
-  std::map<std::string_view, std::size_t> places;
-  for (const Result* row : rows) {
-    const auto [place, is_new] = places.try_emplace(row->variant, places.size());
-    if (is_new) sweep.curves.emplace_back();
-    sweep.curves[place->second].push_back(row);
   }
   for (Curve& curve : sweep.curves) {
     std::ranges::stable_sort(curve, {}, [&](const Result* row) { return row->which.shape[axis]; });
@@ -80,12 +71,12 @@ std::vector<Sweep> sweeps_of(Rows series, std::size_t fewest_sizes) {
   }
   if (timed.empty()) return {};
 
-  const std::size_t axis = most_varied_axis(timed);
+  const auto axes = std::views::iota(std::size_t{0}, timed[0]->which.shape.size());
+  const std::size_t axis = std::ranges::max(axes, {}, [&](std::size_t i) { return count_sizes(timed, i); });
   std::vector<std::size_t> growing;
-  for (std::size_t i = 0; i < timed[0]->which.shape.size(); ++i) {
-    const auto follows = [&](const Result* row) { return row->which.shape[i] == row->which.shape[axis]; };
-    if (std::ranges::all_of(timed, follows)) growing.push_back(i);
-  }
+  std::ranges::copy_if(axes, std::back_inserter(growing), [&](std::size_t i) {
+    return std::ranges::all_of(timed, [&](const Result* row) { return row->which.shape[i] == row->which.shape[axis]; });
+  });
   std::map<Shape, Curve> by_rest;
   for (const Result* row : timed) {
     Shape rest = row->which.shape;
@@ -95,9 +86,7 @@ std::vector<Sweep> sweeps_of(Rows series, std::size_t fewest_sizes) {
 
   std::vector<Sweep> sweeps;
   for (const auto& [rest, rows] : by_rest) {
-    std::set<std::int64_t> sizes;
-    for (const Result* row : rows) sizes.insert(row->which.shape[axis]);
-    if (sizes.size() < fewest_sizes) return {};
+    if (count_sizes(rows, axis) < fewest_sizes) return {};
     sweeps.push_back(sweep_from(rows, axis, rest));
   }
   return sweeps;
@@ -116,9 +105,8 @@ Analysis::Analysis(const Run& analysed)
   }
   for (const Sweep& sweep : sweeps) {
     for (const Curve& curve : sweep.curves) {
-      std::vector<Sample> samples;
-      for (const Result* row : curve) samples.push_back({work_of(*row), row->timing.median_us});
-      const std::vector<double> distances = distances_from_trend(samples);
+      const std::vector<double> distances = distances_from_trend(
+          transformed(curve, [](const Result* row) { return Sample{work_of(*row), row->timing.median_us}; }));
       for (std::size_t i = 0; i < curve.size(); ++i) distances_[curve[i] - rows.data()] = distances[i];
     }
   }
@@ -137,11 +125,8 @@ std::vector<double> off_trend(const ProviderTable& table, std::size_t provider) 
   }
   std::ranges::stable_sort(order, {}, [&](std::size_t i) { return table.rows[i].size; });
   // Rate or time, a value should not fall, nor grow faster than a matmul's work.
-  std::vector<Sample> samples;
-  samples.reserve(order.size());
-  for (const std::size_t i : order)
-    samples.push_back({std::pow(table.rows[i].size, 3), *table.rows[i].values[provider]});
-  const std::vector<double> distances = distances_from_trend(samples);
+  const std::vector<double> distances = distances_from_trend(transformed(
+      order, [&](std::size_t i) { return Sample{std::pow(table.rows[i].size, 3), *table.rows[i].values[provider]}; }));
   std::vector<double> by_row(table.rows.size(), 1);
   for (std::size_t i = 0; i < order.size(); ++i) by_row[order[i]] = distances[i];
   return by_row;

@@ -95,18 +95,6 @@ Side side_of(const Inputs& inputs, bool is_fleet) {
   return side;
 }
 
-// The nth entry of a name meets the other side's nth.
-using Key = std::tuple<std::string_view, std::string_view, std::size_t>;
-
-std::vector<Key> keys_of(const Side& side) {
-  std::map<std::pair<std::string_view, std::string_view>, std::size_t> seen;
-  std::vector<Key> keys;
-  keys.reserve(side.entries.size());
-  for (const Entry& entry : side.entries)
-    keys.emplace_back(entry.name, entry.variant, seen[{entry.name, entry.variant}]++);
-  return keys;
-}
-
 std::string percent(double share) { return fixed(100 * share, 1) + '%'; }
 
 class Changes {
@@ -181,14 +169,13 @@ Comparison compare(const Inputs& old_inputs, const Inputs& new_inputs, double th
   const bool is_fleet = old_inputs.probes.size() > 1 || new_inputs.probes.size() > 1;
   const Side before = side_of(old_inputs, is_fleet);
   const Side after = side_of(new_inputs, is_fleet);
-  std::map<Key, const Entry*> unmatched;
-  for (const Key& key : keys_of(after)) unmatched.emplace(key, &after.entries[unmatched.size()]);
-
+  // Equal keys keep their order, so the nth entry of a name meets the other side's nth.
+  std::multimap<std::pair<std::string_view, std::string_view>, const Entry*> unmatched;
+  for (const Entry& entry : after.entries) unmatched.insert({{entry.name, entry.variant}, &entry});
   Changes changes(threshold);
-  const Entry* entry = before.entries.data();
-  for (const Key& key : keys_of(before)) {
-    const auto found = unmatched.extract(key);
-    changes.add(entry++, found ? found.mapped() : nullptr);
+  for (const Entry& entry : before.entries) {
+    const auto found = unmatched.extract({entry.name, entry.variant});
+    changes.add(&entry, found ? found.mapped() : nullptr);
   }
   if (unmatched.size() == after.entries.size()) {
     fail<InvalidArgument>(

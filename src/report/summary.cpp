@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <tuple>
+
+#include "report/strings.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -22,16 +24,13 @@ auto group_key(const Match& match) {
                         std::tuple(over));
 }
 
-void sum_up(Group& group) {
-  group.worst = std::ranges::min(group.matches, {}, &Match::speed_up);
-  group.baseline = group.worst.baseline->variant;
-  double sum_of_logs = 0;
-  for (const Match& match : group.matches) {
-    sum_of_logs += std::log(match.speed_up());
-    group.lost += match.lost() ? 1 : 0;
-    if (match.baseline->variant != group.worst.baseline->variant) group.baseline = "fastest peer";
-  }
-  group.geometric_mean = std::exp(sum_of_logs / static_cast<double>(group.matches.size()));
+Group group_of(const std::vector<Match>& matches) {
+  const Match worst = std::ranges::min(matches, {}, &Match::speed_up);
+  const std::string& baseline = worst.baseline->variant;
+  const bool is_shared = std::ranges::all_of(matches, [&](Match match) { return match.baseline->variant == baseline; });
+  return {matches, is_shared ? baseline : "fastest peer",
+          static_cast<std::size_t>(std::ranges::count_if(matches, &Match::lost)),
+          geometric_mean(transformed(matches, &Match::speed_up)), worst};
 }
 
 }  // namespace
@@ -60,19 +59,18 @@ std::vector<Match> matches_of(Rows one_case) {
   return matches;
 }
 
+double geometric_mean(const std::vector<double>& ratios) {
+  double sum_of_logs = 0;
+  for (const double ratio : ratios) sum_of_logs += std::log(ratio);
+  return std::exp(sum_of_logs / static_cast<double>(ratios.size()));
+}
+
 std::vector<Group> summarize(Rows rows) {
-  std::vector<Group> groups;
-  std::map<decltype(group_key({})), std::size_t> places;
-  for (const Rows one_case : cases_of(rows)) {
-    for (const Match& match : matches_of(one_case)) {
-      if (match.row->is_ours() && match.row->variant.find(':') != std::string::npos) continue;
-      const auto [place, is_new] = places.try_emplace(group_key(match), groups.size());
-      if (is_new) groups.emplace_back();
-      groups[place->second].matches.push_back(match);
-    }
-  }
-  std::ranges::for_each(groups, sum_up);
-  return groups;
+  const auto is_forced = [](Match match) { return match.row->is_ours() && contains(match.row->variant, ":"); };
+  std::vector<Match> matches;
+  for (const Rows one_case : cases_of(rows))
+    std::ranges::remove_copy_if(matches_of(one_case), std::back_inserter(matches), is_forced);
+  return transformed(grouped_by(std::move(matches), group_key), group_of);
 }
 
 }  // namespace ridgeline::report

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "runtime/collections.h"
+
 namespace ridgeline::report {
 namespace {
 
@@ -49,8 +51,7 @@ std::vector<double> distances_from_trend(std::span<const Sample> samples) {
   for (const std::ptrdiff_t step : {-1, 1}) {
     std::vector<Sample> trusted{samples[start - step], samples[start]};
     for (std::ptrdiff_t i = start + step; i >= 0 && i < std::ssize(samples); i += step) {
-      std::vector<double> votes(trusted.size());
-      std::ranges::transform(trusted, votes.begin(), [&](const Sample& one) { return distance(samples[i], one); });
+      std::vector<double> votes = transformed(trusted, [&](const Sample& one) { return distance(samples[i], one); });
       const bool follows_on = within(votes.back(), kSmooth);
       std::ranges::sort(votes);
       if (const double median = votes[votes.size() / 2]; !follows_on && !within(median, kSmooth)) {

@@ -6,6 +6,7 @@
 #include "probe/command/processes.h"
 #include "report/reading/refusal.h"
 #include "report/strings.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -36,8 +37,7 @@ Destination destination_of(const Host& listed, std::string_view printed) {
 void require_distinct(std::span<const Host> hosts, const SshSettings& settings) {
   constexpr JobLimits kLimits{.at_once = 16, .seconds = 10};
   if (hosts.size() < 2) return;
-  std::vector<Job> jobs;
-  for (const Host& host : hosts) jobs.push_back({ssh_settings_command(host, settings)});
+  const auto jobs = transformed(hosts, [&](const Host& host) { return Job{ssh_settings_command(host, settings)}; });
   std::vector<Destination> destinations(hosts.size());
   JobRunner().run(jobs, kLimits, [&](std::size_t i, const JobResult& result) {
     destinations[i] = destination_of(hosts[i], result.exit_code == 0 ? result.out : "");

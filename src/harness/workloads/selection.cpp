@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "harness/workloads/choices.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::workloads {
 namespace {
@@ -142,9 +143,8 @@ std::vector<Case> select_cases(const Catalog& catalog, const Selection& selectio
   if (selection.seed && std::ranges::none_of(chosen, [](const Chosen& one) { return one.suite->draw != nullptr; })) {
     fail<InvalidArgument>("no chosen suite has random shapes, so none takes --seed");
   }
-  std::vector<Shape> asked_shapes;
-  asked_shapes.reserve(selection.shapes.size());
-  for (const std::string& text : selection.shapes) asked_shapes.push_back(checked_shape(text, chosen));
+  const auto asked_shapes =
+      transformed(selection.shapes, [&](const auto& text) { return checked_shape(text, chosen); });
   for (const std::string& dtype : selection.dtypes) check_dtype(dtype, chosen);
 
   std::vector<Case> cases;

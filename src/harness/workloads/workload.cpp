@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ridgeline/error.h"
+#include "runtime/collections.h"
 #include "runtime/text.h"
 
 namespace ridgeline::workloads {
@@ -29,18 +30,12 @@ std::string change_at(const GuardedTensor& input, std::int64_t offset) {
   return concat("the input ", input.name(), " changed, ", offset, " bytes from its start");
 }
 
-template <class Holders>
-std::vector<const GuardedTensor*> tensors_in(const Holders& holders) {
-  std::vector<const GuardedTensor*> tensors;
-  tensors.reserve(holders.size());
-  for (const auto& holder : holders) tensors.push_back(&holder.tensor);
-  return tensors;
-}
+constexpr auto kTensorOf = [](const auto& holder) { return &holder.tensor; };
 
 }  // namespace
 
-std::vector<const GuardedTensor*> Workload::input_tensors() const { return tensors_in(inputs_); }
-std::vector<const GuardedTensor*> Workload::output_tensors() const { return tensors_in(outputs_); }
+std::vector<const GuardedTensor*> Workload::input_tensors() const { return transformed(inputs_, kTensorOf); }
+std::vector<const GuardedTensor*> Workload::output_tensors() const { return transformed(outputs_, kTensorOf); }
 
 GuardedTensor& Workload::add_input(TensorSpec spec, const Normal& values) {
   inputs_.push_back({GuardedTensor(std::move(spec)), values});

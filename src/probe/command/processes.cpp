@@ -12,6 +12,7 @@
 #include <cstring>
 #include <list>
 
+#include "runtime/collections.h"
 #include "runtime/text.h"
 
 namespace ridgeline::cli {
@@ -64,9 +65,7 @@ class Pipe {
 class Child {
  public:
   Child(const Job& job, std::size_t index) : index_(index) {
-    std::vector<char*> words;
-    words.reserve(job.command.size() + 1);
-    for (const std::string& word : job.command) words.push_back(const_cast<char*>(word.c_str()));
+    auto words = transformed(job.command, [](const std::string& word) { return const_cast<char*>(word.c_str()); });
     words.push_back(nullptr);
     const std::string complaint = concat("cannot run ", job.command.front(), "; is it installed?\n");
 

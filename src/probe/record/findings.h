@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "probe/record/tests.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::probe {
 
@@ -15,23 +16,17 @@ namespace ridgeline::probe {
 class Remarks {
  public:
   void add(const std::string& remark, Test test) {
-    auto entry = std::ranges::find(entries_, remark, &Entry::remark);
-    if (entry == entries_.end()) entry = entries_.insert(entry, {remark});
-    if (std::ranges::count(entry->tests, name_of(test)) == 0) entry->tests.push_back(name_of(test));
+    const Entry entry{remark, name_of(test)};
+    if (std::ranges::count(entries_, entry) == 0) entries_.push_back(entry);
   }
 
   void append_to(std::vector<std::string>& lines) const {
-    for (const Entry& entry : entries_) {
-      lines.push_back(fmt::format("{} ({})", entry.remark, fmt::join(entry.tests, ", ")));
-    }
+    for (const std::vector<Entry>& same : grouped_by(entries_, &Entry::first))
+      lines.push_back(fmt::format("{} ({})", same[0].first, fmt::join(transformed(same, &Entry::second), ", ")));
   }
 
  private:
-  struct Entry {
-    std::string remark;
-    std::vector<std::string_view> tests = {};
-  };
-
+  using Entry = std::pair<std::string, std::string_view>;
   std::vector<Entry> entries_;
 };
 

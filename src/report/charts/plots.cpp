@@ -4,6 +4,7 @@
 
 #include "report/charts/canvas.h"
 #include "report/charts/scale.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -89,8 +90,7 @@ void draw_traces(Canvas& canvas, const Plot& plot, const Frame& frame, const Ser
   // Backwards, so that the first lies on top.
   for (auto trace = plot.traces.rbegin(); trace != plot.traces.rend(); ++trace) {
     const std::size_t series = numbers.at(trace->name);
-    std::vector<Place> places;
-    for (const Point& point : trace->points) places.push_back(frame.at(point.x, point.y));
+    const auto places = transformed(trace->points, [&](const Point& point) { return frame.at(point.x, point.y); });
     if (connect) canvas.line(places, "trace " + colour_of(series));
     for (std::size_t i = 0; i < places.size(); ++i) {
       if (trace->points[i].is_off_trend) canvas.ring(places[i]);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "report/strings.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -31,10 +32,8 @@ std::string terminal_text(const Document& document) {
   std::string text;
   for (const Section& section : document) {
     text += (text.empty() ? "== " : "\n== ") + printable(section.title) + '\n';
-    std::vector<Cells> facts;
-    facts.reserve(section.facts.size());
-    for (const auto& [name, value] : section.facts) facts.push_back({name + ':', printable(value)});
-    text += aligned(facts, "ll");
+    const auto cells_of = [](const auto& fact) { return Cells{fact.first + ':', printable(fact.second)}; };
+    text += aligned(transformed(section.facts, cells_of), "ll");
     for (const Block& block : section.blocks) {
       if (const auto* paragraph = std::get_if<std::string>(&block)) text += '\n' + printable(*paragraph) + '\n';
       if (const auto* table = std::get_if<Table>(&block)) text += '\n' + text_of(*table);

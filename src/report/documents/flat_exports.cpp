@@ -8,6 +8,7 @@
 #include "report/documents/fields.h"
 #include "report/documents/sections.h"
 #include "report/strings.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -70,9 +71,6 @@ Fields row_fields(const Analysis& analysis, const Result& row, const Match* matc
 void pour(const Run& run, const Sink& sink) {
   const Analysis analysis(run);
   const Conditions conditions = conditions_of(analysis);
-  std::vector<Fields> summary;
-  summary.reserve(analysis.groups.size());
-  for (const Group& group : analysis.groups) summary.push_back(group_fields(group));
   sink.begin({{"source", joined({run.source, run.title}, ": ")},
               {"device", conditions.card},
               {"utc", conditions.date},
@@ -80,7 +78,7 @@ void pour(const Run& run, const Sink& sink) {
               {"throttled", run.record.meta.throttled},
               {"timing", conditions.timing},
               {"cache", conditions.cache}},
-             summary);
+             transformed(analysis.groups, group_fields));
   for (const Rows one_case : cases_of(run.record.rows)) {
     const std::vector<Match> matches = matches_of(one_case);
     auto match = matches.begin();
@@ -181,10 +179,7 @@ std::string json_of(const Inputs& inputs) {
   std::string text = R"({"format":"ridgeline-report","version":1,"sections":[)";
   bool has_begun = false;
   const auto begin = [&](Fields origin, const std::vector<Fields>& summary) {
-    std::vector<std::string> groups;
-    groups.reserve(summary.size());
-    for (const Fields& group : summary) groups.push_back(json_object(group));
-    origin.push_back(Field::nested("summary", json_array(groups)));
+    origin.push_back(Field::nested("summary", json_array(transformed(summary, json_object))));
     text.append(std::exchange(has_begun, true) ? "\n]},\n" : "\n").append(json_object(origin));
     text.pop_back();  // the rows follow inside the object
     text += ",\"rows\":[";

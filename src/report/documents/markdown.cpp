@@ -1,5 +1,6 @@
 #include "report/documents/document.h"
 #include "report/strings.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -50,10 +51,8 @@ Output markdown(const Document& document, const std::string& stem) {
   std::string& text = output.text;
   for (const Section& section : document) {
     text += (text.empty() ? "## " : "\n## ") + escaped(section.title) + '\n';
-    std::vector<std::string> facts;
-    facts.reserve(section.facts.size());
-    for (const auto& [name, value] : section.facts) facts.push_back("**" + name + ":** " + escaped(value));
-    if (!facts.empty()) text += '\n' + joined(facts, " · ") + '\n';
+    const auto text_of = [](const auto& fact) { return "**" + fact.first + ":** " + escaped(fact.second); };
+    if (!section.facts.empty()) text += '\n' + joined(transformed(section.facts, text_of), " · ") + '\n';
     for (const Block& block : section.blocks) {
       text += '\n';
       if (const auto* paragraph = std::get_if<std::string>(&block)) text += escaped(*paragraph) + '\n';

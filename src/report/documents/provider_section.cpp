@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <cmath>
 
 #include "report/documents/sections.h"
 #include "report/strings.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -35,19 +35,16 @@ Table ratio_table(const ProviderTable& table) {
     const std::string& name = table.providers[provider];
     const std::size_t first = reference_for(name, table.providers);
     std::vector<std::pair<double, double>> by_size;
-    double sum_of_logs = 0;
     for (const ProviderTable::Row& row : table.rows) {
       if (first == provider || !(row.values[first] > 0.0 && row.values[provider] > 0.0)) continue;
       by_size.emplace_back(*row.values[provider] / *row.values[first], row.size);
-      sum_of_logs += std::log(by_size.back().first);
     }
     if (by_size.empty()) continue;
     const auto [least, size] = std::ranges::min(by_size);
-    ratios.rows.push_back(
-        {name, table.providers[first], std::to_string(by_size.size()),
-         fixed(std::exp(sum_of_logs / static_cast<double>(by_size.size())), 3),
-         std::to_string(std::ranges::count_if(by_size, [](const auto& one) { return one.first < 1; })), fixed(least, 3),
-         exact(size)});
+    const std::vector<double> values = transformed(by_size, &std::pair<double, double>::first);
+    const auto under_one = std::ranges::count_if(values, [](double ratio) { return ratio < 1; });
+    ratios.rows.push_back({name, table.providers[first], std::to_string(values.size()),
+                           fixed(geometric_mean(values), 3), std::to_string(under_one), fixed(least, 3), exact(size)});
   }
   return ratios;
 }

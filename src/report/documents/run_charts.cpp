@@ -1,10 +1,9 @@
 #include <algorithm>
-#include <map>
-#include <tuple>
 
 #include "report/cards.h"
 #include "report/documents/sections.h"
 #include "report/strings.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -81,27 +80,29 @@ Roof roof_for(const Roofs& roofs, const Result& row) {
 
 // Ops share a panel where they share a roof and a way of timing.
 std::vector<Plot> roofline_panels(const Analysis& analysis, const std::optional<Roofs>& roofs) {
-  std::vector<Plot> panels;
-  std::map<std::string, std::size_t> panel_places;
-  std::map<std::pair<std::size_t, std::string_view>, std::size_t> trace_places;
+  const auto title_of = [&](const Result* row) {
+    return joined(
+        {row->which.dtype, row->which.has_option("fast_accumulation") ? "fast accumulation" : "",
+         analysis.timing_modes.size() > 1 ? row->timing_mode : "", analysis.cache_states.size() > 1 ? row->cache : ""},
+        ", ");
+  };
+  const auto mark_of = [&](const Result* row) {
+    Point point = point_of(analysis, *row, row->flops / row->bytes, rate_of(*row).value);
+    point.hover = row->which.op + ", " + point.hover + ", " + figure(point.x) + " operations a byte";
+    return point;
+  };
+  std::vector<const Result*> shown;
   for (const Result& row : analysis.run.record.rows) {
     if (row.status != workloads::Status::ok || row.flops == 0 || row.bytes == 0) continue;
-    if (row.variant == workloads::kCopyVariant) continue;
-    const std::string title = joined(
-        {row.which.dtype, row.which.has_option("fast_accumulation") ? "fast accumulation" : "",
-         analysis.timing_modes.size() > 1 ? row.timing_mode : "", analysis.cache_states.size() > 1 ? row.cache : ""},
-        ", ");
-    const auto [panel, is_new_panel] = panel_places.try_emplace(title, panels.size());
-    if (is_new_panel) panels.push_back({title, "operations a byte", std::string(rate_unit_of(row))});
-    Plot& plot = panels[panel->second];
-    if (is_new_panel && roofs) plot.roof = roof_for(*roofs, row);
-    const auto [trace, is_new_trace] = trace_places.try_emplace({panel->second, row.variant}, plot.traces.size());
-    if (is_new_trace) plot.traces.push_back({row.variant});
-    Point point = point_of(analysis, row, row.flops / row.bytes, rate_of(row).value);
-    point.hover = row.which.op + ", " + point.hover + ", " + figure(point.x) + " operations a byte";
-    plot.traces[trace->second].points.push_back(std::move(point));
+    if (row.variant != workloads::kCopyVariant) shown.push_back(&row);
   }
-  return panels;
+  return transformed(grouped_by(shown, title_of), [&](const std::vector<const Result*>& rows) {
+    Plot plot{title_of(rows[0]), "operations a byte", std::string(rate_unit_of(*rows[0]))};
+    if (roofs) plot.roof = roof_for(*roofs, *rows[0]);
+    for (const auto& own : grouped_by(rows, &Result::variant))
+      plot.traces.push_back({own[0]->variant, transformed(own, mark_of)});
+    return plot;
+  });
 }
 
 void add_roofline(Section& section, const Analysis& analysis, const Inputs& inputs) {

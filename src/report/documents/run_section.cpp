@@ -2,6 +2,7 @@
 
 #include "report/documents/sections.h"
 #include "report/strings.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -11,10 +12,8 @@ using workloads::Result;
 constexpr std::size_t kMostUnfolded = 10;
 
 Table summary_table(const Analysis& analysis) {
-  Table table{"", summary_header(), std::string(kSummaryAlignment)};
-  for (const Group& group : analysis.groups)
-    table.rows.push_back(summary_cells(group, analysis.label(*group.worst.row)));
-  return table;
+  const auto cells_of = [&](const Group& group) { return summary_cells(group, analysis.label(*group.worst.row)); };
+  return {"", summary_header(), std::string(kSummaryAlignment), transformed(analysis.groups, cells_of)};
 }
 
 // A match may lack its baseline.
@@ -138,9 +137,7 @@ Section run_section(const Run& run, const Inputs& inputs, Detail detail) {
   Section section = section_under(joined({run.source, run.title}, ": "), conditions_of(analysis));
   if (!meta.backend.empty() && meta.backend != "auto") section.facts.emplace_back("Back end", meta.backend);
   if (!meta.commit.empty()) section.facts.emplace_back("Commit", meta.commit);
-  std::vector<std::string> peers;
-  peers.reserve(meta.peers.size());
-  for (const auto& [name, version] : meta.peers) peers.push_back(joined({name, version}, " "));
+  const auto peers = transformed(meta.peers, [](const auto& peer) { return joined({peer.first, peer.second}, " "); });
   if (!peers.empty()) section.facts.emplace_back("Peers", joined(peers, ", "));
 
   section.add(summary_table(analysis));

@@ -8,6 +8,7 @@
 #include "report/documents/fields.h"
 #include "report/strings.h"
 #include "ridgeline/error.h"
+#include "runtime/collections.h"
 #include "runtime/text.h"
 
 namespace ridgeline::report {
@@ -43,11 +44,10 @@ std::vector<Curve> curves_to_export(const Sweep& sweep) {
   return ours == curves.end() ? curves : std::vector<Curve>{*ours};
 }
 
-Fields shared_by_all(const std::vector<const probe::Record*>& cards) {
-  const auto shared = [&](const auto& text_in) {
-    const bool same =
-        std::ranges::all_of(cards, [&](const auto* card) { return text_in(*card) == text_in(*cards[0]); });
-    return same ? text_in(*cards[0]) : "";
+Fields shared_by_all(const std::vector<probe::Record>& cards) {
+  const auto shared = [&](auto text_in) {
+    const std::vector<std::string> texts = transformed(cards, text_in);
+    return std::ranges::count(texts, texts[0]) == std::ssize(texts) ? texts[0] : "";
   };
   return {{"date", shared([](const probe::Record& card) { return card.utc.substr(0, 10); })},
           {"driver", shared([](const probe::Record& card) { return card.card.driver; })},
@@ -100,17 +100,11 @@ Output roofline_csv_of(const Inputs& inputs, const std::string& stem) {
 }
 
 std::string gpubench_json_of(const Inputs& inputs) {
-  std::vector<const probe::Record*> cards;
-  cards.reserve(inputs.probes.size() + inputs.gpubench_cards.size());
-  for (const probe::Record& record : inputs.probes) cards.push_back(&record);
-  for (const probe::Record& record : inputs.gpubench_cards) cards.push_back(&record);
+  std::vector<probe::Record> cards = inputs.probes;
+  std::ranges::copy(inputs.gpubench_cards, std::back_inserter(cards));
   if (cards.empty()) fail<InvalidArgument>("the gpubench format needs files of `probe` or of gpubench");
-  std::vector<std::string> objects;
-  objects.reserve(cards.size());
-  for (const probe::Record* card : cards) objects.push_back(gpubench_card(*card));
-  return json_object(
-             {Field::nested("meta", json_object(shared_by_all(cards))), Field::nested("cards", json_array(objects))}) +
-         '\n';
+  const Field meta = Field::nested("meta", json_object(shared_by_all(cards)));
+  return json_object({meta, Field::nested("cards", json_array(transformed(cards, gpubench_card)))}) + '\n';
 }
 
 }  // namespace ridgeline::report

@@ -7,6 +7,7 @@
 #include "report/importers/spellings.h"
 #include "report/reading/text_file.h"
 #include "report/strings.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -101,14 +102,14 @@ class CardRows {
 };
 
 // The first of the sizes that varies.
-void choose_axis(ProviderTable& table, const NumberStyle& numbers, std::size_t line) {
+void choose_axis(ProviderTable& table, std::size_t line) {
   const std::vector<std::string_view> first = split(table.rows.front().sizes[0], 'x');
   for (std::size_t axis = 0; axis < first.size(); ++axis) {
     bool varies = false;
     for (ProviderTable::Row& row : table.rows) {
       const std::vector<std::string_view> sizes = split(row.sizes[0], 'x');
       if (axis >= sizes.size() || !looks_like_number(sizes[axis])) continue;
-      row.size = plausible(numbers.read(sizes[axis], "a size", line), "a size", line);
+      row.size = plausible(NumberStyle().read(sizes[axis], "a size", line), "a size", line);
       varies = varies || sizes[axis] != first[axis];
     }
     if (varies) return;
@@ -138,7 +139,7 @@ ProviderTable provider_table_from(NamedCells& cells, const std::vector<GridRow>&
     if (cells.number(row, "rate")) values[column] = cells.amount(row, "rate");
   }
   for (ProviderTable::Row& row : table.rows) row.values.resize(table.providers.size());
-  choose_axis(table, NumberStyle(), rows[0].line);
+  choose_axis(table, rows[0].line);
   return table;
 }
 
@@ -161,23 +162,19 @@ void take_exported_rates(Grid& grid, Inputs& inputs) {
 
   CardRows probes(cells, inputs.probes);
   CardRows gpubench_cards(cells, inputs.gpubench_cards);
-  std::map<std::string, std::size_t> places;
-  std::vector<std::vector<GridRow>> tables;
+  std::vector<GridRow> of_providers;
   std::vector<GridRow> others;
   for (GridRow& row : grid.rows) {
     const std::string source = source_of(row);
     const bool has_times = timed.contains(source);
     if (const std::string tool = lower_case(source); !has_times && (tool == "probe" || tool == "gpubench")) {
       (tool == "probe" ? probes : gpubench_cards).take(row);
-    } else if (!has_times && rated.contains(source)) {
-      const auto [place, is_new] = places.try_emplace(source, tables.size());
-      if (is_new) tables.emplace_back();
-      tables[place->second].push_back(std::move(row));
     } else {
-      others.push_back(std::move(row));
+      (!has_times && rated.contains(source) ? of_providers : others).push_back(std::move(row));
     }
   }
-  for (const std::vector<GridRow>& rows : tables) inputs.provider_tables.push_back(provider_table_from(cells, rows));
+  for (const std::vector<GridRow>& rows : grouped_by(std::move(of_providers), source_of))
+    inputs.provider_tables.push_back(provider_table_from(cells, rows));
   grid.rows = std::move(others);
 }
 

@@ -6,6 +6,7 @@
 #include "harness/workloads/choices.h"
 #include "ops/moe/check/workload.h"
 #include "ridgeline/moe_parallel.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::workloads {
 namespace {
@@ -113,9 +114,7 @@ std::vector<EdgeCase> edge_cases(bool quick) {
 }  // namespace
 
 void add_moe(Catalog& catalog) {
-  std::vector<std::string> dtypes;
-  dtypes.reserve(kMoeFormats.size());
-  for (const MoeFormat& format : kMoeFormats) dtypes.emplace_back(format.name);
+  const auto dtypes = transformed(kMoeFormats, [](const MoeFormat& format) { return std::string(format.name); });
   const std::map<std::string, Options> settings{{"top_k", {}}};
   catalog.benchmarks.push_back({"moe", "moe", "TOKENS_AN_EXPERT", dtypes, make_sweep_point, nullptr, true, settings});
   catalog.benchmarks.push_back(
