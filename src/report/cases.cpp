@@ -90,4 +90,6 @@ Rate rate_of(const Result& row) {
   return {(row.flops > 0 ? row.flops / 1e6 : row.bytes / 1e3) / row.timing.median_us, rate_unit_of(row)};
 }
 
+std::string text_of(Rate rate) { return rate.value > 0 ? figure(rate.value) + ' ' + std::string(rate.unit) : ""; }
+
 }  // namespace ridgeline::report

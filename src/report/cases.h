@@ -32,5 +32,6 @@ struct Rate {
 };
 std::string_view rate_unit_of(const workloads::Result& row);
 Rate rate_of(const workloads::Result& row);
+std::string text_of(Rate rate);  // empty for zero
 
 }  // namespace ridgeline::report

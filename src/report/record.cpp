@@ -1,6 +1,6 @@
 #include "report/record.h"
 
-#include <array>
+#include <fmt/chrono.h>
 #include <cmath>
 #include <ctime>
 #include <nlohmann/json.hpp>
@@ -81,12 +81,7 @@ std::string warning_of(const Meta& meta) {
                 " ");
 }
 
-std::string utc_now() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
-}
+std::string utc_now() { return fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr))); }
 
 std::string to_json(const Record& record) {
   std::string text = concat(R"({"format":"ridgeline-bench","version":1,)", "\n\"meta\":", line_of(json_of(record.meta)),

@@ -1,5 +1,7 @@
 #include "report/strings.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -39,12 +41,6 @@ bool starts_cell(std::string_view text, std::size_t at) { return at == 0 || text
 bool needs_guard(std::string_view cell) {
   const std::size_t first = cell.find_first_not_of(" \"'");
   return first != std::string_view::npos && contains("=+-@", cell.substr(first, 1));
-}
-
-template <class... Format>
-std::string digits_of(double value, Format... format) {
-  std::array<char, 400> digits;  // the largest double has 309
-  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value, format...).ptr};
 }
 
 }  // namespace
@@ -156,12 +152,17 @@ std::string figure(double value) {
   return fixed(value, decimals);
 }
 
-std::string fixed(double value, int decimals) { return digits_of(value, std::chars_format::fixed, decimals); }
+std::string fixed(double value, int decimals) { return fmt::format("{:.{}f}", value, decimals); }
 
-std::string exact(double value) { return value == std::floor(value) ? fixed(value, 0) : digits_of(value); }
+std::string exact(double value) {
+  std::array<char, 32> digits;
+  return value == std::floor(value)
+             ? fixed(value, 0)
+             : std::string(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+}
 
 std::string counted(std::size_t count, std::string_view noun) {
-  return std::to_string(count).append(" ").append(noun).append(count == 1 ? "" : "s");
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 }  // namespace ridgeline::report

@@ -1,7 +1,10 @@
 #include "harness/telemetry/telemetry.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
+#include <span>
 #include <thread>
 #include <utility>
 
@@ -20,14 +23,11 @@ namespace {
 constexpr const char* kEverything = "telemetry";
 
 std::string text_of(const cudaUUID_t& uuid) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text = "GPU";
-  for (int i = 0; i < 16; ++i) {
-    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
-    const auto byte = static_cast<unsigned char>(uuid.bytes[i]);
-    text += {kDigits[byte / 16], kDigits[byte % 16]};
-  }
-  return text;
+  const auto hex = [&](int first, int count) {
+    return fmt::format("{:02x}",
+                       fmt::join(std::span(reinterpret_cast<const unsigned char*>(uuid.bytes) + first, count), ""));
+  };
+  return fmt::format("GPU-{}-{}-{}-{}-{}", hex(0, 4), hex(4, 2), hex(6, 2), hex(8, 2), hex(10, 6));
 }
 
 std::optional<double> in_watts(std::optional<unsigned> milliwatts) {

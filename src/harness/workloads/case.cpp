@@ -1,14 +1,12 @@
 #include "harness/workloads/case.h"
 
+#include <fmt/format.h>
+
 #include "runtime/text.h"
 
 namespace ridgeline::workloads {
 
-std::string text_of(const Shape& shape) {
-  std::string text;
-  for (const std::int64_t extent : shape) text += concat(text.empty() ? "" : "x", extent);
-  return text;
-}
+std::string text_of(const Shape& shape) { return fmt::to_string(fmt::join(shape, "x")); }
 
 std::string text_of(const Options& options) {
   std::string text;

@@ -1,5 +1,7 @@
 #include "report/charts/canvas.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -21,19 +23,14 @@ std::string coordinate(double value) {
 
 std::string pair_of(Place at) { return coordinate(at.x) + ' ' + coordinate(at.y); }
 
-std::string attribute(std::string_view name, std::string_view value) {
-  return std::string(" ").append(name).append("=\"").append(value).append("\"");
-}
-std::string attribute(std::string_view name, double value) { return attribute(name, coordinate(value)); }
-
 std::string title_element(std::string_view hover) {
   return hover.empty() ? "" : "<title>" + markup_escaped(hover) + "</title>";
 }
 
-std::string element(const std::string& name, std::string_view classes, const std::string& attributes,
-                    const std::string& content = "") {
-  const std::string start = '<' + name + attribute("class", classes) + attributes;
-  return content.empty() ? start + "/>\n" : start + '>' + content + "</" + name + ">\n";
+std::string element(std::string_view name, std::string_view classes, std::string_view attributes,
+                    std::string_view content = "") {
+  const std::string start = fmt::format(R"(<{} class="{}" {})", name, classes, attributes);
+  return content.empty() ? start + "/>\n" : fmt::format("{}>{}</{}>\n", start, content, name);
 }
 
 }  // namespace
@@ -87,39 +84,38 @@ Canvas::Canvas(const Heading& heading) : heading_(heading), top_(58) {
 void Canvas::text(Place at, std::string_view text, std::string_view classes, double room) {
   if (text.empty()) return;
   const std::string shown = shortened(text, std::lround(room / kCharacterWidth));
-  body_ += element("text", classes, attribute("x", at.x) + attribute("y", at.y),
+  body_ += element("text", classes, fmt::format(R"(x="{}" y="{}")", coordinate(at.x), coordinate(at.y)),
                    markup_escaped(shown) + title_element(shown == text ? "" : text));
 }
 
 void Canvas::upright_text(Place centre, std::string_view text) {
-  body_ += element("text", "faint middle", attribute("transform", "translate(" + pair_of(centre) + ") rotate(-90)"),
+  body_ += element("text", "faint middle", fmt::format(R"x(transform="translate({}) rotate(-90)")x", pair_of(centre)),
                    markup_escaped(shortened(text, 36)));
 }
 
 void Canvas::line(std::span<const Place> places, std::string_view classes) {
   std::string path;
   for (const Place place : places) path += (path.empty() ? 'M' : 'L') + pair_of(place);
-  body_ += element("path", classes, attribute("d", path));
+  body_ += element("path", classes, fmt::format(R"(d="{}")", path));
 }
 
 void Canvas::line(Place from, Place to, std::string_view classes) { line(std::array{from, to}, classes); }
 
 void Canvas::box(Box box, std::string_view classes, std::string_view hover) {
-  body_ += element("rect", classes,
-                   attribute("x", box.left) + attribute("y", box.top) + attribute("width", box.width) +
-                       attribute("height", box.height),
-                   title_element(hover));
+  const std::string attributes = fmt::format(R"(x="{}" y="{}" width="{}" height="{}")", coordinate(box.left),
+                                             coordinate(box.top), coordinate(box.width), coordinate(box.height));
+  body_ += element("rect", classes, attributes, title_element(hover));
 }
 
 void Canvas::marker(Place at, std::size_t series, std::string_view hover) {
   constexpr std::array kShapes{"m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0z", "m-2.6-2.6h5.2v5.2h-5.2z", "m0-3.8l3.6 6.4h-7.2z",
                                "m0-3.8l3.8 3.8l-3.8 3.8l-3.8-3.8z", "m0 3.8l3.6-6.4h-7.2z"};
   body_ += element("path", "mark " + colour_of(series),
-                   attribute("d", 'M' + pair_of(at) + kShapes.at(series % kShapes.size())), title_element(hover));
+                   fmt::format(R"(d="M{}{}")", pair_of(at), kShapes.at(series % kShapes.size())), title_element(hover));
 }
 
 void Canvas::ring(Place at) {
-  body_ += element("circle", "ring", attribute("cx", at.x) + attribute("cy", at.y) + attribute("r", 6.5));
+  body_ += element("circle", "ring", fmt::format(R"(cx="{}" cy="{}" r="6.5")", coordinate(at.x), coordinate(at.y)));
 }
 
 Place Canvas::add_to_legend(std::string_view name) {
@@ -148,14 +144,12 @@ Box Canvas::panel_in(Box band, std::size_t index, std::size_t count) {
 }
 
 Chart Canvas::finish() {
-  const double height = top_ + 10;
-  const std::string size = attribute("width", kWidth) + attribute("height", height);
+  const std::string size = fmt::format(R"(width="{}" height="{}")", coordinate(kWidth), coordinate(top_ + 10));
+  const std::string attributes =
+      fmt::format(R"(xmlns="http://www.w3.org/2000/svg" {} viewBox="0 0 {}" role="img" aria-label="{}")", size,
+                  pair_of({kWidth, top_ + 10}), markup_escaped(heading_.title));
   return {heading_.name, heading_.title,
-          element("svg", "chart",
-                  attribute("xmlns", "http://www.w3.org/2000/svg") + size +
-                      attribute("viewBox", "0 0 " + pair_of({kWidth, height})) + attribute("role", "img") +
-                      attribute("aria-label", markup_escaped(heading_.title)),
-                  '\n' + element("rect", "paper", size) + body_)};
+          element("svg", "chart", attributes, '\n' + element("rect", "paper", size) + body_)};
 }
 
 }  // namespace ridgeline::report

@@ -1,8 +1,8 @@
 #include "report/charts/scale.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cmath>
 
 namespace ridgeline::report {
@@ -57,10 +57,6 @@ double Scale::share(double value) const {
   return is_logarithmic_ ? std::log(value / least) / std::log(most / least) : (value - least) / (most - least);
 }
 
-std::string tick_label(double value) {
-  std::array<char, 32> text{};
-  const int digits = value < 1e7 ? 7 : 3;
-  return {text.data(), std::to_chars(text.begin(), text.end(), value, std::chars_format::general, digits).ptr};
-}
+std::string tick_label(double value) { return fmt::format("{:.{}g}", value, value < 1e7 ? 7 : 3); }
 
 }  // namespace ridgeline::report

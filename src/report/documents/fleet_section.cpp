@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "probe/record/fleet.h"
@@ -53,8 +55,7 @@ Conditions conditions_in(std::span<const probe::Record> cards, const probe::Flee
       std::ranges::count_if(cards, [](const probe::Record& one) { return one.load_before.busy_percent.has_value(); });
   const auto busy = std::ranges::count_if(
       cards, [](const probe::Record& one) { return one.load_before.is_busy() || one.load_after.is_busy(); });
-  if (known > 0)
-    conditions.other_load = std::to_string(busy) + " busy, of " + counted(known, "card") + " that record it";
+  if (known > 0) conditions.other_load = fmt::format("{} busy, of {} that record it", busy, counted(known, "card"));
   return conditions;
 }
 
@@ -76,13 +77,11 @@ Table verdict_table(const Listing& listing) {
 }
 
 std::string count_of_verdicts(const Listing& listing) {
-  std::vector<std::string> counts;
-  for (const probe::Outcome outcome : {probe::Outcome::bad, probe::Outcome::not_measured, probe::Outcome::pass}) {
-    const auto count =
-        std::ranges::count(listing.cards, outcome, [](const FleetCard* card) { return card->verdict.outcome; });
-    counts.push_back(std::to_string(count) + ' ' + std::string(name_of(outcome)));
-  }
-  return "Verdicts: " + joined(counts, ", ") + '.';
+  using enum probe::Outcome;
+  const auto count = [&](probe::Outcome outcome) {
+    return std::ranges::count(listing.cards, outcome, [](const FleetCard* card) { return card->verdict.outcome; });
+  };
+  return fmt::format("Verdicts: {} bad, {} not measured, {} pass.", count(bad), count(not_measured), count(pass));
 }
 
 Table rate_table(const Listing& listing) {
@@ -123,8 +122,7 @@ std::optional<Bar> cell_of(const probe::Record& record, const TestInfo& info, co
   const Measurement* best = record.best(info.test);
   if (best == nullptr) return std::nullopt;
   const std::optional<double> percent = probe::percent_of_healthy(record, *best);
-  const std::string rate =
-      name + ", " + std::string(info.name) + ": " + exact(*best->rate) + ' ' + std::string(info.unit);
+  const std::string rate = fmt::format("{}, {}: {} {}", name, info.name, exact(*best->rate), info.unit);
   return Bar{figure(*best->rate), *best->rate,
              joined({rate, rounded(best->sm_mhz, " MHz"), rounded(best->power_w, " W"),
                      rounded(percent, "% of a healthy card")},

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "report/documents/document.h"
 
 namespace ridgeline::report {
@@ -31,22 +33,19 @@ th{color:var(--faint);font-weight:600}.r{text-align:right}td:not(:last-child){wh
 td:last-child:not(.r){min-width:14em}summary{cursor:pointer;padding:3px 0;color:var(--link)}
 )";
 
-void append_element(std::string& page, std::string_view name, std::string_view text, std::string_view attributes = "") {
-  page.append("<").append(name).append(attributes).append(">").append(markup_escaped(text));
-  page.append("</").append(name).append(">");
-}
-
 void append_row(std::string& page, const Table& table, const Cells& cells, std::string_view element) {
   page += "<tr>";
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    append_element(page, element, cells[i], table.alignment[i] == 'r' ? " class=\"r\"" : "");
+    page += fmt::format("<{0}{1}>{2}</{0}>", element, table.alignment[i] == 'r' ? " class=\"r\"" : "",
+                        markup_escaped(cells[i]));
   }
   page += "</tr>\n";
 }
 
 void append_table(std::string& page, const Table& table) {
   if (table.folded) page += "<details>";
-  if (!table.caption.empty()) append_element(page, table.folded ? "summary" : "h3", table.caption);
+  if (!table.caption.empty())
+    page += fmt::format("<{0}>{1}</{0}>", table.folded ? "summary" : "h3", markup_escaped(table.caption));
   page += "<div class=\"wide\"><table><thead>\n";
   append_row(page, table, table.header, "th");
   page += "</thead><tbody>\n";
@@ -55,19 +54,15 @@ void append_table(std::string& page, const Table& table) {
 }
 
 void append_section(std::string& page, const Section& section, std::size_t number) {
-  page += "<section id=\"s" + std::to_string(number) + "\">\n";
-  append_element(page, "h2", section.title);
+  page += fmt::format("<section id=\"s{}\">\n<h2>{}</h2>", number, markup_escaped(section.title));
   if (!section.facts.empty()) page += "\n<dl>";
   for (const auto& [name, value] : section.facts) {
-    page += "<div>";
-    append_element(page, "dt", name);
-    append_element(page, "dd", value);
-    page += "</div>";
+    page += fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", markup_escaped(name), markup_escaped(value));
   }
   if (!section.facts.empty()) page += "</dl>";
   for (const Block& block : section.blocks) {
     page += '\n';
-    if (const auto* paragraph = std::get_if<std::string>(&block)) append_element(page, "p", *paragraph);
+    if (const auto* paragraph = std::get_if<std::string>(&block)) page += "<p>" + markup_escaped(*paragraph) + "</p>";
     if (const auto* table = std::get_if<Table>(&block)) append_table(page, *table);
     if (const auto* chart = std::get_if<Chart>(&block)) page.append("<figure>").append(chart->svg).append("</figure>");
   }
@@ -82,9 +77,7 @@ std::string html_page(const Document& document) {
   if (document.size() > 1) {
     page += "<nav><ol>\n";
     for (std::size_t i = 0; i < document.size(); ++i) {
-      page += "<li>";
-      append_element(page, "a", document[i].title, " href=\"#s" + std::to_string(i + 1) + '"');
-      page += "</li>\n";
+      page += fmt::format("<li><a href=\"#s{}\">{}</a></li>\n", i + 1, markup_escaped(document[i].title));
     }
     page += "</ol></nav>\n";
   }

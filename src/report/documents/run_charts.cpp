@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "report/cards.h"
@@ -19,14 +21,10 @@ std::string subtitle_of(const Analysis& analysis) {
 }
 
 Point point_of(const Analysis& analysis, const Result& row, double x, double y) {
-  const Rate rate = rate_of(row);
-  return {x, y,
-          joined({joined({row.variant, workloads::text_of(row.which.shape)}, " ") + ": " + exact(row.timing.median_us) +
-                      " us",
-                  rate.value > 0 ? figure(rate.value) + ' ' + std::string(rate.unit) : "",
-                  trend_note(analysis.off_trend(row))},
-                 ", "),
-          analysis.off_trend(row) != 1};
+  const std::string time = fmt::format("{}: {} us", joined({row.variant, workloads::text_of(row.which.shape)}, " "),
+                                       exact(row.timing.median_us));
+  const double distance = analysis.off_trend(row);
+  return {x, y, joined({time, text_of(rate_of(row)), trend_note(distance)}, ", "), distance != 1};
 }
 
 std::vector<Plot> sweep_panels(const Analysis& analysis) {
@@ -57,10 +55,9 @@ std::vector<BarPanel> speed_up_panels(const Analysis& analysis, bool with_sweeps
     for (const Match& match : group.matches) {
       const auto time_of = [](const Result* row) { return row->variant + ' ' + exact(row->timing.median_us) + " us"; };
       const std::string shape = workloads::text_of(match.row->which.shape);
-      panel.bars.push_back({shape, match.speed_up(),
-                            shape + ": " + fixed(match.speed_up(), 3) + ", " + time_of(match.row) + " against " +
-                                time_of(match.baseline),
-                            match.lost()});
+      const std::string hover = fmt::format("{}: {:.3f}, {} against {}", shape, match.speed_up(), time_of(match.row),
+                                            time_of(match.baseline));
+      panel.bars.push_back({shape, match.speed_up(), hover, match.lost()});
     }
   }
   return panels;
@@ -72,8 +69,7 @@ Roof roof_for(const Roofs& roofs, const Result& row) {
   if (precision && roofs.tflop_per_s.contains(*precision)) {
     roof.ceiling = roofs.tflop_per_s.at(*precision);
     const probe::TestInfo& info = probe::info_of(*precision);
-    roof.label +=
-        ", " + joined({std::string(split(info.name, '_')[0]), figure(*roof.ceiling), std::string(info.unit)}, " ");
+    roof.label += fmt::format(", {} {} {}", split(info.name, '_')[0], figure(*roof.ceiling), info.unit);
   }
   return roof;
 }

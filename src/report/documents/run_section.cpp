@@ -24,10 +24,9 @@ Table match_table(const Analysis& analysis, std::string caption, const std::vect
   table.folded = matches.size() > kMostUnfolded;
   for (const Match& match : matches) {
     const Result& row = *match.row;
-    const Rate rate = rate_of(row);
     Cells cells{analysis.label(row), workloads::text_of(row.which.shape),
                 row.variant == workloads::kOwnVariant ? "" : row.variant, figure(row.timing.median_us),
-                rate.value == 0 ? "" : figure(rate.value) + ' ' + std::string(rate.unit)};
+                text_of(rate_of(row))};
     if (const Result* baseline = match.baseline) {
       cells.insert(cells.end(), {baseline->variant, figure(baseline->timing.median_us), fixed(match.speed_up(), 3)});
     }

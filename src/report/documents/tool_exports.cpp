@@ -1,4 +1,6 @@
 // The formats of triton_kernels and gpubench, so that their plotting scripts take our results.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -27,10 +29,8 @@ std::string nanoseconds(double microseconds) {
 std::string roofline_table(const Curve& curve, std::size_t axis) {
   std::string text(kRooflineHeader);
   for (const Result* row : curve) {
-    text += joined({std::to_string(row->which.shape[axis]), exact(row->flops), exact(row->bytes),
-                    nanoseconds(row->timing.median_us)},
-                   ",");
-    text += '\n';
+    text += fmt::format("{},{},{},{}\n", row->which.shape[axis], exact(row->flops), exact(row->bytes),
+                        nanoseconds(row->timing.median_us));
   }
   return text;
 }

@@ -1,5 +1,7 @@
 #include "ops/attention/check/workload.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -33,17 +35,12 @@ std::optional<TensorView> view_of(const GuardedTensor* tensor) {
   return tensor == nullptr ? std::nullopt : std::optional(tensor->view());
 }
 
-std::string text_of(const std::vector<int>& offsets) {
-  std::string text;
-  for (const int offset : offsets) text += concat(' ', offset);
-  return text;
-}
-
 }  // namespace
 
 std::string text_of(const AttentionSpec& spec) {
   std::string text = concat(spec.dtype, " q ", like_q("", spec).shape, " k ", like_k("", spec).shape);
-  if (spec.packed()) text += concat(", q_offsets", text_of(spec.q_offsets), ", k_offsets", text_of(spec.k_offsets));
+  if (spec.packed())
+    text += fmt::format(", q_offsets {}, k_offsets {}", fmt::join(spec.q_offsets, " "), fmt::join(spec.k_offsets, " "));
   if (spec.causal) text += ", causal";
   text += text_of_options(spec);
   if (is_fp8(spec.dtype)) text += concat(", out ", spec.fp8_out, spec.scale_each_head ? ", a scale for each head" : "");
