@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <numeric>
 
 #include "probe/command/machine.h"
@@ -36,9 +35,8 @@ Machine this_machine() {
 }
 
 std::vector<int> chosen_cards(const std::string& device, const Machine& machine) {
-  int index = 0;
-  const auto [rest, error] = std::from_chars(device.data(), device.data() + device.size(), index);
-  if (device != "all" && (error != std::errc() || *rest != '\0' || index < 0)) {
+  const int index = device == "all" ? 0 : report::parsed<int>(device).value_or(-1);
+  if (index < 0) {
     fail<InvalidArgument>("--device takes a card's number, from 0, or all; got '", report::printable(device), "'");
   }
   if (machine.card_count == 0) fail<DeviceError>("not measured: there is no GPU (", machine.why_no_card, ")");

@@ -1,7 +1,9 @@
 // Small helpers for UTF-8 text and for numbers as tables show them.
 #pragma once
 
+#include <charconv>
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -37,6 +39,14 @@ std::string shortened(std::string_view text, std::size_t characters);
 // Puts an apostrophe wherever a spreadsheet would see a formula begin, also one that parts cells at semicolons.
 std::string with_formula_guards(std::string_view text);
 std::string without_formula_guards(std::string_view text);
+
+// Empty unless the whole text is such a number.
+template <class Number>
+std::optional<Number> parsed(std::string_view text) {
+  Number value{};
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && stop == text.end() ? std::optional(value) : std::nullopt;
+}
 
 // At least three significant digits, and no exponent.
 std::string figure(double value);

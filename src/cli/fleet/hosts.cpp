@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "report/reading/refusal.h"
 #include "report/reading/text_file.h"
@@ -61,11 +60,8 @@ std::string checked(std::string_view text, std::string_view what, std::string_vi
 }
 
 int port_in(std::string_view text) {
-  int port = 0;
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), port);
-  if (error != std::errc() || rest != text.data() + text.size() || port < 1 || port > 65535) {
-    fail<InvalidArgument>(excerpt(text), " is not a port from 1 to 65535");
-  }
+  const int port = report::parsed<int>(text).value_or(0);
+  if (port < 1 || port > 65535) fail<InvalidArgument>(excerpt(text), " is not a port from 1 to 65535");
   return port;
 }
 
@@ -169,12 +165,9 @@ std::string Host::label() const {
 }
 
 double price_in(std::string_view text) {
-  const std::string_view number = text.substr(text.starts_with('$') ? 1 : 0);
-  double price = 0;
-  const auto [rest, error] = std::from_chars(number.data(), number.data() + number.size(), price);
-  if (error != std::errc() || rest != number.data() + number.size() || !(price >= 1e-6 && price <= 1e9)) {
+  const double price = report::parsed<double>(text.substr(text.starts_with('$') ? 1 : 0)).value_or(0);
+  if (!(price >= 1e-6 && price <= 1e9))
     fail<InvalidArgument>(excerpt(text), " is not a price above zero, such as 2.49");
-  }
   return price;
 }
 

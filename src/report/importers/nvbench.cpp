@@ -1,6 +1,5 @@
 // The JSON of nvbench: benchmarks, each with a state for every card and every choice of its axes' values.
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <map>
 
@@ -27,10 +26,9 @@ double summary_of(const JsonView& state, const std::string& tag) {
     for (const JsonView& datum : list_at(summary, "data")) {
       if (datum.text_at("name") != "value" || !datum.find("value")) continue;
       const std::string text = text_of(datum.at("value"));
-      double value = 0;
-      const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-      if (error != std::errc() || *stop != '\0') refuse_at(datum.path, tag, " is ", excerpt(text), ", not a number");
-      return std::isfinite(value) ? plausible(value, tag, datum.path) : 0;
+      const std::optional<double> value = parsed<double>(text);
+      if (!value) refuse_at(datum.path, tag, " is ", excerpt(text), ", not a number");
+      return std::isfinite(*value) ? plausible(*value, tag, datum.path) : 0;
     }
   }
   return 0;
@@ -42,9 +40,9 @@ void add_axes(const JsonView& state, workloads::Result& row) {
   for (const JsonView& axis : list_at(state, "axis_values")) {
     const std::string name = axis.at("name").text();
     const std::string value = text_of(axis.at("value"));
-    const std::optional<std::int64_t> extent = axis.text_at("type") == "int64" ? integer_in(value) : std::nullopt;
+    const std::int64_t extent = axis.text_at("type") == "int64" ? parsed<std::int64_t>(value).value_or(-1) : -1;
     if (extent >= 0 && extents.size() < kMostExtents) {
-      row.which.shape.push_back(*extent);
+      row.which.shape.push_back(extent);
       extents.push_back(name);
     } else {
       row.which.options[name] = option_from(value);
@@ -54,15 +52,9 @@ void add_axes(const JsonView& state, workloads::Result& row) {
 }
 
 void add_time(const JsonView& state, workloads::Result& row) {
-  struct Measure {
-    std::string prefix;
-    const char* clock;
-    const char* timing;
-    const char* cache;
-  };
-  static const std::array<Measure, 3> kMeasures{{{"nv/cold", "gpu", "events", "cold"},
-                                                 {"nv/batch", "gpu", "events", "warm"},
-                                                 {"nv/cpu_only", "cpu", "host", ""}}};
+  constexpr std::array kMeasures{std::array{"nv/cold", "gpu", "events", "cold"},
+                                 std::array{"nv/batch", "gpu", "events", "warm"},
+                                 std::array{"nv/cpu_only", "cpu", "host", ""}};
   for (const auto& [prefix, clock, timing, cache] : kMeasures) {
     const std::string time = concat(prefix, "/time/", clock);
     const double mean = summary_of(state, time + "/mean");
@@ -70,7 +62,7 @@ void add_time(const JsonView& state, workloads::Result& row) {
     row.timing_mode = timing;
     row.cache = cache;
     row.timing = {.median_us = 1e6 * mean, .spread = summary_of(state, time + "/stdev/relative")};
-    row.bytes = std::round(mean * summary_of(state, prefix + "/bw/global/bytes_per_second"));
+    row.bytes = std::round(mean * summary_of(state, concat(prefix, "/bw/global/bytes_per_second")));
     return;
   }
   row.status = workloads::Status::skipped;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "report/importers/spellings.h"
 #include "report/reading/cells.h"
 #include "report/reading/refusal.h"
 #include "report/strings.h"
+#include "report/reading/numbers.h"
 
 namespace ridgeline::report {
 namespace {
@@ -74,7 +74,7 @@ std::optional<IndexedHeader> indexed_header(const Lines& lines) {
   Cells index = cells_of(second, ' ');
   if (index.empty()) return std::nullopt;
 
-  if (integer_in(index[0])) {
+  if (parsed<std::int64_t>(index[0])) {
     // Copying a table may squeeze its spaces.
     const bool is_under_no_name = indent >= second.find(index[0]) + index[0].size() || index[0] == "0";
     std::optional<Cells> names = names_fitting(header, second, 1);

@@ -6,7 +6,6 @@
 
 #include "report/importers/derived_columns.h"
 #include "report/importers/grid.h"
-#include "report/importers/spellings.h"
 #include "report/reading/refusal.h"
 #include "report/strings.h"
 
@@ -56,7 +55,7 @@ struct Roles {
 // pandas saves its index under no name. It holds the sizes if nothing else does, unless it only counts the rows.
 bool has_sizes_for_index(const Grid& grid) {
   const auto is_past_the_rows = [&](const GridRow& row) {
-    return integer_in(row.cells[0]) >= static_cast<std::int64_t>(grid.rows.size() + 1);
+    return parsed<std::int64_t>(row.cells[0]) >= static_cast<std::int64_t>(grid.rows.size() + 1);
   };
   return is_unnamed(grid.header.cells[0]) && std::ranges::any_of(grid.rows, is_past_the_rows);
 }

@@ -1,7 +1,6 @@
 #include "report/importers/spellings.h"
 
 #include <array>
-#include <charconv>
 #include <map>
 #include <utility>
 
@@ -32,12 +31,6 @@ std::string dtype_spelt_as_ours(std::string_view text) {
   return kNames.contains(name) ? kNames.at(name) : name;
 }
 
-std::optional<std::int64_t> integer_in(std::string_view text) {
-  std::int64_t value = 0;
-  const auto [stop, error] = std::from_chars(text.begin(), text.end(), value);
-  return error == std::errc() && stop == text.end() ? std::optional(value) : std::nullopt;
-}
-
 workloads::Shape shape_from(const std::string& cell, const NumberStyle& numbers, std::size_t line) {
   std::string text = lower_case(cell);
   if (text.starts_with('(') || text.starts_with('[')) {
@@ -59,7 +52,7 @@ workloads::Shape shape_from(const std::string& cell, const NumberStyle& numbers,
 }
 
 workloads::OptionValue option_from(std::string_view text) {
-  if (const std::optional<std::int64_t> number = integer_in(text)) return *number;
+  if (const std::optional<std::int64_t> number = parsed<std::int64_t>(text)) return *number;
   std::string word(text);
   replace_all(word, " ", "_");
   return word;

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,8 +15,6 @@ double microseconds_in_unit_of(std::string name, std::size_t line);
 
 // "torch.bfloat16" gives "bf16".
 std::string dtype_spelt_as_ours(std::string_view text);
-
-std::optional<std::int64_t> integer_in(std::string_view text);
 
 // "32 x 127", "32×127" or "(32, 127)". Throws BadLine.
 workloads::Shape shape_from(const std::string& cell, const NumberStyle& numbers, std::size_t line);

@@ -47,7 +47,7 @@ struct Caption {
   void take_fact(std::string_view fact) {
     const std::string name = slug(fact.substr(0, fact.find(':')));
     const std::string value = shortened(trimmed(fact.substr(fact.find(':') + 1)), kLongestName);
-    const std::optional<std::int64_t> percent = integer_in(split(value, '%').front());
+    const std::optional<std::int64_t> percent = parsed<std::int64_t>(split(value, '%').front());
     Meta& meta = run.record.meta;
     if (name.starts_with("nvidia-") || name == "device" || name == "card" || name == "gpu") meta.device = value;
     if (name == "timing") timing = lower_case(value);

@@ -1,7 +1,6 @@
 #include "report/reading/numbers.h"
 
 #include <algorithm>
-#include <charconv>
 #include <string>
 
 #include "report/reading/refusal.h"
@@ -36,11 +35,8 @@ std::optional<double> value_with(std::string_view cell, char decimal_mark) {
   std::string digits = text.substr(0, end);
   if (!ungroup(digits, ' ') || !ungroup(digits, decimal_mark == '.' ? ',' : '.')) return {};
   if (end < text.size() && text[end] == decimal_mark) text[end] = '.';
-  digits.append(text, end);
-  double value = 0;
-  const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  if (error != std::errc() || stop != digits.data() + digits.size()) return {};
-  return negative ? -value : value;
+  const std::optional<double> value = parsed<double>(digits.append(text, end));
+  return value && negative ? -*value : value;
 }
 
 }  // namespace
