@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
+#include <concepts>
 #include <span>
 
 #include "ridgeline/tensor.h"
@@ -12,8 +12,8 @@ inline Dims without_last(const Dims& shape, int count) {
   return Dims(std::span(shape.begin(), std::max(shape.size() - count, 0)));
 }
 
-inline Dims followed_by(Dims shape, std::int64_t extent) {
-  shape.push_back(extent);
+inline Dims followed_by(Dims shape, std::integral auto... extents) {
+  (shape.push_back(extents), ...);
   return shape;
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <utility>
-#include <vector>
 
 #include "ridgeline/error.h"
 #include "runtime/parallel.h"
@@ -116,6 +115,27 @@ void GuardedTensor::read_row(std::int64_t row, std::span<double> values, std::in
     row /= shape()[i];
   }
   read_values(host_.data() + origin_, dtype(), first, step, values);
+}
+
+std::vector<double> GuardedTensor::row_at(std::int64_t row) const {
+  std::vector<double> values(static_cast<std::size_t>(columns()));
+  read_row(row, values);
+  return values;
+}
+
+double GuardedTensor::value_at(std::int64_t row, std::int64_t column) const {
+  double value = 0;
+  read_row(row, {&value, 1}, column);
+  return value;
+}
+
+double GuardedTensor::add_row(std::int64_t row, double factor, std::span<double> sums) const {
+  double squares = 0;
+  for (auto sum = sums.begin(); const double value : row_at(row)) {
+    *sum++ += factor * value;
+    squares += (factor * value) * (factor * value);
+  }
+  return squares;
 }
 
 void GuardedTensor::fill(const Normal& normal, std::uint64_t seed) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "harness/workloads/buffer.h"
 #include "harness/workloads/layout.h"
@@ -50,6 +51,15 @@ class GuardedTensor {
   // These read the host's copy, and threads may share them.
   TensorView host_view() const { return view_at(host_.data()); }
   void read_row(std::int64_t row, std::span<double> values, std::int64_t first_column = 0) const;
+  std::vector<double> row_at(std::int64_t row) const;
+  double value_at(std::int64_t row, std::int64_t column) const;
+  // Adds a multiple of a row to `sums`. Returns the sum of the squares of those terms.
+  double add_row(std::int64_t row, double factor, std::span<double> sums) const;
+
+  template <class Element>
+  Element* host_data() const {
+    return static_cast<Element*>(host_view().data());
+  }
 
   void fill(const Normal& normal, std::uint64_t seed);
   void poison() { memory_.poison(); }
@@ -76,5 +86,9 @@ class GuardedTensor {
   Buffer replicas_;
   int selected_ = 0;
 };
+
+inline std::optional<TensorView> view_if_present(const GuardedTensor* tensor) {
+  return tensor == nullptr ? std::nullopt : std::optional(tensor->view());
+}
 
 }  // namespace ridgeline::workloads

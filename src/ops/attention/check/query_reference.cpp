@@ -10,9 +10,8 @@ namespace ridgeline::workloads {
 QueryReference::QueryReference(const GuardedTensor& q, std::int64_t row, const GuardedTensor& k,
                                std::vector<std::int64_t> key_rows, double scale, double sink)
     : key_rows_(std::move(key_rows)) {
-  std::vector<double> query(static_cast<std::size_t>(q.columns()));
+  const std::vector<double> query = q.row_at(row);
   std::vector<double> key(query.size());
-  q.read_row(row, query);
   double peak = sink;
   for (const std::int64_t key_row : key_rows_) {
     k.read_row(key_row, key);
@@ -27,16 +26,8 @@ QueryReference::QueryReference(const GuardedTensor& q, std::int64_t row, const G
 }
 
 double QueryReference::add_out(const GuardedTensor& v, std::span<double> values) const {
-  std::vector<double> value(values.size());
   double squares = 0;
-  for (std::size_t key = 0; key < key_rows_.size(); ++key) {
-    v.read_row(key_rows_[key], value);
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const double term = weights_[key] * value[i];
-      values[i] += term;
-      squares += term * term;
-    }
-  }
+  for (std::size_t key = 0; key < key_rows_.size(); ++key) squares += v.add_row(key_rows_[key], weights_[key], values);
   return std::sqrt(squares);
 }
 

@@ -32,9 +32,7 @@ class Row {
 };
 
 double of_head(const GuardedTensor* tensor, std::int64_t head, double if_absent) {
-  double value = if_absent;
-  if (tensor != nullptr) tensor->read_row(0, {&value, 1}, tensor->columns() == 1 ? 0 : head);
-  return value;
+  return tensor == nullptr ? if_absent : tensor->value_at(0, tensor->columns() == 1 ? 0 : head);
 }
 
 }  // namespace
@@ -62,10 +60,8 @@ double AttentionReference::scale_of(std::int64_t head) const {
 }
 
 double AttentionReference::per_query(const GuardedTensor& tensor, const Place& query) const {
-  double value = 0;
-  tensor.read_row(spec_.packed() ? query.head : (query.sequence * spec_.heads) + query.head, {&value, 1},
-                  query.position + (spec_.packed() ? queries().begin(query.sequence) : 0));
-  return value;
+  if (spec_.packed()) return tensor.value_at(query.head, queries().begin(query.sequence) + query.position);
+  return tensor.value_at((query.sequence * spec_.heads) + query.head, query.position);
 }
 
 QueryReference AttentionReference::attend(const Place& query) const {

@@ -8,9 +8,9 @@ namespace ridgeline::workloads {
 
 // Null if absent.
 struct AttentionInputs {
-  const GuardedTensor* q = nullptr;
-  const GuardedTensor* k = nullptr;
-  const GuardedTensor* v = nullptr;
+  GuardedTensor* q = nullptr;
+  GuardedTensor* k = nullptr;
+  GuardedTensor* v = nullptr;
   const GuardedTensor* sinks = nullptr;
   const GuardedTensor* scale_q = nullptr;
   const GuardedTensor* scale_k = nullptr;

@@ -31,10 +31,6 @@ TensorSpec like_lse(const char* name, const AttentionSpec& spec) {
           spec.packed() ? Dims{spec.heads, spec.queries} : Dims{spec.batch, spec.heads, spec.queries}};
 }
 
-std::optional<TensorView> view_of(const GuardedTensor* tensor) {
-  return tensor == nullptr ? std::nullopt : std::optional(tensor->view());
-}
-
 }  // namespace
 
 std::string text_of(const AttentionSpec& spec) {
@@ -69,9 +65,9 @@ AttentionWorkload::AttentionWorkload(AttentionSpec spec) : spec_(std::move(spec)
 }
 
 void AttentionWorkload::declare_inputs() {
-  inputs_.q = q_ = &add_input(like_q("q", spec_), {.deviation = spec_.deviation});
-  inputs_.k = k_ = &add_input(like_k("k", spec_), {.deviation = spec_.deviation});
-  inputs_.v = v_ = &add_input(like_k("v", spec_), {.mean = spec_.dominant ? 1.0 : 0.0});
+  inputs_.q = &add_input(like_q("q", spec_), {.deviation = spec_.deviation});
+  inputs_.k = &add_input(like_k("k", spec_), {.deviation = spec_.deviation});
+  inputs_.v = &add_input(like_k("v", spec_), {.mean = spec_.dominant ? 1.0 : 0.0});
   // About as large as the log of the other weights' sum, or a kernel could lose a sink within the bound.
   if (spec_.sinks) inputs_.sinks = &add_input({"sinks", *spec_.sinks, {spec_.heads}}, {.mean = 4, .deviation = 2});
   if (is_fp8(spec_.dtype)) {
@@ -117,17 +113,17 @@ void AttentionWorkload::plant(const DominantKey& key) {
     fill_values(tensor.host_view().data(), tensor.dtype(), run, {.mean = value, .deviation = 0}, 0);
     tensor.upload();
   };
-  set(*q_, {0, spec_.dim, spec_.queries}, 8);
-  set(*k_, {0, spec_.dim, spec_.keys}, 0);
-  set(*k_, {key.index * spec_.dim, 1, 1}, key.gap);
-  set(*v_, {key.index * spec_.dim, 2, spec_.dim / 2}, 3);
+  set(*inputs_.q, {0, spec_.dim, spec_.queries}, 8);
+  set(*inputs_.k, {0, spec_.dim, spec_.keys}, 0);
+  set(*inputs_.k, {key.index * spec_.dim, 1, 1}, key.gap);
+  set(*inputs_.v, {key.index * spec_.dim, 2, spec_.dim / 2}, 3);
 }
 
 void AttentionWorkload::finish_inputs() {
   if (spec_.dominant) plant(*spec_.dominant);
   if (spec_.packed()) {
     for (const auto& [tensor, offsets] : {std::pair{q_offsets_, &spec_.q_offsets}, {k_offsets_, &spec_.k_offsets}}) {
-      std::ranges::copy(*offsets, static_cast<int*>(tensor->host_view().data()));
+      std::ranges::copy(*offsets, tensor->host_data<int>());
       tensor->upload();
     }
   }
@@ -141,36 +137,31 @@ void AttentionWorkload::run_forward(const Context& context, const GuardedTensor&
   const AttentionOptions options{spec_.causal,
                                  spec_.scale,
                                  spec_.window,
-                                 view_of(inputs_.sinks),
-                                 view_of(lse),
-                                 view_of(inputs_.scale_q),
-                                 view_of(inputs_.scale_k),
-                                 view_of(inputs_.scale_v)};
+                                 view_if_present(inputs_.sinks),
+                                 view_if_present(lse),
+                                 view_if_present(inputs_.scale_q),
+                                 view_if_present(inputs_.scale_k),
+                                 view_if_present(inputs_.scale_v)};
   const TensorView q = inputs_.q->view();
   const TensorView k = inputs_.k->view();
   const TensorView v = inputs_.v->view();
-  if (spec_.packed()) {
-    attention_packed(context, out.view(), q, k, v, q_offsets_->view(), k_offsets_->view(), options);
-  } else {
-    attention(context, out.view(), q, k, v, options);
-  }
+  if (!spec_.packed()) return attention(context, out.view(), q, k, v, options);
+  attention_packed(context, out.view(), q, k, v, q_offsets_->view(), k_offsets_->view(), options);
 }
 
 void AttentionWorkload::run_backward(const Context& context, const GuardedTensor& out) const {
-  const AttentionGradients gradients{dq_->view(), dk_->view(), dv_->view(), view_of(dsinks_)};
-  const AttentionBackwardOptions options{spec_.causal,           spec_.scale,           spec_.window,
-                                         view_of(inputs_.sinks), view_of(inputs_.dlse), spec_.deterministic};
+  const AttentionGradients gradients{dq_->view(), dk_->view(), dv_->view(), view_if_present(dsinks_)};
+  const AttentionBackwardOptions options{
+      spec_.causal,       spec_.scale, spec_.window, view_if_present(inputs_.sinks), view_if_present(inputs_.dlse),
+      spec_.deterministic};
   const TensorView dout = inputs_.dout->view();
   const TensorView lse = inputs_.lse->view();
   const TensorView q = inputs_.q->view();
   const TensorView k = inputs_.k->view();
   const TensorView v = inputs_.v->view();
-  if (spec_.packed()) {
-    attention_packed_backward(context, gradients, dout, out.view(), lse, q, k, v, q_offsets_->view(),
-                              k_offsets_->view(), options);
-  } else {
-    attention_backward(context, gradients, dout, out.view(), lse, q, k, v, options);
-  }
+  if (!spec_.packed()) return attention_backward(context, gradients, dout, out.view(), lse, q, k, v, options);
+  attention_packed_backward(context, gradients, dout, out.view(), lse, q, k, v, q_offsets_->view(), k_offsets_->view(),
+                            options);
 }
 
 void AttentionWorkload::run(const Context& context) const {

@@ -29,9 +29,6 @@ class AttentionWorkload : public Workload {
   AttentionSpec spec_;
   AttentionInputs inputs_;
   AttentionReference reference_{spec_, inputs_};
-  GuardedTensor* q_ = nullptr;
-  GuardedTensor* k_ = nullptr;
-  GuardedTensor* v_ = nullptr;
   GuardedTensor* q_offsets_ = nullptr;
   GuardedTensor* k_offsets_ = nullptr;
   const GuardedTensor* out_ = nullptr;

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <initializer_list>
 
 #include "ops/matmul/check/reference.h"
 #include "runtime/elements.h"
+#include "runtime/shapes.h"
 #include "runtime/text.h"
 
 namespace ridgeline::workloads {
@@ -15,11 +15,6 @@ namespace {
 constexpr float kNegativeSlope = 0.2F;  // steep enough that a kernel which ignores it fails
 
 Normal values_of(DType dtype) { return {.deviation = dtype == DType::int8 ? 50.0 : 1.0}; }
-
-Dims joined(Dims batch, std::initializer_list<std::int64_t> extents) {
-  for (const std::int64_t extent : extents) batch.push_back(extent);
-  return batch;
-}
 
 Dims broadcast(const Dims& a, const Dims& b) {
   Dims result = a.size() > b.size() ? a : b;
@@ -76,18 +71,18 @@ std::string text_of(const MatmulSpec& spec) {
 
 MatmulWorkload::MatmulWorkload(const MatmulSpec& spec) : spec_(spec) {
   const Dims batch = broadcast(spec.a_batch, spec.b_batch);
-  const Dims out_shape = joined(batch, {spec.m, spec.n});
+  const Dims out_shape = followed_by(batch, spec.m, spec.n);
   const auto shifted = [&](DType dtype) {
     Normal values = values_of(dtype);
     values.mean = spec.mean * values.deviation;
     return values;
   };
-  a_ = &add_input({"a", spec.a, joined(spec.a_batch, {spec.m, spec.k}), spec.a_layout}, shifted(spec.a));
-  b_ = &add_input({"b", spec.b, joined(spec.b_batch, {spec.k, spec.n}), spec.b_layout}, shifted(spec.b));
+  a_ = &add_input({"a", spec.a, followed_by(spec.a_batch, spec.m, spec.k), spec.a_layout}, shifted(spec.a));
+  b_ = &add_input({"b", spec.b, followed_by(spec.b_batch, spec.k, spec.n), spec.b_layout}, shifted(spec.b));
   out_ = &add_output({"out", spec.out, out_shape, spec.out_layout}, truth_of_call(0, spec.n, spec.k));
 
-  const Dims per_row = spec.batched_vectors ? joined(batch, {spec.m, 1}) : Dims{spec.m};
-  const Dims per_column = spec.batched_vectors ? joined(batch, {1, spec.n}) : Dims{spec.n};
+  const Dims per_row = spec.batched_vectors ? followed_by(batch, spec.m, 1) : Dims{spec.m};
+  const Dims per_column = spec.batched_vectors ? followed_by(batch, 1, spec.n) : Dims{spec.n};
   const double unit = values_of(spec.a).deviation;
   const Normal scales{.mean = 0.75 / unit, .deviation = 0.125 / unit};
   const auto add_scale = [&](const char* name, Scaling scaling, const Dims& per_line) -> const GuardedTensor* {

@@ -39,11 +39,6 @@ struct BlockPool {
   std::vector<std::uint8_t> scales = std::vector<std::uint8_t>(kSize);
 };
 
-template <class Element>
-Element* host_data(const GuardedTensor& tensor) {
-  return static_cast<Element*>(tensor.host_view().data());
-}
-
 }  // namespace
 
 ExpertLayer::ExpertLayer(const ExpertsSpec& spec, Which which)
@@ -87,8 +82,8 @@ void ExpertLayer::allocate(Device device) {
 
 void ExpertLayer::fill_mxfp4(double deviation, std::uint64_t seed) {
   const BlockPool pool(deviation, seed);
-  auto* const blocks = host_data<Block>(values_);
-  auto* const scales = host_data<std::uint8_t>(*block_scales_);
+  auto* const blocks = values_.host_data<Block>();
+  auto* const scales = block_scales_->host_data<std::uint8_t>();
   parallel_for(block_scales_->element_count(), 1 << 16, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       const std::uint64_t draw = scramble((seed << 48U) + static_cast<std::uint64_t>(i));
@@ -114,8 +109,8 @@ ExpertWeights ExpertLayer::weights() const {
 void ExpertLayer::read_mxfp4(std::int64_t row, std::span<double> values) const {
   static constexpr std::array<double, 16> kCodes{0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6};
   const std::int64_t count = block_scales_->columns();
-  const Block* const blocks = host_data<Block>(values_) + (row * count);
-  const std::uint8_t* const scales = host_data<std::uint8_t>(*block_scales_) + (row * count);
+  const Block* const blocks = values_.host_data<Block>() + (row * count);
+  const std::uint8_t* const scales = block_scales_->host_data<std::uint8_t>() + (row * count);
   auto value = values.begin();
   for (std::int64_t block = 0; block < count; ++block) {
     const double scale = std::ldexp(1.0, scales[block] - 127);
@@ -130,14 +125,12 @@ void ExpertLayer::read_row(std::int64_t row, std::span<double> values) const {
   if (spec_.format.mxfp4) return read_mxfp4(row, values);
   values_.read_row(row, values);
   if (!scale_) return;
-  const double scale = host_data<float>(*scale_)[row / (values_.rows() / scale_->element_count())];
+  const double scale = scale_->host_data<float>()[row / (values_.rows() / scale_->element_count())];
   for (double& value : values) value *= scale;
 }
 
 double ExpertLayer::bias_of(std::int64_t row) const {
-  double bias = 0;
-  if (bias_) bias_->read_row(row / shape_[1], {&bias, 1}, row % shape_[1]);
-  return bias;
+  return bias_ ? bias_->value_at(row / shape_[1], row % shape_[1]) : 0;
 }
 
 std::vector<GuardedTensor*> ExpertLayer::tensors() {

@@ -23,8 +23,8 @@ class ExpertLayer {
   void allocate(Device device);
 
   ExpertWeights weights() const;
-  std::optional<TensorView> bias() const { return view_of(bias_); }
-  std::optional<TensorView> scale() const { return view_of(scale_); }
+  std::optional<TensorView> bias() const { return view_if_present(bias_ ? &*bias_ : nullptr); }
+  std::optional<TensorView> scale() const { return view_if_present(scale_ ? &*scale_ : nullptr); }
 
   // These read the host's copies, and threads may share them. The weights come out scaled.
   void read_row(std::int64_t row, std::span<double> values) const;
@@ -36,10 +36,6 @@ class ExpertLayer {
   std::vector<GuardedTensor*> tensors();
 
  private:
-  static std::optional<TensorView> view_of(const std::optional<GuardedTensor>& tensor) {
-    return tensor ? std::optional(tensor->view()) : std::nullopt;
-  }
-
   void fill_mxfp4(double deviation, std::uint64_t seed);
   void read_mxfp4(std::int64_t row, std::span<double> values) const;
 

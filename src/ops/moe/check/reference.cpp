@@ -30,12 +30,9 @@ double activation(double gate, double linear, const Swiglu& swiglu) {
 std::vector<Route> reference_routes(std::span<const double> token, const GuardedTensor& router,
                                     const GuardedTensor* bias, std::int64_t top_k) {
   std::vector<Route> routes;
-  std::vector<double> row(token.size());
   for (std::int64_t id = 0; id < router.rows(); ++id) {
-    double offset = 0;
-    if (bias != nullptr) bias->read_row(0, {&offset, 1}, id);
-    router.read_row(id, row);
-    routes.push_back({id, rounded(dot(token, row) + offset, 8, -126)});
+    const double offset = bias != nullptr ? bias->value_at(0, id) : 0;
+    routes.push_back({id, rounded(dot(token, router.row_at(id)) + offset, 8, -126)});
   }
   std::ranges::stable_sort(routes, std::greater{}, &Route::weight);
   routes.resize(static_cast<std::size_t>(top_k));

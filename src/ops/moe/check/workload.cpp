@@ -28,10 +28,6 @@ void write(const GuardedTensor& matrix, std::int64_t row, std::int64_t column, d
   store_float(matrix.host_view().data(), matrix.dtype(), offset_of(matrix, row, column), static_cast<float>(value));
 }
 
-std::optional<TensorView> view_of(const GuardedTensor* tensor) {
-  return tensor != nullptr ? std::optional(tensor->view()) : std::nullopt;
-}
-
 // A token may name an expert more than once.
 std::vector<std::int64_t> draw_ids(const MoeSpec& spec) {
   const auto slots = static_cast<std::size_t>(spec.tokens * spec.top_k);
@@ -122,11 +118,10 @@ void MoeWorkload::finish_inputs() {
 }
 
 void MoeWorkload::write_ids() {
-  auto* const host_ids = static_cast<std::int32_t*>(ids_->host_view().data());
   for (std::int64_t slot = 0; const std::int64_t id : draw_ids(spec_)) {
     const std::int64_t token = slot / spec_.top_k;
     const std::int64_t place = slot++ % spec_.top_k;
-    host_ids[offset_of(*ids_, token, place)] = static_cast<std::int32_t>(id);
+    ids_->host_data<std::int32_t>()[offset_of(*ids_, token, place)] = static_cast<std::int32_t>(id);
     if (id < spec_.first_expert || id >= spec_.first_expert + spec_.experts.count) write(*weights_, token, place, NAN);
   }
   ids_->upload();
@@ -162,10 +157,8 @@ std::int64_t MoeWorkload::count_busy_experts() const {
 }
 
 std::vector<double> MoeWorkload::token_at(std::int64_t token) const {
-  std::vector<double> values(static_cast<std::size_t>(x_->columns()));
-  x_->read_row(token, values);
-  double scale = 1;
-  if (scale_x_ != nullptr) scale_x_->read_row(0, {&scale, 1}, token % scale_x_->columns());
+  std::vector<double> values = x_->row_at(token);
+  const double scale = scale_x_ != nullptr ? scale_x_->value_at(0, token % scale_x_->columns()) : 1;
   for (double& value : values) value *= scale;
   return values;
 }
@@ -174,11 +167,7 @@ std::vector<Route> MoeWorkload::routes_of(std::int64_t token) const {
   std::vector<Route> routes;
   if (router_ != nullptr) routes = reference_routes(token_at(token), *router_, router_bias_, spec_.top_k);
   for (std::int64_t place = 0; ids_ != nullptr && place < spec_.top_k; ++place) {
-    double id = 0;
-    double weight = 0;
-    ids_->read_row(token, {&id, 1}, place);
-    weights_->read_row(token, {&weight, 1}, place);
-    routes.push_back({static_cast<std::int64_t>(id), weight});
+    routes.push_back({static_cast<std::int64_t>(ids_->value_at(token, place)), weights_->value_at(token, place)});
   }
   for (Route& route : routes) route.id -= spec_.first_expert;
   std::erase_if(routes, [&](const Route& route) { return route.id < 0 || route.id >= spec_.experts.count; });
@@ -216,10 +205,10 @@ void MoeWorkload::run(const Context& context) const {
                         second.scale(),  spec_.experts.gate_order, spec_.swiglu};
   if (router_ != nullptr) {
     return moe(context, out_->view(), x_->view(), router_->view(), experts,
-               {spec_.top_k, view_of(router_bias_), spec_.first_expert});
+               {spec_.top_k, view_if_present(router_bias_), spec_.first_expert});
   }
   moe_experts(context, out_->view(), x_->view(), ids_->view(), weights_->view(), experts,
-              {view_of(scale_x_), spec_.first_expert});
+              {view_if_present(scale_x_), spec_.first_expert});
 }
 
 double MoeWorkload::flops() const {

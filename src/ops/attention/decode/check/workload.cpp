@@ -24,8 +24,8 @@ TensorSpec tensor_spec(const char* name, const DecodeSpec& spec, std::int64_t ou
 
 template <class Element>
 Element& host_element(const GuardedTensor& tensor, const Dims& index) {
-  return static_cast<Element*>(tensor.host_view().data())[std::inner_product(
-      index.begin(), index.end(), tensor.strides().begin(), std::int64_t{0})];
+  return tensor
+      .host_data<Element>()[std::inner_product(index.begin(), index.end(), tensor.strides().begin(), std::int64_t{0})];
 }
 
 std::vector<std::int32_t> shuffled_order(std::int64_t count) {
@@ -133,11 +133,9 @@ QueryReference DecodeWorkload::reference_of(std::int64_t row) const {
   for (std::int64_t key = first_key(sequence, query); key <= query + length_of(sequence) - spec_.queries; ++key) {
     key_rows.push_back((((page_of(sequence, key) * spec_.kv_heads) + kv_head) * page_rows()) + (key % page_rows()));
   }
-  double sink = -std::numeric_limits<double>::infinity();
-  if (sinks_ != nullptr) sinks_->read_row(0, {&sink, 1}, head);
-  return {
-      *q_, row, *k_, std::move(key_rows), spec_.scale ? *spec_.scale : 1 / std::sqrt(static_cast<double>(spec_.dim)),
-      sink};
+  const double sink = sinks_ != nullptr ? sinks_->value_at(0, head) : -std::numeric_limits<double>::infinity();
+  const double scale = spec_.scale ? *spec_.scale : 1 / std::sqrt(static_cast<double>(spec_.dim));
+  return {*q_, row, *k_, std::move(key_rows), scale, sink};
 }
 
 void DecodeWorkload::run(const Context& context) const {

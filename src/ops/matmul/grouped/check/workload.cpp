@@ -7,21 +7,6 @@
 #include "ridgeline/grouped_matmul.h"
 
 namespace ridgeline::workloads {
-namespace {
-
-// Adds a multiple of a tensor's row. Returns the squares of those terms.
-double add_row(std::span<double> sums, double factor, const GuardedTensor& tensor, std::int64_t row) {
-  std::vector<double> values(sums.size());
-  tensor.read_row(row, values);
-  double squares = 0;
-  for (std::size_t i = 0; i < sums.size(); ++i) {
-    sums[i] += factor * values[i];
-    squares += factor * values[i] * factor * values[i];
-  }
-  return squares;
-}
-
-}  // namespace
 
 std::string text_of(const GroupedSpec& spec) {
   return concat(spec.dtype, spec.backward ? " backward" : "", ", groups [", list_of(spec.sizes), "] and ",
@@ -47,29 +32,24 @@ GroupedWorkload::GroupedWorkload(const GroupedSpec& spec) : spec_(spec) {
 }
 
 void GroupedWorkload::finish_inputs() {
-  std::ranges::transform(bounds_.begin() + 1, bounds_.end(), static_cast<int*>(offsets_->host_view().data()),
-                         [](std::int64_t end) { return static_cast<int>(end); });
+  std::copy(bounds_.begin() + 1, bounds_.end(), offsets_->host_data<int>());
   offsets_->upload();
 }
 
 double GroupedWorkload::product_row(std::int64_t row, std::span<double> values) const {
   if (row >= bounds_.back()) return 0;
   const std::int64_t group = std::ranges::upper_bound(bounds_, row) - bounds_.begin() - 1;
-  std::vector<double> factors(spec_.k);
-  a_->read_row(row, factors);
-  double squares = bias_ == nullptr ? 0 : add_row(values, 1, *bias_, group);
-  for (std::int64_t i = 0; i < spec_.k; ++i) squares += add_row(values, factors[i], *other_, (group * spec_.k) + i);
+  const std::vector<double> factors = a_->row_at(row);
+  double squares = bias_ == nullptr ? 0 : bias_->add_row(group, 1, values);
+  for (std::int64_t i = 0; i < spec_.k; ++i) squares += other_->add_row((group * spec_.k) + i, factors[i], values);
   return squares;
 }
 
 double GroupedWorkload::gradient_row(std::int64_t row, std::span<double> values) const {
   const std::int64_t group = row / spec_.k;
   double squares = 0;
-  for (std::int64_t i = bounds_[group]; i < bounds_[group + 1]; ++i) {
-    double factor = 0;
-    a_->read_row(i, {&factor, 1}, row % spec_.k);
-    squares += add_row(values, factor, *other_, i);
-  }
+  for (std::int64_t i = bounds_[group]; i < bounds_[group + 1]; ++i)
+    squares += other_->add_row(i, a_->value_at(i, row % spec_.k), values);
   return squares;
 }
 
@@ -80,8 +60,7 @@ double GroupedWorkload::flops() const {
 void GroupedWorkload::run(const Context& context) const {
   if (spec_.backward)
     return grouped_matmul_backward(context, out_->view(), other_->view(), a_->view(), offsets_->view());
-  grouped_matmul(context, out_->view(), a_->view(), other_->view(), offsets_->view(),
-                 {.bias = bias_ == nullptr ? std::nullopt : std::optional(bias_->view())});
+  grouped_matmul(context, out_->view(), a_->view(), other_->view(), offsets_->view(), {.bias = view_if_present(bias_)});
 }
 
 }  // namespace ridgeline::workloads
