@@ -3,12 +3,7 @@
 #include "harness/workloads/choices.h"
 #include "harness/workloads/drawn.h"
 #include "harness/workloads/models/workload.h"
-#include "ops/attention/check/entries.h"
-#include "ops/attention/decode/check/entries.h"
 #include "ops/cross_entropy/check/entries.h"
-#include "ops/matmul/check/entries.h"
-#include "ops/matmul/grouped/check/entries.h"
-#include "ops/moe/check/entries.h"
 #include "ops/rows/check/entries.h"
 
 namespace ridgeline::workloads {

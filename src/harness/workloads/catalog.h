@@ -12,6 +12,7 @@
 #include "harness/workloads/random.h"
 #include "harness/workloads/workload.h"
 #include "ops/registry.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::workloads {
 
@@ -55,11 +56,24 @@ struct EdgeCase {
   std::function<std::unique_ptr<Workload>()> make;
 };
 
+template <class Problem, class Spec>
+EdgeCase edge_case_of(const Spec& spec) {
+  return {text_of(spec), [spec] { return std::make_unique<Problem>(spec); }};
+}
+
 // What `verify` runs each kernel of one table on. The quick list, too, must give every kernel something that it takes.
 struct EdgeCases {
   std::string table;
   std::function<std::vector<EdgeCase>(bool quick)> list;
 };
+
+// `specs` takes `quick`, and gives what each workload is made from.
+template <class Problem, class Specs>
+EdgeCases edge_cases_of(const char* table, Specs specs) {
+  return {table, [specs](bool quick) {
+            return transformed(specs(quick), [](const auto& spec) { return edge_case_of<Problem>(spec); });
+          }};
+}
 
 // What `soak` draws one op's problems with. `large` ones suit a card.
 struct DrawnCases {
@@ -82,5 +96,12 @@ struct Catalog {
 };
 
 const Catalog& standard_catalog();
+
+// Each is in its op's check/entries.cpp.
+void add_matmul(Catalog& catalog);
+void add_grouped_matmul(Catalog& catalog);
+void add_attention(Catalog& catalog);
+void add_attention_decode(Catalog& catalog);
+void add_moe(Catalog& catalog);
 
 }  // namespace ridgeline::workloads

@@ -44,14 +44,6 @@ std::int64_t draw_offsets(const Random& random, std::int64_t sequences, std::int
   return offsets.back() + random(0, 1);
 }
 
-template <class Problem, class Draw>
-DrawnCases drawn_by(const char* op, Draw draw) {
-  return {op, [draw](const Random& random, bool large) {
-            const auto spec = draw(random, large);
-            return EdgeCase{text_of(spec), [spec] { return std::make_unique<Problem>(spec); }};
-          }};
-}
-
 // Mostly the usual limit. The reference is slow beyond it, but only there does a block take several tiles.
 std::int64_t limit_from(const Random& random, std::int64_t usual) { return random.one_in(8) ? 4 * usual : usual; }
 
@@ -226,29 +218,28 @@ MoeSpec draw_moe(const Random& random, std::int64_t most_tokens, std::int64_t mo
 }
 
 void add_drawn_cases(Catalog& catalog) {
-  catalog.drawn_cases = {
-      drawn_by<MatmulWorkload>(
-          "matmul",
-          [](const Random& random, bool large) { return draw_matmul(random, large ? limit_from(random, 700) : 96); }),
-      drawn_by<GroupedWorkload>(
-          "grouped_matmul", [](const Random& random, bool large) { return draw_grouped(random, large ? 400 : 40); }),
-      drawn_by<RowsWorkload>("rows",
-                             [](const Random& random, bool large) {
-                               const RowOp op = ops::rows::kOps.at(random(0, ops::rows::kOps.size() - 1)).op;
-                               return draw_rows(random, op, large ? 20 : 14);
-                             }),
-      drawn_by<LossWorkload>("cross_entropy",
-                             [](const Random& random, bool large) { return draw_loss(random, large ? 120 : 24); }),
-      drawn_by<AttentionWorkload>("attention",
-                                  [](const Random& random, bool large) {
-                                    return draw_attention(random, large ? limit_from(random, 400) : 40);
-                                  }),
-      drawn_by<DecodeWorkload>(
-          "attention_decode",
-          [](const Random& random, bool large) { return draw_decode(random, large ? limit_from(random, 2000) : 150); }),
-      drawn_by<MoeWorkload>("moe", [](const Random& random, bool large) {
-        return large ? draw_moe(random, limit_from(random, 300), 12) : draw_moe(random, 10, 4);
-      })};
+  const auto add = [&](const char* op, auto draw) { catalog.drawn_cases.push_back({op, draw}); };
+  add("matmul", [](const Random& random, bool large) {
+    return edge_case_of<MatmulWorkload>(draw_matmul(random, large ? limit_from(random, 700) : 96));
+  });
+  add("grouped_matmul", [](const Random& random, bool large) {
+    return edge_case_of<GroupedWorkload>(draw_grouped(random, large ? 400 : 40));
+  });
+  add("rows", [](const Random& random, bool large) {
+    const RowOp op = ops::rows::kOps.at(random(0, ops::rows::kOps.size() - 1)).op;
+    return edge_case_of<RowsWorkload>(draw_rows(random, op, large ? 20 : 14));
+  });
+  add("cross_entropy",
+      [](const Random& random, bool large) { return edge_case_of<LossWorkload>(draw_loss(random, large ? 120 : 24)); });
+  add("attention", [](const Random& random, bool large) {
+    return edge_case_of<AttentionWorkload>(draw_attention(random, large ? limit_from(random, 400) : 40));
+  });
+  add("attention_decode", [](const Random& random, bool large) {
+    return edge_case_of<DecodeWorkload>(draw_decode(random, large ? limit_from(random, 2000) : 150));
+  });
+  add("moe", [](const Random& random, bool large) {
+    return edge_case_of<MoeWorkload>(large ? draw_moe(random, limit_from(random, 300), 12) : draw_moe(random, 10, 4));
+  });
 }
 
 }  // namespace ridgeline::workloads

@@ -1,5 +1,5 @@
-#include "ops/attention/check/entries.h"
 
+#include "harness/workloads/catalog.h"
 #include "ops/attention/check/workload.h"
 
 namespace ridgeline::workloads {
@@ -59,16 +59,6 @@ Series as_in_models(const char* op, const std::vector<Options>& masks) {
   return series;
 }
 
-EdgeCases edge_cases_of(const char* table, AttentionPass pass) {
-  return {table, [pass](bool quick) {
-            std::vector<EdgeCase> cases;
-            for (const AttentionSpec& spec : attention_edge_specs(pass, quick)) {
-              cases.push_back({text_of(spec), [spec] { return std::make_unique<AttentionWorkload>(spec); }});
-            }
-            return cases;
-          }};
-}
-
 }  // namespace
 
 const char* why_not_attention(const Case& which) {
@@ -103,8 +93,8 @@ void add_attention(Catalog& catalog) {
                          {kModelsSuite,
                           "32768 tokens in bf16 at head dims 64 to 256, forward and with both passes",
                           {as_in_models("attention", masks), as_in_models("attention_train", masks)}}});
-  catalog.edge_cases.insert(catalog.edge_cases.end(),
-                            {edge_cases_of("attention", forward), edge_cases_of("attention_backward", backward)});
+  for (const auto& [table, pass] : {std::pair{"attention", forward}, {"attention_backward", backward}})
+    catalog.edge_cases.push_back(edge_cases_of<AttentionWorkload>(table, std::bind_front(attention_edge_specs, pass)));
 }
 
 }  // namespace ridgeline::workloads

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/workloads/case.h"
 #include "harness/workloads/layout.h"
 #include "runtime/text.h"
 
@@ -51,6 +52,9 @@ std::string text_of(const AttentionSpec& spec);
 
 // What `verify` runs.
 std::vector<AttentionSpec> attention_edge_specs(AttentionPass pass, bool quick);
+
+// For a shape BxHxSxD.
+const char* why_not_attention(const Case& which);
 
 // Those that attention and decoding share.
 std::string text_of_options(const auto& spec) {

@@ -3,7 +3,7 @@
 #include <iterator>
 #include <utility>
 
-#include "ops/matmul/check/entries.h"
+#include "ops/matmul/check/workload.h"
 #include "runtime/elements.h"
 
 namespace ridgeline::workloads {

@@ -1,9 +1,10 @@
-#include "ops/matmul/check/entries.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "harness/workloads/catalog.h"
 #include "harness/workloads/values.h"
+#include "ops/matmul/check/workload.h"
 
 namespace ridgeline::workloads {
 namespace {
@@ -136,14 +137,6 @@ Suite random_suite() {
           .draw = random_series};
 }
 
-std::vector<EdgeCase> edge_cases(bool quick) {
-  std::vector<EdgeCase> cases;
-  for (const MatmulSpec& spec : matmul_edge_specs(quick)) {
-    cases.push_back({text_of(spec), [spec] { return std::make_unique<MatmulWorkload>(spec); }});
-  }
-  return cases;
-}
-
 }  // namespace
 
 void add_matmul(Catalog& catalog) {
@@ -152,7 +145,7 @@ void add_matmul(Catalog& catalog) {
   catalog.benchmarks.push_back({"matmul_train", "matmul", "MxNxK", {"fp16", "bf16", "fp32", "fp64"}, make_workload});
   catalog.suites.insert(catalog.suites.end(), {main_suite(), sweep_suite(), awkward_suite(), precisions_suite(),
                                                random_suite(), linear_suite()});
-  catalog.edge_cases.push_back({"matmul", edge_cases});
+  catalog.edge_cases.push_back(edge_cases_of<MatmulWorkload>("matmul", matmul_edge_specs));
 }
 
 }  // namespace ridgeline::workloads

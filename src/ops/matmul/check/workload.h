@@ -41,6 +41,9 @@ MatmulSpec usual_matmul(std::int64_t m, std::int64_t n, std::int64_t k, DType dt
 
 std::string text_of(const MatmulSpec& spec);
 
+// What `verify` runs every matmul kernel on.
+std::vector<MatmulSpec> matmul_edge_specs(bool quick);
+
 // The arguments of one call of ridgeline::matmul.
 struct MatmulCall {
   TensorView out;

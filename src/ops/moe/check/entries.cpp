@@ -1,8 +1,8 @@
-#include "ops/moe/check/entries.h"
 
 #include <bit>
 #include <limits>
 
+#include "harness/workloads/catalog.h"
 #include "harness/workloads/choices.h"
 #include "ops/moe/check/workload.h"
 #include "ridgeline/moe_parallel.h"
@@ -103,14 +103,6 @@ Suite suite() {
           {sweep, gpt_oss, qwen3}};
 }
 
-std::vector<EdgeCase> edge_cases(bool quick) {
-  std::vector<EdgeCase> cases;
-  for (const MoeSpec& spec : moe_edge_specs(quick)) {
-    cases.push_back({text_of(spec), [spec] { return std::make_unique<MoeWorkload>(spec); }});
-  }
-  return cases;
-}
-
 }  // namespace
 
 void add_moe(Catalog& catalog) {
@@ -120,7 +112,7 @@ void add_moe(Catalog& catalog) {
   catalog.benchmarks.push_back(
       {"moe_layer", "moe", "TOKENSxWIDTHxHIDDENxEXPERTS", dtypes, make_layer, why_not_layer, true, settings});
   catalog.suites.push_back(suite());
-  catalog.edge_cases.push_back({"moe", edge_cases});
+  catalog.edge_cases.push_back(edge_cases_of<MoeWorkload>("moe", moe_edge_specs));
 }
 
 }  // namespace ridgeline::workloads

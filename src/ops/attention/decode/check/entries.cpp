@@ -1,6 +1,6 @@
-#include "ops/attention/decode/check/entries.h"
 
-#include "ops/attention/check/entries.h"
+#include "harness/workloads/catalog.h"
+#include "ops/attention/check/spec.h"
 #include "ops/attention/decode/check/workload.h"
 
 namespace ridgeline::workloads {
@@ -127,14 +127,6 @@ std::vector<DecodeSpec> edge_specs(bool quick) {
   return specs;
 }
 
-std::vector<EdgeCase> edge_cases(bool quick) {
-  std::vector<EdgeCase> cases;
-  for (const DecodeSpec& spec : edge_specs(quick)) {
-    cases.push_back({text_of(spec), [spec] { return std::make_unique<DecodeWorkload>(spec); }});
-  }
-  return cases;
-}
-
 }  // namespace
 
 void add_attention_decode(Catalog& catalog) {
@@ -147,7 +139,7 @@ void add_attention_decode(Catalog& catalog) {
                                 true,
                                 {{"queries", {}}, {"window", {}}}});
   catalog.suites.push_back(suite());
-  catalog.edge_cases.push_back({"attention_decode", edge_cases});
+  catalog.edge_cases.push_back(edge_cases_of<DecodeWorkload>("attention_decode", edge_specs));
 }
 
 }  // namespace ridgeline::workloads

@@ -1,5 +1,5 @@
-#include "ops/matmul/grouped/check/entries.h"
 
+#include "harness/workloads/catalog.h"
 #include "ops/matmul/grouped/check/workload.h"
 
 namespace ridgeline::workloads {
@@ -60,15 +60,12 @@ std::vector<GroupedSpec> edge_specs(bool quick) {
   return specs;
 }
 
-std::vector<EdgeCase> edge_cases(bool quick) {
-  std::vector<EdgeCase> cases;
-  for (GroupedSpec spec : edge_specs(quick)) {
-    for (const bool backward : {false, true}) {
-      spec.backward = backward;
-      cases.push_back({text_of(spec), [spec] { return std::make_unique<GroupedWorkload>(spec); }});
-    }
+std::vector<GroupedSpec> both_passes(bool quick) {
+  std::vector<GroupedSpec> specs;
+  for (const GroupedSpec& spec : edge_specs(quick)) {
+    for (const bool backward : {false, true}) specs.emplace_back(spec).backward = backward;
   }
-  return cases;
+  return specs;
 }
 
 }  // namespace
@@ -84,7 +81,7 @@ void add_grouped_matmul(Catalog& catalog) {
                             {"bf16"}});
   }
   catalog.suites.push_back(suite);
-  catalog.edge_cases.push_back({"grouped_matmul", edge_cases});
+  catalog.edge_cases.push_back(edge_cases_of<GroupedWorkload>("grouped_matmul", both_passes));
 }
 
 }  // namespace ridgeline::workloads
