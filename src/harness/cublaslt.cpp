@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <map>
 #include <vector>
 
 #include "harness/library_search.h"
@@ -82,24 +83,11 @@ Owned<Object> make_owned(Create create, cublasStatus_t (*destroy)(Object*), Argu
 }
 
 cudaDataType type_of(DType dtype) {
-  switch (dtype) {
-    case DType::fp16:
-      return CUDA_R_16F;
-    case DType::bf16:
-      return CUDA_R_16BF;
-    case DType::fp32:
-      return CUDA_R_32F;
-    case DType::fp64:
-      return CUDA_R_64F;
-    case DType::e4m3:
-      return CUDA_R_8F_E4M3;
-    case DType::e5m2:
-      return CUDA_R_8F_E5M2;
-    case DType::int8:
-      return CUDA_R_8I;
-    default:
-      return CUDA_R_32I;
-  }
+  using enum DType;
+  static const std::map<DType, cudaDataType> types{{fp16, CUDA_R_16F}, {bf16, CUDA_R_16BF},    {fp32, CUDA_R_32F},
+                                                   {fp64, CUDA_R_64F}, {e4m3, CUDA_R_8F_E4M3}, {e5m2, CUDA_R_8F_E5M2},
+                                                   {int8, CUDA_R_8I}};
+  return types.contains(dtype) ? types.at(dtype) : CUDA_R_32I;
 }
 
 // How cuBLASLt is to multiply and sum, and a 1 of the type in which it then scales.

@@ -21,19 +21,17 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 std::int64_t rows_per_thread(std::int64_t columns) { return kElementsPerThread / std::max<std::int64_t>(columns, 1); }
 
-// Below this, a dtype's rounding error stops shrinking with the value.
-double smallest_normal(DType dtype) {
-  switch (dtype) {
-    case DType::e4m3:
-      return 0x1p-6;
-    case DType::fp16:
-    case DType::e5m2:
-      return 0x1p-14;
-    case DType::fp64:
-      return std::numeric_limits<double>::min();
-    default:
-      return std::numeric_limits<float>::min();
-  }
+struct Precision {
+  double tolerance = 0;
+  double smallest_normal = 0x1p-126;  // below it, the rounding error stops shrinking with the value
+};
+
+Precision precision_of(DType dtype) {
+  using enum DType;
+  static const std::map<DType, Precision> floats{{fp64, {1e-13, 0x1p-1022}}, {fp32, {2e-5}},
+                                                 {fp16, {1e-3, 0x1p-14}},    {bf16, {8e-3}},
+                                                 {e4m3, {6e-2, 0x1p-6}},     {e5m2, {1.2e-1, 0x1p-14}}};
+  return floats.contains(dtype) ? floats.at(dtype) : Precision{};
 }
 
 // Only fp16's range is small enough for a sum of the workloads' values to pass it.
@@ -91,8 +89,8 @@ Verdict compare_row(const GuardedTensor& output, const Expected& expected, std::
   });
 
   const double root_count = std::sqrt(static_cast<double>(right.size()));
-  const double size =
-      std::max({std::sqrt(squares), expected.term_sizes[index], smallest_normal(output.dtype()) * root_count});
+  const double size = std::max(
+      {std::sqrt(squares), expected.term_sizes[index], precision_of(output.dtype()).smallest_normal * root_count});
   Verdict verdict{.error = std::sqrt(error_squares) / size, .max_abs_error = largest};
   if (std::isnan(verdict.error)) verdict.error = verdict.max_abs_error = kInfinity;
   if (verdict.error > tolerance) {
@@ -142,24 +140,7 @@ std::vector<std::int64_t> sample_rows(std::int64_t rows, std::int64_t count) {
   return {chosen.begin(), chosen.end()};
 }
 
-double tolerance_of(DType dtype) {
-  switch (dtype) {
-    case DType::fp64:
-      return 1e-13;
-    case DType::fp32:
-      return 2e-5;
-    case DType::fp16:
-      return 1e-3;
-    case DType::bf16:
-      return 8e-3;
-    case DType::e4m3:
-      return 6e-2;
-    case DType::e5m2:
-      return 1.2e-1;
-    default:
-      return 0;
-  }
-}
+double tolerance_of(DType dtype) { return precision_of(dtype).tolerance; }
 
 void Verdict::merge(const Verdict& later) {
   if (ok()) fault = later.fault;

@@ -11,28 +11,8 @@ namespace {
 
 using workloads::MatmulSpec;
 
-DType dtype_of(Test test) {
-  switch (test) {
-    case Test::fp64:
-      return DType::fp64;
-    case Test::fp32:
-    case Test::tf32:
-      return DType::fp32;
-    case Test::fp16:
-    case Test::fp16_acc16:
-      return DType::fp16;
-    case Test::bf16:
-      return DType::bf16;
-    case Test::int8:
-    case Test::int8_b_row_major:
-      return DType::int8;
-    default:
-      return DType::e4m3;
-  }
-}
-
 MatmulSpec spec_of(const Task& task) {
-  MatmulSpec spec = workloads::usual_matmul(task.size, task.size, task.size, dtype_of(task.test));
+  MatmulSpec spec = workloads::usual_matmul(task.size, task.size, task.size, info_of(task.test).dtype);
   spec.allow_tf32 = task.test == Test::tf32;
   if (task.test == Test::fp16_acc16 || task.test == Test::fp8_fastacc) spec.accumulation = Accumulation::fast;
   if (task.test == Test::int8_b_row_major) spec.b_layout.column_major = false;

@@ -15,27 +15,8 @@ std::optional<double> ratio(std::optional<double> part, std::optional<double> wh
 }  // namespace
 
 int PeakRates::of(Test test) const {
-  switch (test) {
-    case Test::fp64:
-      return fp64;
-    case Test::fp32:
-      return fp32;
-    case Test::tf32:
-      return tf32;
-    case Test::fp16:
-    case Test::bf16:
-      return fp16;
-    case Test::fp16_acc16:
-      return fp16_acc16;
-    case Test::fp8:
-    case Test::fp8_fastacc:
-      return fp8;
-    case Test::int8:
-    case Test::int8_b_row_major:
-      return int8;
-    default:
-      return 0;
-  }
+  const std::array by_test{fp64, fp32, tf32, fp16, fp16_acc16, /*bf16*/ fp16, fp8, /*fastacc*/ fp8, int8, int8};
+  return is_matmul(test) ? by_test.at(static_cast<std::size_t>(test)) : 0;
 }
 
 std::optional<double> full_rate(const Card& card, Test test, std::optional<double> sm_mhz) {
