@@ -23,78 +23,46 @@ constexpr int kVersion = 1;
 template <class Object, class Plain>
 concept Is = std::same_as<std::remove_const_t<Object>, Plain>;
 
-void fields(Is<Card> auto& card, auto& visit) {
-  visit.required("index", card.index);
-  visit("name", card.name);
-  visit("uuid", card.uuid);
-  visit("pci_bus_id", card.pci_bus_id);
-  visit("compute_capability", card.compute_capability);
-  visit("sm_count", card.sm_count);
-  visit("memory_bytes", card.memory_bytes);
-  visit("memory_mhz", card.memory_mhz);
-  visit("memory_bus_bits", card.memory_bus_bits);
-  visit("cuda_driver", card.cuda_driver);
-  visit("driver", card.driver);
-  visit("top_sm_mhz", card.top_sm_mhz);
-  visit("power_limit_w", card.power_limit_w);
-  visit("default_power_limit_w", card.default_power_limit_w);
-  visit("ecc_enabled", card.ecc_enabled);
-  visit("uncorrected_errors", card.uncorrected_errors);
-  visit("remapped_rows", card.remapped_rows);
-  visit("remapping_pending", card.remapping_pending);
-  visit("remapping_failed", card.remapping_failed);
-  visit("pcie_generation", card.pcie_generation);
-  visit("top_pcie_generation", card.top_pcie_generation);
-  visit("pcie_lanes", card.pcie_lanes);
-  visit("top_pcie_lanes", card.top_pcie_lanes);
-  visit("lost", card.lost);
-  visit("unknown", card.unknown);
+// Those that may be left out, and are stored under their members' names.
+#define RIDGELINE_FIELD(member) visit(#member, object.member);
+#define RIDGELINE_FIELDS(...) NLOHMANN_JSON_PASTE(RIDGELINE_FIELD, __VA_ARGS__)
+
+void fields(Is<Card> auto& object, auto& visit) {
+  visit.required("index", object.index);
+  RIDGELINE_FIELDS(name, uuid, pci_bus_id, compute_capability, sm_count, memory_bytes, memory_mhz, memory_bus_bits,
+                   cuda_driver, driver, top_sm_mhz, power_limit_w, default_power_limit_w, ecc_enabled,
+                   uncorrected_errors, remapped_rows, remapping_pending, remapping_failed, pcie_generation,
+                   top_pcie_generation, pcie_lanes, top_pcie_lanes, lost, unknown)
 }
 
-void fields(Is<report::OtherLoad> auto& load, auto& visit) {
-  visit("busy_percent", load.busy_percent);
-  visit("memory_bytes", load.memory_bytes);
-  visit("processes", load.processes);
+void fields(Is<report::OtherLoad> auto& object, auto& visit) { RIDGELINE_FIELDS(busy_percent, memory_bytes, processes) }
+
+void fields(Is<Measurement> auto& object, auto& visit) {
+  visit.required("test", object.test);
+  visit.required("size", object.size);
+  visit.required("status", object.status);
+  RIDGELINE_FIELDS(reason, implementation, detail, caveat, rate, seconds, sm_mhz, power_w, temperature_c, throttle,
+                   error)
 }
 
-void fields(Is<Measurement> auto& one, auto& visit) {
-  visit.required("test", one.test);
-  visit.required("size", one.size);
-  visit.required("status", one.status);
-  visit("reason", one.reason);
-  visit("implementation", one.implementation);
-  visit("detail", one.detail);
-  visit("caveat", one.caveat);
-  visit("rate", one.rate);
-  visit("seconds", one.seconds);
-  visit("sm_mhz", one.sm_mhz);
-  visit("power_w", one.power_w);
-  visit("temperature_c", one.temperature_c);
-  visit("throttle", one.throttle);
-  visit("error", one.error);
+void fields(Is<Reference> auto& object, auto& visit) {
+  visit.required("model", object.model);
+  visit.required("source", object.source);
+  visit.required("rates", object.rates);
+  RIDGELINE_FIELDS(by_ridgeline)
 }
 
-void fields(Is<Reference> auto& reference, auto& visit) {
-  visit.required("model", reference.model);
-  visit.required("source", reference.source);
-  visit.required("rates", reference.rates);
-  visit("by_ridgeline", reference.by_ridgeline);
-}
-
-void fields(Is<Record> auto& record, auto& visit) {
-  visit.required("host", record.host);
-  visit.required("utc", record.utc);
-  visit("ridgeline", record.ridgeline_version);
-  visit("commit", record.commit);
-  visit("cublaslt", record.cublaslt_version);
-  visit("price_per_hour", record.price_per_hour);
-  visit("stopped", record.stopped);
-  visit.required("card", record.card);
-  visit("load_before", record.load_before);
-  visit("load_after", record.load_after);
-  visit("reference", record.reference);
-  visit.required("measurements", record.measurements);
-  visit("soak", record.soak);
+void fields(Is<Record> auto& object, auto& visit) {
+  visit.required("host", object.host);
+  visit.required("utc", object.utc);
+  visit("ridgeline", object.ridgeline_version);
+  RIDGELINE_FIELDS(commit)
+  visit("cublaslt", object.cublaslt_version);
+  RIDGELINE_FIELDS(price_per_hour, stopped)
+  visit.required("card", object.card);
+  RIDGELINE_FIELDS(load_before, load_after, reference)
+  visit.required("measurements", object.measurements);
+  RIDGELINE_FIELDS(soak)
 }
 
 class Writer {
@@ -209,10 +177,8 @@ class Reader {
   template <class Value>
   void read(std::vector<Value>& values) const {
     require(value_.is_array(), "be a list");
-    for (const json& item : value_) {
-      const Reader reader(item, this, std::to_string(values.size()));
-      reader.read(values.emplace_back());
-    }
+    for (std::size_t i = 0; i < value_.size(); ++i)
+      Reader(value_[i], this, std::to_string(i)).read(values.emplace_back());
   }
 
   void read(std::map<std::string, std::string>& values) const {
