@@ -18,19 +18,16 @@ CLI::Option* add_repeatable(CLI::App& command, const char* name, std::vector<std
   return command.add_option(name, values, help)->allow_extra_args(false);
 }
 
-void add_optional(CLI::App& command, const char* name, const char* type, std::optional<std::string>& value,
+// CLI11's own reading of an optional would take an empty value for none.
+template <class Value>
+void add_optional(CLI::App& command, const char* name, const char* type, std::optional<Value>& value,
                   const char* help) {
-  command.add_option_function<std::string>(
-             name, [&value](const std::string& text) { value = text; }, help)
-      ->type_name(type);
+  command.add_option_function<Value>(name, [&value](const Value& given) { value = given; }, help)->type_name(type);
 }
 
 void add_target(CLI::App& command, TargetArguments& target) {
   command.add_option("--backend", target.backend, "auto (the default), sm90, sm80 or cpu")->type_name("NAME");
-  command
-      .add_option_function<int>(
-          "--device", [&target](int index) { target.device = index; }, "The card's number (default 0)")
-      ->type_name("N");
+  add_optional(command, "--device", "N", target.device, "The card's number (default 0)");
 }
 
 void add_count(CLI::App& command, const std::string& name, int most, workloads::Options& options, const char* help) {
@@ -159,17 +156,20 @@ Exit parse_and_run(std::vector<std::string> arguments, const workloads::Catalog&
   VerifyArguments verify;
   ReportArguments report;
   CompareArguments compare;
-  const CLI::App* info_command = app.add_subcommand("info", "Show the devices, and each op's kernels");
-  const CLI::App* bench_command = add_bench(app, bench);
-  const CLI::App* verify_command = add_verify(app, verify);
   SoakArguments soak;
-  const CLI::App* soak_command = add_soak(app, soak);
   ProbeArguments probe;
   FleetArguments fleet;
-  const CLI::App* probe_command = add_probe(app, probe);
-  const CLI::App* fleet_command = add_fleet(app, fleet);
-  const CLI::App* report_command = add_report(app, report);
-  const CLI::App* compare_command = add_compare(app, compare);
+  std::optional<Exit> exit;
+  app.add_subcommand("info", "Show the devices, and each op's kernels")->callback([&] {
+    exit = run_info(catalog, console);
+  });
+  add_bench(app, bench)->callback([&] { exit = run_bench(bench, catalog, console); });
+  add_verify(app, verify)->callback([&] { exit = run_verify(verify, catalog, console); });
+  add_soak(app, soak)->callback([&] { exit = run_soak(soak, catalog, console); });
+  add_probe(app, probe)->callback([&] { exit = run_probe(probe, console); });
+  add_fleet(app, fleet)->callback([&] { exit = run_fleet(fleet, console); });
+  add_report(app, report)->callback([&] { exit = run_report(report, console); });
+  add_compare(app, compare)->callback([&] { exit = run_compare(compare, console); });
   if (!arguments.empty() && !arguments.front().starts_with('-')) {
     const std::vector<CLI::App*> commands = app.get_subcommands({});
     workloads::choose("command", arguments.front(), commands, &CLI::App::get_name);
@@ -186,15 +186,8 @@ Exit parse_and_run(std::vector<std::string> arguments, const workloads::Catalog&
   } catch (const CLI::ParseError& mistake) {
     fail<InvalidArgument>(mistake.what(), "; --help shows the usage");
   }
-  if (probe_command->parsed()) return run_probe(probe, console);
-  if (fleet_command->parsed()) return run_fleet(fleet, console);
-  if (info_command->parsed()) return run_info(catalog, console);
-  if (bench_command->parsed()) return run_bench(bench, catalog, console);
-  if (verify_command->parsed()) return run_verify(verify, catalog, console);
-  if (soak_command->parsed()) return run_soak(soak, catalog, console);
-  if (report_command->parsed()) return run_report(report, console);
-  if (compare_command->parsed()) return run_compare(compare, console);
-  fail<InvalidArgument>("give a command\n\n", app.help());
+  if (!exit) fail<InvalidArgument>("give a command\n\n", app.help());
+  return *exit;
 }
 
 }  // namespace

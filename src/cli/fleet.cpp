@@ -81,11 +81,11 @@ class Harvest {
     for (Record& record : fresh) keep(host, std::move(record));
   }
 
-  Exit conclude(std::size_t host_count, const std::string& folder_name) const {
+  Exit conclude(std::size_t host_count) const {
     if (!records_.empty()) console_.print(probe::fleet_text(records_));
     for (const auto& [label, line] : failures_) console_.print(line);
     console_.print(concat("Hosts: ", host_count - failures_.size(), " of ", host_count, " probed.",
-                          records_.empty() ? "" : concat(" The records are in ", folder_name, '.'), '\n'));
+                          records_.empty() ? "" : concat(" The records are in ", folder_, '.'), '\n'));
     if (const std::string mismatch = references_.mismatch_with(records_); !mismatch.empty()) {
       console_.complain(mismatch + ", so it was not used");
     }
@@ -108,12 +108,12 @@ class Harvest {
   void keep(const Host& host, Record record) {
     record.price_per_hour = host.price_per_hour;
     record.reference = references_.of(record.card.name);
-    saving([&] { folder_.write(record); });
+    saving([&] { save_record(folder_, record); });
     records_.push_back(std::move(record));
   }
 
   const References& references_;
-  RecordFolder folder_;
+  std::string folder_;
   EarlierRecords earlier_;
   Console& console_;
   std::vector<Record> records_;
@@ -137,6 +137,7 @@ Exit run_fleet(const FleetArguments& arguments, Console& console) {
   const std::optional<double> price = arguments.price ? std::optional(price_in(*arguments.price)) : std::nullopt;
   const References references(arguments.options.baseline);
   const fs::path program = program_to_copy(arguments.program);
+  create_record_folder(arguments.out);
   Harvest harvest(references, arguments.out, console);
 
   std::vector<Job> jobs;
@@ -155,7 +156,7 @@ Exit run_fleet(const FleetArguments& arguments, Console& console) {
     ++done;
     show_progress();
   });
-  return harvest.conclude(hosts.size(), arguments.out);
+  return harvest.conclude(hosts.size());
 }
 
 }  // namespace ridgeline::cli

@@ -55,7 +55,7 @@ class Outlet {
     if (!arguments.out) return;
     std::error_code ignored;
     if (arguments.out->ends_with('/') || std::filesystem::is_directory(*arguments.out, ignored)) {
-      folder_name_ = arguments.out;
+      folder_ = arguments.out;
     } else if (std::filesystem::equivalent(*arguments.out, arguments.options.baseline.value_or(""), ignored)) {
       fail<InvalidArgument>("cannot write ", *arguments.out, ": it is the --baseline");
     } else {
@@ -64,8 +64,8 @@ class Outlet {
   }
 
   // Left until nothing else can be refused, so that a refusal leaves no folder behind.
-  void create_folder() {
-    if (folder_name_) folder_.emplace(*folder_name_);
+  void create_folder() const {
+    if (folder_) create_record_folder(*folder_);
   }
 
   // Returns whether they were saved. They are saved first, as printing can end the process, and printed in any case.
@@ -74,7 +74,7 @@ class Outlet {
     try {
       if (file_) file_->write(probe::to_json(records));
       for (const Record& record : records) {
-        if (folder_) folder_->write(record);
+        if (folder_) save_record(*folder_, record);
       }
     } catch (const Error& error) {
       failure = error.what();
@@ -95,8 +95,7 @@ class Outlet {
   bool json_;
   Console& console_;
   std::optional<report::OutputFile> file_;
-  std::optional<std::string> folder_name_;
-  std::optional<RecordFolder> folder_;
+  std::optional<std::string> folder_;
 };
 
 Record blank_record(int index, const Machine& machine, const References& references) {

@@ -1,10 +1,12 @@
 #include "harness/soak.h"
 
 #include <chrono>
+#include <condition_variable>
+#include <cstdlib>
 #include <map>
+#include <thread>
 
 #include "cli/commands.h"
-#include "cli/watchdog.h"
 #include "harness/memory_watch.h"
 #include "harness/workloads/choices.h"
 #include "probe/command/records.h"
@@ -39,6 +41,17 @@ Round draw_round(std::uint64_t seed, std::span<const DrawnCases> sources, int st
     round.problems.push_back(source.draw(random, device.kind == Device::Kind::cuda));
   }
   return round;
+}
+
+// If the thread lives for that long, it ends the process as a failed check. Nothing less gets past a hung kernel.
+std::jthread watch_for_hang(const Round& round, std::chrono::duration<double> patience, Console& console) {
+  return std::jthread([&round, patience, &console](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    if (std::condition_variable_any().wait_for(lock, stop, patience, [&] { return stop.stop_requested(); })) return;
+    console.print(concat("FAILED: a hang in ", round.text()));
+    std::_Exit(static_cast<int>(Exit::check_failed));
+  });
 }
 
 class Findings {
@@ -96,7 +109,7 @@ class Findings {
 Exit run_soak(const SoakArguments& arguments, const workloads::Catalog& catalog, Console& console) {
   constexpr double kLongest = 7 * 24 * 3600;
   const std::chrono::duration<double> duration(seconds_in(arguments.duration, "--for", 0, kLongest));
-  const double patience = seconds_in(arguments.patience, "--patience", 0.01, kLongest);
+  const std::chrono::duration<double> patience(seconds_in(arguments.patience, "--patience", 0.01, kLongest));
   std::vector<DrawnCases> sources = arguments.ops.empty() ? catalog.drawn_cases : std::vector<DrawnCases>{};
   for (const std::string& op : arguments.ops) {
     sources.push_back(workloads::choose("op", op, catalog.drawn_cases, &DrawnCases::op));
@@ -114,7 +127,7 @@ Exit run_soak(const SoakArguments& arguments, const workloads::Catalog& catalog,
     console.progress(concat("seed ", round.seed));
     try {
       findings.add(round, [&] {
-        const Watchdog watchdog(patience, [&] { console.print(concat("FAILED: a hang in ", round.text())); });
+        const std::jthread watchdog = watch_for_hang(round, patience, console);
         return soak.check(round.problems);
       }());
     } catch (const OutOfMemory&) {

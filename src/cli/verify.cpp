@@ -1,12 +1,13 @@
-#include "harness/verify.h"
 
 #include <algorithm>
 #include <set>
 
 #include "cli/commands.h"
 #include "cli/interruption.h"
+#include "harness/rig.h"
 #include "harness/workloads/choices.h"
 #include "report/table.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -41,49 +42,74 @@ std::vector<Plan> plans_for(const VerifyArguments& arguments, const Catalog& cat
   return plans;
 }
 
-// Shows the trials of one plan. Whatever stops them, even a hang that the user interrupts, it can name the last.
-class Reporter : public harness::VerifyListener {
+struct KernelTally {
+  std::string kernel;
+  int ran = 0;  // cases that reached the kernel; an empty output never does
+  int failed = 0;
+};
+
+// Runs the trials of one plan, each of which is one kernel on one case. Whatever stops them, even a hang that the user
+// interrupts, it can name the last.
+class Trials {
  public:
-  Reporter(const Plan& plan, Console& console)
-      : plan_(plan),
-        console_(console),
-        interruption_([this] { console_.complain(concat("interrupted at ", trial_)); }) {}
+  Trials(harness::Rig& rig, Console& console)
+      : rig_(rig), console_(console), interruption_([this] { console_.complain(concat("interrupted at ", trial_)); }) {}
 
-  void starting(std::size_t case_index, const std::string& kernel) override {
-    interruption_.hold_during([&] {
-      trial_ = concat(plan_.op, ' ', kernel, " on ", plan_.cases[case_index].label);
-      console_.progress(concat('[', case_index + 1, '/', plan_.cases.size(), "] ", trial_));
-    });
-  }
-
-  void failed(const std::string& trace, const std::string& fault) override {
-    interruption_.hold_during([&] {
-      console_.print(
-          concat("FAILED ", trial_, "\n  ", fault, '\n', trace.empty() ? "" : concat("  ran ", trace, '\n')));
-    });
+  // Forces each kernel on each case that it takes. A case's inputs and reference are made once, for all kernels.
+  // Empty if the card failed, since it is of no more use after most faults.
+  std::optional<std::vector<KernelTally>> run(const Plan& plan) {
+    auto tallies = transformed(plan.kernels, [](const KernelId& kernel) { return KernelTally{kernel.name}; });
+    try {
+      for (std::size_t index = 0; index < plan.cases.size(); ++index) {
+        const std::unique_ptr<workloads::Workload> workload = plan.cases[index].make();
+        workload->allocate(rig_.context().device, workloads::Coverage::every_row);
+        for (KernelTally& tally : tallies) {
+          interruption_.hold_during([&] {
+            trial_ = concat(plan.op, ' ', tally.kernel, " on ", plan.cases[index].label);
+            console_.progress(concat('[', index + 1, '/', plan.cases.size(), "] ", trial_));
+          });
+          try_kernel(*workload, tally);
+        }
+      }
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const DeviceError& failure) {
+      show_failure("", concat(failure.what(), "; nothing further was tried"));
+      return std::nullopt;
+    }
+    return tallies;
   }
 
  private:
-  const Plan& plan_;
+  void try_kernel(workloads::Workload& workload, KernelTally& tally) {
+    std::string trace;
+    std::string fault;
+    try {
+      fault =
+          rig_.check_with_graph(workload, harness::traced(harness::ridgeline_on(workload, tally.kernel), trace)).fault;
+    } catch (const Unsupported&) {
+      return;
+    } catch (const InvalidArgument& refusal) {
+      fault = refusal.what();
+    }
+    if (!trace.empty() || !fault.empty()) ++tally.ran;
+    if (fault.empty()) return;
+    ++tally.failed;
+    show_failure(trace, fault);
+  }
+
+  void show_failure(const std::string& trace, const std::string& fault) {
+    const std::string ran = trace.empty() ? "" : concat("  ran ", trace, '\n');
+    interruption_.hold_during([&] { console_.print(concat("FAILED ", trial_, "\n  ", fault, '\n', ran)); });
+  }
+
+  harness::Rig& rig_;
   Console& console_;
   std::string trial_ = "the start";
   Interruption interruption_;
 };
 
-// Empty if the card failed.
-std::optional<std::vector<harness::KernelTally>> run_plan(const Plan& plan, harness::Rig& rig, Console& console) {
-  Reporter reporter(plan, console);
-  try {
-    return harness::verify(rig, plan.kernels, plan.cases, reporter);
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const DeviceError& failure) {
-    reporter.failed("", concat(failure.what(), "; nothing further was tried"));
-    return std::nullopt;
-  }
-}
-
-std::string outcome_of(const harness::KernelTally& tally) {
+std::string outcome_of(const KernelTally& tally) {
   if (tally.ran == 0) return "FAILED: no case ran it";
   return tally.failed == 0 ? "ok" : concat("FAILED ", tally.failed);
 }
@@ -100,9 +126,9 @@ Exit run_verify(const VerifyArguments& arguments, const Catalog& catalog, Consol
   std::vector<report::Cells> rows{{"op", "kernel", "cases", "result"}};
   int failed = 0;
   for (const Plan& plan : plans) {
-    const auto tallies = run_plan(plan, rig, console);
+    const auto tallies = Trials(rig, console).run(plan);
     if (!tallies) return Exit::check_failed;
-    for (const harness::KernelTally& tally : *tallies) {
+    for (const KernelTally& tally : *tallies) {
       rows.push_back({std::string(plan.op), tally.kernel, concat(tally.ran), outcome_of(tally)});
       failed += tally.ran == 0 || tally.failed > 0 ? 1 : 0;
     }

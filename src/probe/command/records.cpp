@@ -99,15 +99,15 @@ std::string References::mismatch_with(std::span<const Record> records) const {
   return concat("--baseline ", *path_, " holds no healthy ", report::printable(records.front().card.name));
 }
 
-RecordFolder::RecordFolder(std::filesystem::path path) : path_(std::move(path)) {
+void create_record_folder(const std::filesystem::path& folder) {
   std::error_code error;
-  std::filesystem::create_directories(path_, error);
-  if (error) fail<InvalidArgument>("cannot create the folder ", path_, ": ", error.message());
-  const report::OutputFile trial(path_ / "probe.json");
+  std::filesystem::create_directories(folder, error);
+  if (error) fail<InvalidArgument>("cannot create the folder ", folder, ": ", error.message());
+  const report::OutputFile trial(folder / "probe.json");
 }
 
-void RecordFolder::write(const Record& record) const {
-  report::OutputFile(path_ / file_name_of(record)).write(probe::to_json({&record, 1}));
+void save_record(const std::filesystem::path& folder, const Record& record) {
+  report::OutputFile(folder / file_name_of(record)).write(probe::to_json({&record, 1}));
 }
 
 std::string file_name_of(const Record& record) {

@@ -38,18 +38,10 @@ class References {
 // By its host and UUID.
 std::string file_name_of(const probe::Record& record);
 
-// Holds a file for each card.
-class RecordFolder {
- public:
-  // Creates it. Throws InvalidArgument now if writing would fail later.
-  explicit RecordFolder(std::filesystem::path path);
-
-  // Throws Error.
-  void write(const probe::Record& record) const;
-
- private:
-  std::filesystem::path path_;
-};
+// For a file a card. Throws InvalidArgument now if writing there would fail later.
+void create_record_folder(const std::filesystem::path& folder);
+// Throws Error.
+void save_record(const std::filesystem::path& folder, const probe::Record& record);
 
 // A bad card outweighs one that was not measured.
 Exit exit_for(std::span<const probe::Record> records);
