@@ -5,7 +5,6 @@
 #include <map>
 
 #include "cli/commands.h"
-#include "cli/fleet/duplicates.h"
 #include "cli/fleet/earlier_records.h"
 #include "cli/fleet/ssh.h"
 #include "probe/command/records.h"

@@ -7,7 +7,6 @@
 #include "report/documents/sections.h"
 #include "report/importers/import.h"
 #include "report/output_file.h"
-#include "report/replacing.h"
 #include "report/strings.h"
 #include "ridgeline/error.h"
 #include "runtime/text.h"

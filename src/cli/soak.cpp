@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "cli/commands.h"
-#include "harness/memory_watch.h"
 #include "harness/workloads/choices.h"
 #include "probe/command/records.h"
 #include "report/table.h"

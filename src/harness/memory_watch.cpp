@@ -1,4 +1,3 @@
-#include "harness/memory_watch.h"
 
 #include <malloc.h>
 #include <unistd.h>
@@ -6,6 +5,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "harness/soak.h"
 #include "runtime/cuda/check.h"
 #include "runtime/cuda/device.h"
 

@@ -1,4 +1,3 @@
-#include "report/replacing.h"
 
 #include <limits>
 

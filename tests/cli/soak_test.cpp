@@ -12,7 +12,6 @@
 
 #include "cli/commands.h"
 #include "harness/doubling.h"
-#include "harness/memory_watch.h"
 #include "support/every_kernel.h"
 
 namespace ridgeline::cli {

@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "harness/telemetry/nvml.h"
+#include "harness/telemetry/telemetry.h"
 
 namespace ridgeline::harness::nvml {
 

@@ -1,6 +1,7 @@
-#include "probe/measure/full_rate.h"
 
 #include <gtest/gtest.h>
+
+#include "probe/record/rates.h"
 
 namespace ridgeline::probe {
 namespace {

@@ -1,8 +1,8 @@
-#include "cli/fleet/duplicates.h"
 
 #include <cstdlib>
 #include <map>
 
+#include "cli/fleet/ssh.h"
 #include "probe/command/processes.h"
 #include "report/reading/refusal.h"
 #include "report/strings.h"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -21,5 +22,9 @@ std::vector<std::string> ssh_settings_command(const Host& host, const SshSetting
 // words, which a shell leaves as they are.
 std::vector<std::string> ssh_command(const Host& host, const SshSettings& settings,
                                      const std::vector<std::string>& arguments);
+
+// Throws InvalidArgument, naming both lines, if two hosts lead to one place once the user's ssh config is applied.
+// No host is contacted.
+void require_distinct(std::span<const Host> hosts, const SshSettings& settings);
 
 }  // namespace ridgeline::cli

@@ -1,5 +1,6 @@
 #include "harness/telemetry/telemetry.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -35,6 +36,15 @@ std::optional<double> in_watts(std::optional<unsigned> milliwatts) {
 }
 
 }  // namespace
+
+void* nvml::system_library(const char* name) {
+  static void* const library = [] {
+    void* found = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
+    return found != nullptr ? found : dlopen("/usr/lib/wsl/lib/libnvidia-ml.so.1", RTLD_LAZY);
+  }();
+  if (library == nullptr) throw Unsupported("libnvidia-ml.so.1 was not found");
+  return dlsym(library, name);
+}
 
 probe::Card identify_card(int index) {
   const DeviceFacts& facts = gpu::facts_of(cuda_device(index));

@@ -1,15 +1,33 @@
 #pragma once
 
+#include <nvml.h>
+
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 
-#include "harness/telemetry/nvml.h"
 #include "probe/record/record.h"
 
 namespace ridgeline::harness {
+
+namespace nvml {
+
+// Gives a function by its name, or null. Throws Unsupported if there is no library.
+using Library = std::function<void*(const char* name)>;
+
+// The driver's own.
+void* system_library(const char* name);
+
+// A function's name, with the type that nvml.h gives it.
+template <class Function>
+struct Named {
+  const char* name;
+};
+
+}  // namespace nvml
 
 // What CUDA knows of a card. It makes no context, so the card's load can still be read without this process's share.
 probe::Card identify_card(int index);

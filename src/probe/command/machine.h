@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "harness/telemetry/nvml.h"
+#include "harness/telemetry/telemetry.h"
 #include "probe/measure/hardware.h"
 
 namespace ridgeline::cli {

@@ -1,7 +1,7 @@
 #include "harness/stopwatch.h"
 #include "ops/matmul/check/workload.h"
 #include "probe/measure/exercises.h"
-#include "probe/measure/full_rate.h"
+#include "probe/record/rates.h"
 #include "ridgeline/error.h"
 #include "runtime/cuda/device.h"
 #include "runtime/text.h"

@@ -56,4 +56,13 @@ std::optional<double> percent_of_full_rate(const Card& card, const Measurement& 
 std::optional<double> percent_of_healthy(const Record& record, const Measurement& measurement);
 std::optional<double> rate_per_watt(const Measurement& measurement);
 
+// Whether Ridgeline's kernel of that name has the instructions that such a card needs for its full rate in a matmul.
+constexpr bool can_reach_full_rate(int compute_capability, Test test, std::string_view kernel) {
+  if (kernel.starts_with("sm90")) return true;
+  if (!kernel.starts_with("sm80_tiled")) return false;
+  // For the other precisions Hopper needs wgmma, and Blackwell's data-centre cards need tcgen05.
+  const int major = compute_capability / 10;
+  return test == Test::fp64 || test == Test::fp32 || major == 8 || major == 12;
+}
+
 }  // namespace ridgeline::probe

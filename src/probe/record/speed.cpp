@@ -1,9 +1,9 @@
-#include "probe/record/speed.h"
 
 #include <algorithm>
 #include <optional>
 
 #include "harness/workloads/result.h"
+#include "probe/record/findings.h"
 #include "probe/record/rates.h"
 #include "report/strings.h"
 

@@ -6,7 +6,6 @@
 #include <span>
 
 #include "probe/record/findings.h"
-#include "probe/record/speed.h"
 #include "report/strings.h"
 
 namespace ridgeline::probe {

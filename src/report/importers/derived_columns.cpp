@@ -1,9 +1,9 @@
-#include "report/importers/derived_columns.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
+#include "report/importers/grid.h"
 #include "report/strings.h"
 
 namespace ridgeline::report {

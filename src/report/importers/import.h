@@ -24,4 +24,8 @@ Inputs import_bytes(std::string bytes, const std::string& file_name);
 // Adds all of the file or, throwing InvalidArgument with its path in front, none of it.
 void import_file(const std::filesystem::path& path, Inputs& inputs);
 
+// Whether the file holds results, whole or damaged, that `report` did not write. A roofline table bears no mark of its
+// writer, so the caller says whether to take one for a report.
+bool holds_measurements(const std::filesystem::path& path, bool rooflines_are_reports);
+
 }  // namespace ridgeline::report

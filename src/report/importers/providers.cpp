@@ -4,7 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "report/importers/derived_columns.h"
 #include "report/importers/grid.h"
 #include "report/reading/refusal.h"
 #include "report/strings.h"

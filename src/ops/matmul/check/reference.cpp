@@ -1,4 +1,3 @@
-#include "ops/matmul/check/reference.h"
 
 #include <algorithm>
 #include <array>
@@ -7,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "ops/matmul/check/workload.h"
 #include "runtime/parallel.h"
 
 namespace ridgeline::workloads {

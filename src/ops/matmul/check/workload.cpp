@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "ops/matmul/check/reference.h"
 #include "runtime/elements.h"
 #include "runtime/shapes.h"
 #include "runtime/text.h"

@@ -81,4 +81,8 @@ class MatmulWorkload : public Workload {
   const GuardedTensor* db_ = nullptr;
 };
 
+// Computes the expected rows in fp64 from views of host memory; of `out` it uses only the shape. It shares no code with
+// any back end.
+void compute_matmul_reference(const MatmulCall& call, Expected& expected);
+
 }  // namespace ridgeline::workloads

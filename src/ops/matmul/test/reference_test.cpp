@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <functional>
 
-#include "ops/matmul/check/reference.h"
 #include "ops/matmul/check/workload.h"
 
 namespace ridgeline::workloads {
