@@ -105,35 +105,30 @@ class Writer {
 
 class Reader {
  public:
-  Reader(const json& value, const Reader* parent, std::string name)
-      : value_(value), parent_(parent), name_(std::move(name)) {}
+  Reader(const json& value, std::string path) : value_(value), path_(std::move(path)) {}
 
   void required(const char* name, auto& value) const {
     require(value_.is_object(), "be an object");
     require(value_.contains(name), std::string("have the field ") + name);
-    Reader(value_[name], this, name).read(value);
+    member(name).read(value);
   }
 
   void operator()(const char* name, auto& value) const {
     require(value_.is_object(), "be an object");
-    const auto found = value_.find(name);
-    if (found != value_.end() && !found->is_null()) Reader(*found, this, name).read(value);
+    if (value_.contains(name) && !value_[name].is_null()) member(name).read(value);
   }
 
  private:
-  std::string path() const {
-    if (parent_ == nullptr || parent_->parent_ == nullptr) return name_;
-    return parent_->path() + (parent_->value_.is_array() ? '[' + name_ + ']' : '.' + name_);
-  }
+  Reader member(const std::string& name) const { return {value_[name], path_.empty() ? name : path_ + '.' + name}; }
 
   void require(bool holds, std::string_view what) const {
-    if (!holds) fail<InvalidArgument>(path(), " must ", what);
+    if (!holds) fail<InvalidArgument>(path_.empty() ? "a probe file" : path_, " must ", what);
   }
 
   std::size_t position_of(const std::string& name, const auto& choices, auto projection) const {
     const auto found = std::ranges::find(choices, name, projection);
     if (found == choices.end()) {
-      fail<InvalidArgument>(path(), " has a name that this version does not know, ",
+      fail<InvalidArgument>(path_, " has a name that this version does not know, ",
                             json(name.substr(0, 40)).dump(-1, ' ', true, json::error_handler_t::replace));
     }
     return static_cast<std::size_t>(found - choices.begin());
@@ -178,21 +173,20 @@ class Reader {
   void read(std::vector<Value>& values) const {
     require(value_.is_array(), "be a list");
     for (std::size_t i = 0; i < value_.size(); ++i)
-      Reader(value_[i], this, std::to_string(i)).read(values.emplace_back());
+      Reader(value_[i], concat(path_, '[', i, ']')).read(values.emplace_back());
   }
 
   void read(std::map<std::string, std::string>& values) const {
     require(value_.is_object(), "be an object");
-    for (const auto& item : value_.items()) Reader(item.value(), this, "*").read(values[item.key()]);
+    for (const auto& item : value_.items()) Reader(item.value(), path_ + ".*").read(values[item.key()]);
   }
 
   void read(std::map<Test, double>& rates) const {
     require(value_.is_object(), "be an object");
     for (const auto& item : value_.items()) {
       double& rate = rates[kTests.at(position_of(item.key(), kTests, &TestInfo::name)).test];
-      const Reader reader(item.value(), this, item.key());
-      reader.read(rate);
-      reader.require(rate > 0, "be above zero");
+      member(item.key()).read(rate);
+      member(item.key()).require(rate > 0, "be above zero");
     }
   }
 
@@ -208,8 +202,7 @@ class Reader {
   }
 
   const json& value_;
-  const Reader* parent_;
-  std::string name_;
+  std::string path_;  // empty for the whole file
 };
 
 void add_derived(ordered_json& list, const std::vector<Measurement>& measurements, const Record& record) {
@@ -262,7 +255,7 @@ std::string to_json(std::span<const Record> records) {
 }
 
 std::vector<Record> records_from(const json& file) {
-  const Reader reader(file, nullptr, "a probe file");
+  const Reader reader(file, "");
   std::string format;
   reader.required("format", format);
   if (format != kFormat) fail<InvalidArgument>("its format is not ", kFormat);

@@ -80,7 +80,7 @@ workloads::Result bench_row_from(const JsonView& json) {
                         json.text_at("timing"),
                         json.text_at("cache"),
                         json.at("variant").text(),
-                        json.text_at("kernel", kLongestRemark)};
+                        json.text_at("kernel", "", kLongestRemark)};
   const std::vector<JsonView> shape = json.at("shape").elements();
   if (shape.size() > kMostExtents) refuse_at(json.path, "a shape has at most ", kMostExtents, " extents");
   for (const JsonView& extent : shape) {
@@ -96,7 +96,7 @@ workloads::Result bench_row_from(const JsonView& json) {
     if (json.find("sm_mhz")) row.timing.card.sm_mhz = json.amount_at("sm_mhz");
     if (json.find("power_w")) row.timing.card.power_w = json.amount_at("power_w");
   } else {
-    row.reason = json.text_at("reason", kLongestRemark);
+    row.reason = json.text_at("reason", "", kLongestRemark);
   }
   row.flops = json.amount_at("flops");
   row.bytes = json.amount_at("bytes");

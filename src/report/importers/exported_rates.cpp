@@ -77,29 +77,22 @@ void add_measurement(NamedCells& cells, const GridRow& row, probe::Record& recor
   record.measurements.push_back(std::move(one));
 }
 
-class CardRows {
- public:
-  CardRows(NamedCells& cells, std::vector<probe::Record>& records) : cells_(cells), records_(records) {}
-
-  // A test that comes again under one origin is another card's.
-  void take(const GridRow& row) {
+// A test that comes again under one origin is another card's.
+void add_cards(NamedCells& cells, std::vector<GridRow> rows, std::vector<probe::Record>& records) {
+  std::map<std::pair<std::string, std::string>, std::size_t> repeats;
+  const auto card_of = [&](const GridRow& row) {
     std::string origin;
     for (const char* name : {"device", "host", "card", "uuid", "utc"}) {
-      origin += cells_.text(row, name, "", kLongestRemark) + '\n';
+      origin += cells.text(row, name, "", kLongestRemark) + '\n';
     }
-    const std::string test =
-        joined({cells_.text(row, "op"), cells_.text(row, "dtype"), cells_.text(row, "shape")}, " ");
-    const auto [place, is_new] = places_.try_emplace({origin, repeats_[{origin, test}]++}, records_.size());
-    if (is_new) records_.push_back(card_from(cells_, row));
-    add_measurement(cells_, row, records_[place->second]);
+    const std::string test = joined({cells.text(row, "op"), cells.text(row, "dtype"), cells.text(row, "shape")}, " ");
+    return std::pair(origin, repeats[{origin, test}]++);
+  };
+  for (const std::vector<GridRow>& own : grouped_by(std::move(rows), card_of)) {
+    probe::Record& record = records.emplace_back(card_from(cells, own.front()));
+    for (const GridRow& row : own) add_measurement(cells, row, record);
   }
-
- private:
-  NamedCells& cells_;
-  std::vector<probe::Record>& records_;
-  std::map<std::pair<std::string, std::string>, std::size_t> repeats_;
-  std::map<std::pair<std::string, std::size_t>, std::size_t> places_;
-};
+}
 
 // The first of the sizes that varies.
 void choose_axis(ProviderTable& table, std::size_t line) {
@@ -160,19 +153,20 @@ void take_exported_rates(Grid& grid, Inputs& inputs) {
     }
   }
 
-  CardRows probes(cells, inputs.probes);
-  CardRows gpubench_cards(cells, inputs.gpubench_cards);
+  std::map<std::string, std::vector<GridRow>> of_tools;
   std::vector<GridRow> of_providers;
   std::vector<GridRow> others;
   for (GridRow& row : grid.rows) {
     const std::string source = source_of(row);
     const bool has_times = timed.contains(source);
     if (const std::string tool = lower_case(source); !has_times && (tool == "probe" || tool == "gpubench")) {
-      (tool == "probe" ? probes : gpubench_cards).take(row);
+      of_tools[tool].push_back(std::move(row));
     } else {
       (!has_times && rated.contains(source) ? of_providers : others).push_back(std::move(row));
     }
   }
+  add_cards(cells, std::move(of_tools["probe"]), inputs.probes);
+  add_cards(cells, std::move(of_tools["gpubench"]), inputs.gpubench_cards);
   for (const std::vector<GridRow>& rows : grouped_by(std::move(of_providers), source_of))
     inputs.provider_tables.push_back(provider_table_from(cells, rows));
   grid.rows = std::move(others);

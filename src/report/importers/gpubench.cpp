@@ -1,7 +1,7 @@
 // gpubench's JSON, which keeps each precision's best rate, and its log, which has a line for each test.
 #include <algorithm>
+#include <array>
 #include <cstdlib>
-#include <map>
 
 #include "probe/record/rates.h"
 #include "report/cards.h"
@@ -67,91 +67,51 @@ std::optional<int> number_after(std::string_view name, const std::string& text) 
   return number > 0 && number < 1'000'000 ? std::optional(static_cast<int>(number)) : std::nullopt;
 }
 
-class LogReader {
- public:
-  void take(std::string_view text, std::size_t line) {
-    constexpr std::string_view kHostMark = "──";
-    const std::string lower = lower_case(text);
-    if (text.starts_with(kHostMark)) {
-      host_ = shortened(trimmed(text.substr(kHostMark.size())), kLongestName);
-    } else if (text.starts_with('#') && contains(text, "|") && contains(lower, "sms=")) {
-      finish_card();
-      cards_.push_back(record_for(limited(split(text.substr(1), '|').front(), line)));
-      card_line_ = line;
-      cards_.back().host = host_;
-      cards_.back().card.sm_count = number_after("sms=", lower);
-      cards_.back().card.power_limit_w = number_after("power limit", lower);
-      cards_.back().card.top_sm_mhz = number_after("max sm clock", lower);
-    } else if (const std::optional<Test> test = test_labelled(lower); test && !cards_.empty()) {
-      cards_.back().measurements.push_back(measurement_of(*test, text, lower, line));
-    }
-  }
+// The number before the unit that ends a field. nvidia-smi may have given none.
+std::optional<double> reading_in(std::string_view field, std::string_view unit, NumberStyle& numbers,
+                                 std::size_t line) {
+  const std::vector<std::string> words = cells_of(field, ' ');
+  if (words.size() != 2 || lower_case(words[1]) != unit) refuse_line(line, "the line is cut short at ", excerpt(field));
+  if (!looks_like_number(words[0])) return std::nullopt;
+  numbers.learn(words[0], line);
+  return plausible(numbers.read(words[0], unit, line), unit, line);
+}
 
-  std::vector<probe::Record> finish() {
-    finish_card();
-    return std::move(cards_);
-  }
-
- private:
-  void finish_card() const {
-    if (!cards_.empty() && cards_.back().measurements.empty()) {
-      refuse_line(card_line_, "no rates follow this card; the log may be cut short");
-    }
-  }
-
-  // The number before the unit that ends a field. nvidia-smi may have given none.
-  std::optional<double> reading_in(std::string_view field, std::string_view unit, std::size_t line) {
-    const std::vector<std::string> words = cells_of(field, ' ');
-    if (words.size() != 2 || lower_case(words[1]) != unit)
-      refuse_line(line, "the line is cut short at ", excerpt(field));
-    if (!looks_like_number(words[0])) return std::nullopt;
-    numbers_.learn(words[0], line);
-    return plausible(numbers_.read(words[0], unit, line), unit, line);
-  }
-
-  // "FP16 matmul, FP32 accum, n=8192   35.10 TFLOPS |  1695 MHz |  70.0 W |  91.9% of full rate @ that clock"
-  probe::Measurement measurement_of(Test test, std::string_view text, const std::string& lower, std::size_t line) {
-    probe::Measurement one{.test = test, .size = number_after("n=", lower).value_or(0)};
-    const std::vector<std::string_view> fields = split(text, '|');
-    if (fields.size() == 1 && (contains(lower, "skipped") || contains(lower, "failed") || contains(lower, "error"))) {
-      one.status = contains(lower, "skipped") ? probe::Status::skipped : probe::Status::failed;
-      one.reason = limited(text, line, kLongestRemark);
-      return one;
-    }
-    const std::vector<std::string> words = cells_of(fields[0], ' ');
-    if (fields.size() < 3 || words.size() < 3) {
-      refuse_line(line, "the line is cut short; it needs a rate, a clock and a power, parted by '|'");
-    }
-    require_unit(test, words.back(), line);
-    const std::string& rate = words[words.size() - 2];
-    numbers_.learn(rate, line);
-    one.rate = positive(numbers_.read(rate, "the rate", line), "the rate", line);
-    one.sm_mhz = reading_in(fields[1], "mhz", line);
-    one.power_w = reading_in(fields[2], "w", line);
+// "FP16 matmul, FP32 accum, n=8192   35.10 TFLOPS |  1695 MHz |  70.0 W |  91.9% of full rate @ that clock"
+probe::Measurement measurement_of(Test test, std::string_view text, NumberStyle& numbers, std::size_t line) {
+  const std::string lower = lower_case(text);
+  probe::Measurement one{.test = test, .size = number_after("n=", lower).value_or(0)};
+  const std::vector<std::string_view> fields = split(text, '|');
+  if (fields.size() == 1 && (contains(lower, "skipped") || contains(lower, "failed") || contains(lower, "error"))) {
+    one.status = contains(lower, "skipped") ? probe::Status::skipped : probe::Status::failed;
+    one.reason = limited(text, line, kLongestRemark);
     return one;
   }
-
-  std::vector<probe::Record> cards_;
-  std::size_t card_line_ = 0;
-  std::string host_;
-  NumberStyle numbers_;
-};
+  const std::vector<std::string> words = cells_of(fields[0], ' ');
+  if (fields.size() < 3 || words.size() < 3) {
+    refuse_line(line, "the line is cut short; it needs a rate, a clock and a power, parted by '|'");
+  }
+  require_unit(test, words.back(), line);
+  const std::string& rate = words[words.size() - 2];
+  numbers.learn(rate, line);
+  one.rate = positive(numbers.read(rate, "the rate", line), "the rate", line);
+  one.sm_mhz = reading_in(fields[1], "mhz", numbers, line);
+  one.power_w = reading_in(fields[2], "w", numbers, line);
+  return one;
+}
 
 }  // namespace
 
 std::vector<probe::Record> gpubench_cards_from(const JsonView& file) {
-  std::map<std::string, std::string> of_all;
   const auto meta = file.find("meta");
-  for (const char* name : {"host", "date", "driver"}) of_all[name] = meta ? meta->text_at(name) : "";
-  const auto shared = [&](const JsonView& card, const char* name) {
-    return card.find(name) ? card.text_at(name) : of_all[name];
-  };
+  const auto of_all = [&](const char* name) { return meta ? meta->text_at(name) : ""; };
+  const auto [host, date, driver] = std::array{of_all("host"), of_all("date"), of_all("driver")};
   std::vector<probe::Record> cards;
   for (const JsonView& json : file.at("cards").elements()) {
     probe::Record& record = cards.emplace_back(record_for(json.at("id").text()));
-    record.host = shared(json, "host");
-    record.utc = shared(json, "date");
-    record.card.driver = shared(json, "driver");
+    record.host = json.text_at("host", host);
+    record.utc = json.text_at("date", date);
+    record.card.driver = json.text_at("driver", driver);
     record.card.power_limit_w = reading_at(json, "power_limit_w");
     for (const JsonView& best : json.at("best").members()) {
       if (!best.value.is_null()) record.measurements.push_back(measurement_from(best));
@@ -163,9 +123,34 @@ std::vector<probe::Record> gpubench_cards_from(const JsonView& file) {
 }
 
 std::vector<probe::Record> gpubench_cards_from_log(std::string_view text) {
-  LogReader reader;
-  for (Lines lines(text); lines.advance();) reader.take(trimmed(lines.text()), lines.number());
-  return reader.finish();
+  constexpr std::string_view kHostMark = "──";
+  std::vector<probe::Record> cards;
+  std::size_t card_line = 0;
+  std::string host;
+  NumberStyle numbers;
+  const auto finish_card = [&] {
+    if (!cards.empty() && cards.back().measurements.empty())
+      refuse_line(card_line, "no rates follow this card; the log may be cut short");
+  };
+  for (Lines lines(text); lines.advance();) {
+    const std::string_view line = trimmed(lines.text());
+    const std::string lower = lower_case(line);
+    if (line.starts_with(kHostMark)) {
+      host = shortened(trimmed(line.substr(kHostMark.size())), kLongestName);
+    } else if (line.starts_with('#') && contains(line, "|") && contains(lower, "sms=")) {
+      finish_card();
+      card_line = lines.number();
+      probe::Record& record = cards.emplace_back(record_for(limited(split(line.substr(1), '|').front(), card_line)));
+      record.host = host;
+      record.card.sm_count = number_after("sms=", lower);
+      record.card.power_limit_w = number_after("power limit", lower);
+      record.card.top_sm_mhz = number_after("max sm clock", lower);
+    } else if (const std::optional<Test> test = test_labelled(lower); test && !cards.empty()) {
+      cards.back().measurements.push_back(measurement_of(*test, line, numbers, lines.number()));
+    }
+  }
+  finish_card();
+  return cards;
 }
 
 }  // namespace ridgeline::report

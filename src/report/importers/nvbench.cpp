@@ -66,7 +66,7 @@ void add_time(const JsonView& state, workloads::Result& row) {
     return;
   }
   row.status = workloads::Status::skipped;
-  row.reason = state.find("skip_reason") ? state.text_at("skip_reason", kLongestRemark) : "it has no time";
+  row.reason = state.text_at("skip_reason", "it has no time", kLongestRemark);
 }
 
 }  // namespace

@@ -150,9 +150,9 @@ std::vector<JsonView> JsonView::members() const {
   return all;
 }
 
-std::string JsonView::text_at(std::string_view name, std::size_t longest) const {
+std::string JsonView::text_at(std::string_view name, const std::string& otherwise, std::size_t longest) const {
   const std::optional<JsonView> member = find(name);
-  return member ? member->text(longest) : "";
+  return member ? member->text(longest) : otherwise;
 }
 
 double JsonView::amount_at(std::string_view name) const {

@@ -31,8 +31,9 @@ struct JsonView {
   std::vector<JsonView> elements() const;
   std::vector<JsonView> members() const;
 
-  // Empty, or zero, if the member is absent.
-  std::string text_at(std::string_view name, std::size_t longest = kLongestName) const;
+  // These give `otherwise`, or zero, if the member is absent.
+  std::string text_at(std::string_view name, const std::string& otherwise = "",
+                      std::size_t longest = kLongestName) const;
   double amount_at(std::string_view name) const;
 };
 

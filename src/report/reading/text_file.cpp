@@ -21,10 +21,6 @@ namespace {
 
 constexpr std::size_t kLongestLine = std::size_t{1} << 20;
 
-struct CloseFile {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-
 // A plain open would wait for ever on a named pipe that nobody writes to. Such a pipe then reads as empty.
 std::FILE* open_without_hanging(const std::filesystem::path& path) {
   constexpr int kMillisecondsForWriter = 2000;
@@ -74,7 +70,7 @@ void remove_colour_codes(std::string& text) {
 
 std::string read_bytes(const std::filesystem::path& path, std::size_t limit) {
   const auto refuse_size = [&] { fail<InvalidArgument>("it is larger than the limit of ", limit >> 20, " MiB"); };
-  const std::unique_ptr<std::FILE, CloseFile> file(open_without_hanging(path));
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(open_without_hanging(path), std::fclose);
   if (!file) fail<InvalidArgument>("cannot open it: ", std::strerror(errno));
   std::string bytes;
   std::error_code no_size;
