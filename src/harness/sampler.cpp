@@ -7,10 +7,12 @@
 #include <utility>
 
 #include "harness/telemetry/watch.h"
+#include "report/statistics.h"
 
 namespace ridgeline::harness {
 namespace {
 
+using report::quantile;
 using workloads::Timing;
 
 int count_within(double time, double time_of_one, int most) {
@@ -34,13 +36,6 @@ std::vector<double> keep_busy(Stopwatch& stopwatch, std::size_t variant, double 
     times.push_back(stopwatch.sample({&variant, 1}).front());
   } while (stopwatch.now() < end);
   return times;
-}
-
-double quantile(std::vector<double> values, double fraction) {
-  std::ranges::sort(values);
-  const double place = fraction * static_cast<double>(values.size() - 1);
-  const auto below = static_cast<std::size_t>(place);
-  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], place - std::floor(place));
 }
 
 // Several rounds at once where they are short, since the device idles between one request and the next.

@@ -93,7 +93,4 @@ class Sampler {
 // Samples one variant alone for that long, and at least once. Returns each sample's microseconds a call.
 std::vector<double> keep_busy(Stopwatch& stopwatch, std::size_t variant, double seconds);
 
-// Interpolates between the two nearest values, of which there must be some.
-double quantile(std::vector<double> values, double fraction);
-
 }  // namespace ridgeline::harness

@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
+#include "report/statistics.h"
 #include "report/strings.h"
-#include "report/trend.h"
 #include "runtime/collections.h"
 
 namespace ridgeline::report {

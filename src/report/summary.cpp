@@ -1,9 +1,9 @@
 #include "report/summary.h"
 
 #include <algorithm>
-#include <cmath>
 #include <tuple>
 
+#include "report/statistics.h"
 #include "report/strings.h"
 #include "runtime/collections.h"
 
@@ -57,12 +57,6 @@ std::vector<Match> matches_of(Rows one_case) {
     if (is_judged && baseline != nullptr && row.status == Status::ok) matches.push_back({&row, baseline});
   }
   return matches;
-}
-
-double geometric_mean(const std::vector<double>& ratios) {
-  double sum_of_logs = 0;
-  for (const double ratio : ratios) sum_of_logs += std::log(ratio);
-  return std::exp(sum_of_logs / static_cast<double>(ratios.size()));
 }
 
 std::vector<Group> summarize(Rows rows) {

@@ -34,8 +34,6 @@ struct Group {
   Match worst = {};
 };
 
-double geometric_mean(const std::vector<double>& ratios);
-
 // Leaves out forced kernels, and cases in which either side has no time. A case's rows must be adjacent.
 std::vector<Group> summarize(Rows rows);
 

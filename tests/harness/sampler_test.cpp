@@ -1,4 +1,5 @@
 #include "harness/sampler.h"
+#include "report/statistics.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -50,9 +51,9 @@ class FakeStopwatch : public Stopwatch {
 double jitter(int& count) { return count++ % 2 == 0 ? 1 : 1.5; }
 
 TEST(Quantile, Interpolates) {
-  EXPECT_EQ(quantile({7}, 0.25), 7);
-  EXPECT_EQ(quantile({4, 1, 3, 2}, 0.5), 2.5);
-  EXPECT_EQ(quantile({5, 1, 3, 2, 4}, 0.75), 4);
+  EXPECT_EQ(report::quantile({7}, 0.25), 7);
+  EXPECT_EQ(report::quantile({4, 1, 3, 2}, 0.5), 2.5);
+  EXPECT_EQ(report::quantile({5, 1, 3, 2, 4}, 0.75), 4);
 }
 
 TEST(Sampler, PutsThirtyCallsInASampleAndFewerWhenTheyAreLong) {

@@ -4,18 +4,11 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "harness/sampler.h"
+#include "report/statistics.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::harness {
 namespace {
-
-std::optional<double> median_of(const std::vector<Reading>& readings, std::optional<double> Reading::* field) {
-  std::vector<double> values;
-  for (const Reading& reading : readings) {
-    if (reading.*field) values.push_back(*(reading.*field));
-  }
-  return values.empty() ? std::nullopt : std::optional(quantile(values, 0.5));
-}
 
 std::vector<std::string> lasting_reasons(const std::vector<Reading>& readings, int fewest) {
   std::vector<std::string> reasons;
@@ -45,8 +38,9 @@ workloads::CardState Watch::finish(int fewest) {
   if (!thread_.joinable()) return {};
   thread_.request_stop();
   thread_.join();
-  return {median_of(readings_, &Reading::sm_mhz), median_of(readings_, &Reading::power_w),
-          median_of(readings_, &Reading::temperature_c), lasting_reasons(readings_, fewest)};
+  const auto median = [&](auto field) { return report::median_of(transformed(readings_, field)); };
+  return {median(&Reading::sm_mhz), median(&Reading::power_w), median(&Reading::temperature_c),
+          lasting_reasons(readings_, fewest)};
 }
 
 }  // namespace ridgeline::harness

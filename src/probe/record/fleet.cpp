@@ -6,6 +6,8 @@
 #include <tuple>
 
 #include "probe/record/rates.h"
+#include "report/statistics.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::probe {
 namespace {
@@ -14,26 +16,19 @@ constexpr std::size_t kFewestForMedian = 3;
 constexpr double kOutlierBelow = 0.9;
 constexpr double kHotterBy = 10;  // degrees
 
-// Of the cards' best measurements of a test.
-std::optional<double> median_of(const ModelGroup& group, Test test, std::optional<double> Measurement::* field) {
-  std::vector<double> values;
-  for (const FleetCard& card : group.cards) {
-    const Measurement* best = card.record->best(test);
-    if (best != nullptr && best->caveat.empty() && best->*field) values.push_back(*(best->*field));
-  }
-  if (values.size() < kFewestForMedian) return std::nullopt;
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+// The medians of the cards' best measurements of a test.
+Measurement usual_in(const ModelGroup& group, Test test) {
+  std::vector<const Measurement*> bests =
+      transformed(group.cards, [&](const FleetCard& card) { return card.record->best(test); });
+  std::erase_if(bests, [](const Measurement* best) { return best == nullptr || !best->caveat.empty(); });
+  Measurement usual;
+  for (const auto field :
+       {&Measurement::rate, &Measurement::sm_mhz, &Measurement::power_w, &Measurement::temperature_c})
+    usual.*field = report::median_of(transformed(bests, field), kFewestForMedian);
+  return usual;
 }
 
-struct Usual {
-  std::optional<double> rate;
-  std::optional<double> sm_mhz;
-  std::optional<double> power_w;
-  std::optional<double> temperature_c;
-};
-
-std::string cause_of(const Record& record, const Measurement& one, const Usual& usual) {
+std::string cause_of(const Record& record, const Measurement& one, const Measurement& usual) {
   const auto is_low = [](std::optional<double> value, std::optional<double> median) {
     return value && *value < kOutlierBelow * median.value_or(0);
   };
@@ -52,7 +47,7 @@ std::string cause_of(const Record& record, const Measurement& one, const Usual& 
   return cause;
 }
 
-void compare(FleetCard& card, const std::map<Test, Usual>& usual) {
+void compare(FleetCard& card, const std::map<Test, Measurement>& usual) {
   const Record& record = *card.record;
   double least_share = kOutlierBelow;
   for (const auto& [test, typical] : usual) {
@@ -79,11 +74,9 @@ auto rank_of(const FleetCard& card) {
 }
 
 void rank(ModelGroup& group) {
-  std::map<Test, Usual> usual;
+  std::map<Test, Measurement> usual;
   for (const TestInfo& info : kTests) {
-    const auto median = [&](auto field) { return median_of(group, info.test, field); };
-    const Usual& typical = usual[info.test] = {median(&Measurement::rate), median(&Measurement::sm_mhz),
-                                               median(&Measurement::power_w), median(&Measurement::temperature_c)};
+    const Measurement& typical = usual[info.test] = usual_in(group, info.test);
     if (typical.rate) group.medians[info.test] = *typical.rate;
   }
   for (FleetCard& card : group.cards) compare(card, usual);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "report/documents/sections.h"
+#include "report/statistics.h"
 #include "report/strings.h"
 #include "runtime/collections.h"
 

@@ -1,8 +1,7 @@
-// Bad samples come in runs, which would outvote good ones in a moving median. So this starts inside the longest smooth
-// stretch and walks outwards, judging each sample by the nearest that it trusts.
-#include "report/trend.h"
+#include "report/statistics.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 
 #include "runtime/collections.h"
@@ -42,6 +41,29 @@ void keep_far_runs(std::vector<double>& distances) {
 
 }  // namespace
 
+double quantile(std::vector<double> values, double fraction) {
+  std::ranges::sort(values);
+  const double place = fraction * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<std::size_t>(place);
+  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], place - std::floor(place));
+}
+
+std::optional<double> median_of(const std::vector<std::optional<double>>& values, std::size_t fewest) {
+  std::vector<double> known;
+  for (const std::optional<double>& value : values) {
+    if (value) known.push_back(*value);
+  }
+  return known.size() < fewest ? std::nullopt : std::optional(quantile(known, 0.5));
+}
+
+double geometric_mean(const std::vector<double>& ratios) {
+  double sum_of_logs = 0;
+  for (const double ratio : ratios) sum_of_logs += std::log(ratio);
+  return std::exp(sum_of_logs / static_cast<double>(ratios.size()));
+}
+
+// Bad samples come in runs, which would outvote good ones in a moving median. So this starts inside the longest smooth
+// stretch and walks outwards, judging each sample by the nearest that it trusts.
 std::vector<double> distances_from_trend(std::span<const Sample> samples) {
   std::vector<double> distances(samples.size(), 1);
   const std::span<const Sample> stretch = longest_smooth_stretch(samples);
