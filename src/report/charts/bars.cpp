@@ -22,14 +22,7 @@ void draw_bars(Canvas& canvas, const BarPanel& panel, Box box, const Scale& scal
                  kBarPitch * static_cast<double>(panel.bars.size())};
   const auto x_of = [&](double value) { return area.left + area.width * scale.share(value); };
   canvas.text({box.left, box.top + 20}, panel.title, "bold", box.width);
-  double free_from = 0;
-  for (const double tick : scale.ticks) {
-    canvas.line({x_of(tick), area.top}, {x_of(tick), area.bottom()}, "grid");
-    const std::string label = tick_label(tick) + "×";
-    if (x_of(tick) - width_of(label) / 2 < free_from) continue;
-    canvas.text({x_of(tick), area.bottom() + 14}, label, "faint middle");
-    free_from = x_of(tick) + width_of(label) / 2 + 8;
-  }
+  canvas.x_axis(area, scale, "×", /*drop=*/14, /*gap=*/8);
   double y = area.top;
   for (const Bar& bar : panel.bars) {
     const double left = x_of(std::min(bar.value, 1.0));
@@ -39,7 +32,7 @@ void draw_bars(Canvas& canvas, const BarPanel& panel, Box box, const Scale& scal
     canvas.text({right + 5, y + 13}, fixed(bar.value, bar.value > 0.99 && bar.value < 1 ? 3 : 2), "value");
     y += kBarPitch;
   }
-  canvas.line({x_of(1), area.top}, {x_of(1), area.bottom()}, "axis");
+  canvas.line({{x_of(1), area.top}, {x_of(1), area.bottom()}}, "axis");
 }
 
 // "fp8_fastacc" takes two lines.

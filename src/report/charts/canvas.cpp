@@ -93,13 +93,11 @@ void Canvas::upright_text(Place centre, std::string_view text) {
                    markup_escaped(shortened(text, 36)));
 }
 
-void Canvas::line(std::span<const Place> places, std::string_view classes) {
+void Canvas::line(const std::vector<Place>& places, std::string_view classes) {
   std::string path;
   for (const Place place : places) path += (path.empty() ? 'M' : 'L') + pair_of(place);
   body_ += element("path", classes, fmt::format(R"(d="{}")", path));
 }
-
-void Canvas::line(Place from, Place to, std::string_view classes) { line(std::array{from, to}, classes); }
 
 void Canvas::box(Box box, std::string_view classes, std::string_view hover) {
   const std::string attributes = fmt::format(R"(x="{}" y="{}" width="{}" height="{}")", coordinate(box.left),
@@ -116,6 +114,18 @@ void Canvas::marker(Place at, std::size_t series, std::string_view hover) {
 
 void Canvas::ring(Place at) {
   body_ += element("circle", "ring", fmt::format(R"(cx="{}" cy="{}" r="6.5")", coordinate(at.x), coordinate(at.y)));
+}
+
+void Canvas::x_axis(Box area, const Scale& scale, std::string_view unit, double drop, double gap) {
+  double free_from = 0;
+  for (const double tick : scale.ticks) {
+    const double x = area.left + area.width * scale.share(tick);
+    line({{x, area.top}, {x, area.bottom()}}, "grid");
+    const std::string label = tick_label(tick).append(unit);
+    if (x - width_of(label) / 2 < free_from) continue;
+    text({x, area.bottom() + drop}, label, "faint middle");
+    free_from = x + width_of(label) / 2 + gap;
+  }
 }
 
 Place Canvas::add_to_legend(std::string_view name) {

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 #include <string>
 #include <string_view>
 
 #include "report/charts/charts.h"
+#include "report/charts/scale.h"
 
 namespace ridgeline::report {
 
@@ -41,12 +41,14 @@ class Canvas {
   // Cut to `room`, with the whole under the pointer.
   void text(Place at, std::string_view text, std::string_view classes, double room = kWidth);
   void upright_text(Place centre, std::string_view text);
-  void line(std::span<const Place> places, std::string_view classes);
-  void line(Place from, Place to, std::string_view classes);
+  void line(const std::vector<Place>& places, std::string_view classes);
   void box(Box box, std::string_view classes, std::string_view hover = {});
   // Each series has its own shape, so that colour is never the only difference.
   void marker(Place at, std::size_t series, std::string_view hover = {});
   void ring(Place at);
+
+  // A grid line at each tick, and under it a label wherever that is `gap` clear of the one before.
+  void x_axis(Box area, const Scale& scale, std::string_view unit, double drop, double gap);
 
   // Makes room in the legend, and returns where the entry's symbol goes.
   Place add_to_legend(std::string_view name);

@@ -1,6 +1,7 @@
 // Charts as SVG. They know nothing of results. Every mark has a `hover` text, which shows under the pointer.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -54,10 +55,10 @@ struct Plot {
   std::optional<Roof> roof = {};
 };
 
-// Lines over a linear y axis from zero. The x axis is logarithmic where the sizes grow by factors.
-Chart line_chart(const Heading& heading, const std::vector<Plot>& panels);
-// Marks and roofs over two logarithmic axes.
-Chart roofline_chart(const Heading& heading, const std::vector<Plot>& panels);
+// Lines over a linear y axis from zero, whose x axis is logarithmic where the sizes grow by factors; or marks and
+// roofs over two logarithmic axes.
+enum class PlotKind : std::uint8_t { lines, roofline };
+Chart plot_chart(const Heading& heading, const std::vector<Plot>& panels, PlotKind kind);
 
 struct Bar {
   std::string label;

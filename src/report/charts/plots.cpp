@@ -60,19 +60,11 @@ void draw_axes(Canvas& canvas, const Plot& plot, const Frame& frame) {
   const Box& area = frame.area;
   for (const double tick : frame.y.ticks) {
     const double y = frame.at(frame.x.most, tick).y;
-    canvas.line({area.left, y}, {area.right(), y}, "grid");
+    canvas.line({{area.left, y}, {area.right(), y}}, "grid");
     canvas.text({area.left - 6, y + 4}, tick_label(tick), "faint end");
   }
-  double free_from = 0;
-  for (const double tick : frame.x.ticks) {
-    const double x = frame.at(tick, frame.y.most).x;
-    canvas.line({x, area.top}, {x, area.bottom()}, "grid");
-    const std::string label = tick_label(tick);
-    if (x - width_of(label) / 2 < free_from) continue;
-    canvas.text({x, area.bottom() + 16}, label, "faint middle");
-    free_from = x + width_of(label) / 2 + 6;
-  }
-  canvas.line({area.left, area.bottom()}, {area.right(), area.bottom()}, "axis");
+  canvas.x_axis(area, frame.x, "", /*drop=*/16, /*gap=*/6);
+  canvas.line({{area.left, area.bottom()}, {area.right(), area.bottom()}}, "axis");
   canvas.text({area.left + area.width / 2, area.bottom() + 34}, plot.x_label, "faint middle", area.width);
 }
 
@@ -108,7 +100,7 @@ SeriesNumbers draw_legend(Canvas& canvas, const std::vector<Plot>& panels, bool 
       const std::size_t series = numbers.size();
       if (!numbers.emplace(trace.name, series).second) continue;
       const Place at = canvas.add_to_legend(trace.name);
-      if (connect) canvas.line({at.x - 10, at.y}, {at.x + 10, at.y}, "trace " + colour_of(series));
+      if (connect) canvas.line({{at.x - 10, at.y}, {at.x + 10, at.y}}, "trace " + colour_of(series));
       canvas.marker(at, series);
     }
   }
@@ -116,7 +108,10 @@ SeriesNumbers draw_legend(Canvas& canvas, const std::vector<Plot>& panels, bool 
   return numbers;
 }
 
-Chart plot_chart(const Heading& heading, const std::vector<Plot>& panels, bool is_roofline) {
+}  // namespace
+
+Chart plot_chart(const Heading& heading, const std::vector<Plot>& panels, PlotKind kind) {
+  const bool is_roofline = kind == PlotKind::roofline;
   Canvas canvas(heading);
   const SeriesNumbers numbers = draw_legend(canvas, panels, !is_roofline);
   const std::size_t wide = panels.size() % 2;  // the first of an odd number has a band to itself
@@ -134,14 +129,6 @@ Chart plot_chart(const Heading& heading, const std::vector<Plot>& panels, bool i
     draw_traces(canvas, plot, frame, numbers, !is_roofline);
   }
   return canvas.finish();
-}
-
-}  // namespace
-
-Chart line_chart(const Heading& heading, const std::vector<Plot>& panels) { return plot_chart(heading, panels, false); }
-
-Chart roofline_chart(const Heading& heading, const std::vector<Plot>& panels) {
-  return plot_chart(heading, panels, true);
 }
 
 }  // namespace ridgeline::report

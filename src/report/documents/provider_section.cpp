@@ -86,7 +86,7 @@ Section provider_section(const ProviderTable& table, Detail detail) {
     std::ranges::stable_sort(trace.points, {}, &Point::x);
   }
   add_plots(section, {"values", table.title.empty() ? table.source : table.title, "A table of Triton's perf_report"},
-            {plot}, line_chart);
+            {plot}, PlotKind::lines);
   section.add(std::move(values));
   return section;
 }

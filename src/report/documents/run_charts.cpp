@@ -108,7 +108,7 @@ void add_roofline(Section& section, const Analysis& analysis, const Inputs& inpu
                              : card.empty() ? "no roofs, since the file names no card; --card does"
                                             : "no roofs, since this model has no peak rates here; add its probe file";
   add_plots(section, {"roofline", "Roofline", joined({subtitle_of(analysis), origin}, "; ")},
-            roofline_panels(analysis, roofs), roofline_chart);
+            roofline_panels(analysis, roofs), PlotKind::roofline);
 }
 
 }  // namespace
@@ -117,7 +117,7 @@ void add_run_charts(Section& section, const Analysis& analysis, const Inputs& in
   const std::string subtitle = subtitle_of(analysis);
   const bool has_rates = !analysis.sweeps.empty() && !rate_unit_of(analysis.sweeps[0].first()).empty();
   add_plots(section, {"rates", has_rates ? "Rate against size" : "Time against size", subtitle}, sweep_panels(analysis),
-            line_chart);
+            PlotKind::lines);
   add_bars(section, {"speed-ups", "Speed-up", subtitle}, speed_up_panels(analysis, !detail.brief));
   // Without a peer, the roofs are the only yardstick.
   const bool has_peer = std::ranges::any_of(analysis.groups, [](const Group& group) { return group.worst.has_peer(); });

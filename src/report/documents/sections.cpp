@@ -74,8 +74,7 @@ std::string text_of(const OtherLoad& before, const OtherLoad& after) {
   return before == after ? text_of(before) : text_of(before) + " before, and " + text_of(after) + " after";
 }
 
-void add_plots(Section& section, const Heading& heading, std::vector<Plot> panels,
-               Chart (*draw)(const Heading&, const std::vector<Plot>&)) {
+void add_plots(Section& section, const Heading& heading, std::vector<Plot> panels, PlotKind kind) {
   for (Plot& plot : panels) std::erase_if(plot.traces, [](const Trace& trace) { return trace.points.empty(); });
   std::erase_if(panels, [](const Plot& plot) { return plot.traces.empty(); });
   if (panels.empty()) return;
@@ -84,7 +83,7 @@ void add_plots(Section& section, const Heading& heading, std::vector<Plot> panel
     was_cut |= cut_to(plot.traces, kMostTraces);
     for (Trace& trace : plot.traces) was_cut |= thin(trace.points);
   }
-  add_chart(section, draw(heading, panels), was_cut);
+  add_chart(section, plot_chart(heading, panels, kind), was_cut);
 }
 
 void add_bars(Section& section, const Heading& heading, std::vector<BarPanel> panels) {

@@ -42,8 +42,7 @@ constexpr std::size_t kMostPoints = 1000;  // in a trace
 constexpr std::size_t kMostBars = 48;      // in a panel
 
 // Each adds its chart, cut to those limits, and says so if it was cut.
-void add_plots(Section& section, const Heading& heading, std::vector<Plot> panels,
-               Chart (*draw)(const Heading&, const std::vector<Plot>&));
+void add_plots(Section& section, const Heading& heading, std::vector<Plot> panels, PlotKind kind);
 void add_bars(Section& section, const Heading& heading, std::vector<BarPanel> panels);
 
 }  // namespace ridgeline::report
