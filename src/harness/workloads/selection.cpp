@@ -17,13 +17,8 @@ struct Chosen {
 };
 
 template <class Item>
-bool contains(const std::vector<Item>& items, const Item& item) {
-  return std::ranges::find(items, item) != items.end();
-}
-
-template <class Item>
 void add_once(std::vector<Item>& items, const Item& item) {
-  if (!contains(items, item)) items.push_back(item);
+  if (std::ranges::count(items, item) == 0) items.push_back(item);
 }
 
 // A suite by its name, else the op's share of the first suite that has it.
@@ -87,7 +82,7 @@ void check_dtype(const std::string& dtype, const std::vector<Chosen>& chosen) {
   for (const Chosen& one : chosen) {
     for (const std::string& taken : one.benchmark->dtypes) add_once(dtypes, taken);
   }
-  if (!contains(dtypes, dtype)) {
+  if (std::ranges::count(dtypes, dtype) == 0) {
     fail<InvalidArgument>("no chosen op takes the dtype '", dtype, "'; choose from ", list_of(dtypes));
   }
 }
@@ -151,7 +146,7 @@ std::vector<Case> select_cases(const Catalog& catalog, const Selection& selectio
   for (const auto& [suite, series, benchmark] : chosen) {
     const std::vector<Shape> shapes = asked_shapes.empty() ? own_shapes(*series, selection) : asked_shapes;
     for (const std::string& dtype : selection.dtypes.empty() ? series->dtypes : selection.dtypes) {
-      if (!contains(benchmark->dtypes, dtype)) continue;
+      if (std::ranges::count(benchmark->dtypes, dtype) == 0) continue;
       for (const Options& own_options : series->options(dtype)) {
         const Options options = adjusted(own_options, *series, *benchmark, selection);
         for (const Shape& shape : shapes) {

@@ -1,6 +1,6 @@
 #include "harness/stopwatch.h"
 #include "harness/workloads/values.h"
-#include "probe/measure/exercises.h"
+#include "probe/measure/hardware.h"
 #include "ridgeline/error.h"
 #include "runtime/cuda/check.h"
 #include "runtime/parallel.h"

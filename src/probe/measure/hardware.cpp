@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "harness/telemetry/telemetry.h"
-#include "probe/measure/exercises.h"
 #include "runtime/cuda/check.h"
 
 namespace ridgeline::probe {

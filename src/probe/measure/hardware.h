@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/peers.h"
 #include "harness/sampler.h"
 #include "harness/workloads/check.h"
 #include "probe/record/record.h"
@@ -53,5 +54,9 @@ class Hardware {
 };
 
 std::unique_ptr<Hardware> cuda_hardware(int index);
+
+// The exercises of a real card. Each must end before the rig does.
+std::unique_ptr<Exercise> matmul_exercise(const Task& task, harness::Rig& rig, harness::Peers& peers);
+std::unique_ptr<Exercise> copy_exercise(const Task& task, const harness::Rig& rig);
 
 }  // namespace ridgeline::probe

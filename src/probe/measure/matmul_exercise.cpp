@@ -1,6 +1,6 @@
 #include "harness/stopwatch.h"
 #include "ops/matmul/check/workload.h"
-#include "probe/measure/exercises.h"
+#include "probe/measure/hardware.h"
 #include "probe/record/rates.h"
 #include "ridgeline/error.h"
 #include "runtime/cuda/device.h"

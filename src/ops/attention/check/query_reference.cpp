@@ -8,26 +8,26 @@
 namespace ridgeline::workloads {
 
 QueryReference::QueryReference(const GuardedTensor& q, std::int64_t row, const GuardedTensor& k,
-                               std::vector<std::int64_t> key_rows, double scale, double sink)
-    : key_rows_(std::move(key_rows)) {
+                               std::vector<std::int64_t> seen, double scale, double sink)
+    : key_rows(std::move(seen)) {
   const std::vector<double> query = q.row_at(row);
   std::vector<double> key(query.size());
   double peak = sink;
-  for (const std::int64_t key_row : key_rows_) {
+  for (const std::int64_t key_row : key_rows) {
     k.read_row(key_row, key);
-    weights_.push_back(scale * std::inner_product(query.begin(), query.end(), key.begin(), 0.0));
-    peak = std::max(peak, weights_.back());
+    weights.push_back(scale * std::inner_product(query.begin(), query.end(), key.begin(), 0.0));
+    peak = std::max(peak, weights.back());
   }
 
   double total = std::exp(sink - peak);
-  for (const double score : weights_) total += std::exp(score - peak);
-  lse_ = peak + std::log(total);
-  for (double& score : weights_) score = std::exp(score - lse_);
+  for (const double score : weights) total += std::exp(score - peak);
+  lse = peak + std::log(total);
+  for (double& score : weights) score = std::exp(score - lse);
 }
 
 double QueryReference::add_out(const GuardedTensor& v, std::span<double> values) const {
   double squares = 0;
-  for (std::size_t key = 0; key < key_rows_.size(); ++key) squares += v.add_row(key_rows_[key], weights_[key], values);
+  for (std::size_t key = 0; key < key_rows.size(); ++key) squares += v.add_row(key_rows[key], weights[key], values);
   return std::sqrt(squares);
 }
 

@@ -85,10 +85,9 @@ double AttentionReference::out(std::int64_t row, std::span<double> values) const
 
 // An error in a logarithm is already relative, so a small one is judged against 1.
 double AttentionReference::lse(std::int64_t row, std::span<double> values) const {
-  for (std::int64_t i = 0; double& value : values) {
-    value =
-        attend(queries().place_of(spec_.packed() ? (i * spec_.heads) + row : (row * spec_.queries) + i).value()).lse();
-    ++i;
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    const std::int64_t query = spec_.packed() ? (i * spec_.heads) + row : (row * spec_.queries) + i;
+    values[i] = attend(queries().place_of(query).value()).lse;
   }
   return std::sqrt(static_cast<double>(values.size()));
 }
@@ -113,8 +112,8 @@ double AttentionReference::dq(std::int64_t row, std::span<double> values) const 
   const Mean mean = mean_of(*query, dout.values());
   const double scale = scale_of(query->head);
   double squares = 0;
-  for (std::size_t i = 0; const std::int64_t key_row : softmax.key_rows()) {
-    const double weight = scale * softmax.weights()[i++];
+  for (std::size_t i = 0; const std::int64_t key_row : softmax.key_rows) {
+    const double weight = scale * softmax.weights[i++];
     const double dweight = dout.dot({*inputs_.v, key_row});
     squares += Row(*inputs_.k, key_row)
                    .add_to(values, weight * (dweight - mean.value), weight * std::hypot(dweight, mean.term_size));

@@ -67,7 +67,7 @@ DecodeWorkload::DecodeWorkload(const DecodeSpec& spec) : spec_(spec) {
   if (!spec.lse) return;
   // An error in a logarithm is already relative, so a small one is judged against 1.
   const auto lse = row_by_row([this](std::int64_t row, std::span<double> values) {
-    for (std::int64_t at = row * spec_.queries; double& value : values) value = reference_of(at++).lse();
+    for (std::int64_t at = row * spec_.queries; double& value : values) value = reference_of(at++).lse;
     return std::sqrt(static_cast<double>(values.size()));
   });
   lse_ = &add_output({"lse", DType::fp32, {spec.batch, spec.heads, spec.queries}},
