@@ -9,6 +9,7 @@
 #include "report/output_file.h"
 #include "report/strings.h"
 #include "ridgeline/error.h"
+#include "runtime/collections.h"
 #include "runtime/text.h"
 
 namespace ridgeline::cli {
@@ -60,11 +61,9 @@ void require_replaceable(const fs::path& out, const std::string& format, const s
 
 // Every name is checked before anything is written.
 void save(const report::Output& output, const fs::path& path, const std::vector<fs::path>& inputs, Console& console) {
-  std::vector<std::pair<report::OutputFile, std::string_view>> files;
-  files.reserve(output.attachments.size() + 1);
-  for (const report::Attachment& one : output.attachments) {
-    files.emplace_back(file_apart_from(inputs, path.parent_path() / one.name), one.text);
-  }
+  auto files = transformed(output.attachments, [&](const report::Attachment& one) {
+    return std::pair(file_apart_from(inputs, path.parent_path() / one.name), std::string_view(one.text));
+  });
   if (!output.text.empty()) files.emplace_back(file_apart_from(inputs, path), output.text);
   for (const auto& [file, text] : files) file.write(text);
   if (!output.text.empty()) return;

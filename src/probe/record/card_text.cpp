@@ -28,15 +28,6 @@ std::string if_known(std::string_view pattern, const std::string& text) {
 
 std::string or_else(const std::string& text, const char* stand_in) { return text.empty() ? stand_in : text; }
 
-std::string memory_text(const Card& card) {
-  std::string ecc;
-  if (card.ecc_enabled) ecc = *card.ecc_enabled ? "ECC on" : "ECC off";
-  return joined({card.memory_bytes ? fmt::format("{:.1f} GB", static_cast<double>(*card.memory_bytes) / 1e9) : "", ecc,
-                 card.uncorrected_errors ? counted(*card.uncorrected_errors, "uncorrected error") : "",
-                 card.remapped_rows ? counted(*card.remapped_rows, "remapped row") : ""},
-                ", ");
-}
-
 std::string size_text(const Measurement& one) {
   if (one.size == 0) return "";
   return is_matmul(one.test) ? fmt::to_string(one.size) : fmt::format("{} MiB", one.size >> 20);
@@ -77,7 +68,10 @@ std::vector<Cells> fact_cells(const Record& record) {
        if_known("cuBLASLt {}", record.cublaslt_version), if_known("Ridgeline {}", record.ridgeline_version)});
   add("Power",
       {if_known("limit {:.0f} W", card.power_limit_w), if_known("default {:.0f} W", card.default_power_limit_w)});
-  add("Memory", {memory_text(card)});
+  add("Memory", {card.memory_bytes ? fmt::format("{:.1f} GB", static_cast<double>(*card.memory_bytes) / 1e9) : "",
+                 card.ecc_enabled ? (*card.ecc_enabled ? "ECC on" : "ECC off") : "",
+                 card.uncorrected_errors ? counted(*card.uncorrected_errors, "uncorrected error") : "",
+                 card.remapped_rows ? counted(*card.remapped_rows, "remapped row") : ""});
   add("PCIe", {if_known("generation {}", card.pcie_generation) + if_known(" of {}", card.top_pcie_generation),
                if_known("lanes {}", card.pcie_lanes) + if_known(" of {}", card.top_pcie_lanes)});
   add("Other load", {"before: " + text_of(record.load_before) + "; after: " + text_of(record.load_after)});

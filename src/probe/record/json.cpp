@@ -8,7 +8,9 @@
 
 #include "probe/record/rates.h"
 #include "probe/record/verdict.h"
+#include "report/strings.h"
 #include "ridgeline/error.h"
+#include "runtime/collections.h"
 #include "runtime/text.h"
 
 namespace ridgeline::probe {
@@ -82,9 +84,7 @@ class Writer {
     } else if constexpr (std::is_constructible_v<ordered_json, Value> && !std::is_same_v<Value, std::vector<Test>>) {
       return value;
     } else if constexpr (requires { value.size(); }) {
-      ordered_json list = ordered_json::array();
-      for (const auto& item : value) list.push_back(json_of(item));
-      return list;
+      return transformed(value, json_of<typename Value::value_type>);
     } else {
       Writer writer;
       fields(value, writer);
@@ -232,18 +232,14 @@ std::string line_of(const ordered_json& value) { return value.dump(-1, ' ', fals
 
 // A line for each field, and for each item of a list, so that two records compare well as text.
 std::string lines_of(const ordered_json& card) {
-  std::string text;
-  for (const auto& field : card.items()) {
-    text += concat(text.empty() ? "{\"" : ",\n\"", field.key(), "\":");
-    const ordered_json& value = field.value();
-    if (!value.is_array() || value.empty()) {
-      text += line_of(value);
-      continue;
-    }
-    for (const ordered_json& item : value) text += (&item == &value.front() ? "[\n" : ",\n") + line_of(item);
-    text += ']';
+  std::vector<std::string> fields;
+  for (const auto& [name, value] : card.items()) {
+    const bool is_list = value.is_array() && !value.empty();
+    fields.push_back(concat(
+        '"', name,
+        "\":", is_list ? concat("[\n", report::joined(transformed(value, line_of), ",\n"), ']') : line_of(value)));
   }
-  return text + '}';
+  return concat('{', report::joined(fields, ",\n"), '}');
 }
 
 }  // namespace

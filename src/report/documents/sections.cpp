@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "report/strings.h"
-
 namespace ridgeline::report {
 namespace {
 

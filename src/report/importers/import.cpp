@@ -94,11 +94,6 @@ Inputs import_text(std::string_view text, const std::string& file_name) {
   return inputs;
 }
 
-template <class Item>
-void move_to_end(std::vector<Item>& from, std::vector<Item>& to) {
-  std::ranges::move(from, std::back_inserter(to));
-}
-
 }  // namespace
 
 std::vector<std::filesystem::path> files_at(const std::filesystem::path& path) {
@@ -139,10 +134,10 @@ void import_file(const std::filesystem::path& path, Inputs& inputs) {
   } catch (const InvalidArgument& fault) {
     fail<InvalidArgument>(printable(path.string()), ": ", printable(fault.what()));
   }
-  move_to_end(more.runs, inputs.runs);
-  move_to_end(more.provider_tables, inputs.provider_tables);
-  move_to_end(more.probes, inputs.probes);
-  move_to_end(more.gpubench_cards, inputs.gpubench_cards);
+  std::ranges::move(more.runs, std::back_inserter(inputs.runs));
+  std::ranges::move(more.provider_tables, std::back_inserter(inputs.provider_tables));
+  std::ranges::move(more.probes, std::back_inserter(inputs.probes));
+  std::ranges::move(more.gpubench_cards, std::back_inserter(inputs.gpubench_cards));
 }
 
 }  // namespace ridgeline::report

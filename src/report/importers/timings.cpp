@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <utility>
 
 #include "report/importers/formats.h"
 #include "report/importers/grid.h"

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "ops/matmul/check/workload.h"
-#include "runtime/elements.h"
 
 namespace ridgeline::workloads {
 namespace {

@@ -9,7 +9,6 @@
 #include "harness/workloads/choices.h"
 #include "ops/attention/check/spec.h"
 #include "ridgeline/attention_decode.h"
-#include "runtime/portable.h"
 
 namespace ridgeline::workloads {
 namespace {
