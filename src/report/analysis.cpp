@@ -71,12 +71,16 @@ std::vector<Sweep> sweeps_of(Rows series, std::size_t fewest_sizes) {
   }
   if (timed.empty()) return {};
 
-  const auto axes = std::views::iota(std::size_t{0}, timed[0]->which.shape.size());
-  const std::size_t axis = std::ranges::max(axes, {}, [&](std::size_t i) { return count_sizes(timed, i); });
+  const std::size_t rank = timed[0]->which.shape.size();
+  std::size_t axis = 0;  // the most varied
+  for (std::size_t i = 1; i < rank; ++i) {
+    if (count_sizes(timed, i) > count_sizes(timed, axis)) axis = i;
+  }
   std::vector<std::size_t> growing;
-  std::ranges::copy_if(axes, std::back_inserter(growing), [&](std::size_t i) {
-    return std::ranges::all_of(timed, [&](const Result* row) { return row->which.shape[i] == row->which.shape[axis]; });
-  });
+  for (std::size_t i = 0; i < rank; ++i) {
+    const auto follows = [&](const Result* row) { return row->which.shape[i] == row->which.shape[axis]; };
+    if (std::ranges::all_of(timed, follows)) growing.push_back(i);
+  }
   std::map<Shape, Curve> by_rest;
   for (const Result* row : timed) {
     Shape rest = row->which.shape;

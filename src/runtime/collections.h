@@ -1,17 +1,20 @@
 // What the ranges of C++20 lack.
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <iterator>
 #include <map>
-#include <ranges>
 #include <vector>
 
 namespace ridgeline {
 
 template <class Range, class Function>
 auto transformed(const Range& items, Function function) {
-  auto results = std::views::transform(items, function);
-  return std::vector(results.begin(), results.end());
+  std::vector<std::remove_cvref_t<std::invoke_result_t<Function&, decltype(*items.begin())>>> results;
+  results.reserve(items.size());
+  std::ranges::transform(items, std::back_inserter(results), function);
+  return results;
 }
 
 // A group for each key, in order of first appearance.

@@ -38,11 +38,11 @@ std::vector<const GuardedTensor*> Workload::input_tensors() const { return trans
 std::vector<const GuardedTensor*> Workload::output_tensors() const { return transformed(outputs_, kTensorOf); }
 
 GuardedTensor& Workload::add_input(TensorSpec spec, const Normal& values) {
-  return inputs_.emplace_back(GuardedTensor(std::move(spec)), values).tensor;
+  return inputs_.emplace_back(Input{GuardedTensor(std::move(spec)), values}).tensor;
 }
 
 GuardedTensor& Workload::add_output(TensorSpec spec, Truth truth) {
-  return outputs_.emplace_back(GuardedTensor(std::move(spec)), std::move(truth)).tensor;
+  return outputs_.emplace_back(Output{GuardedTensor(std::move(spec)), std::move(truth)}).tensor;
 }
 
 GuardedTensor& Workload::add_intermediate(TensorSpec spec) { return intermediates_.emplace_back(std::move(spec)); }

@@ -173,7 +173,7 @@ class Reader {
   void read(std::vector<Value>& values) const {
     require(value_.is_array(), "be a list");
     for (std::size_t i = 0; i < value_.size(); ++i)
-      Reader(value_[i], concat(path_, '[', i, ']')).read(values.emplace_back());
+      Reader(value_[i], path_ + '[' + std::to_string(i) + ']').read(values.emplace_back());
   }
 
   void read(std::map<std::string, std::string>& values) const {

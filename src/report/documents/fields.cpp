@@ -1,7 +1,5 @@
 #include "report/documents/fields.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <cmath>
 
@@ -15,6 +13,14 @@ std::string csv_cell(const Field& field) {
   std::string text = with_formula_guards(printable(field.value));
   if (text.find_first_of(",;#\"") == std::string::npos) return text;
   replace_all(text, "\"", "\"\"");
+  return '"' + text + '"';
+}
+
+// Printable text has nothing else that JSON must escape.
+std::string json_string(std::string_view raw) {
+  std::string text = printable(raw);
+  replace_all(text, "\\", "\\\\");
+  replace_all(text, "\"", "\\\"");
   return '"' + text + '"';
 }
 
@@ -44,7 +50,7 @@ std::string json_object(const Fields& fields) {
   for (const Field& field : fields) {
     if (field.value.empty()) continue;
     text.append(text.size() > 1 ? ",\"" : "\"").append(field.name).append("\":");
-    text.append(field.is_text ? nlohmann::json(printable(field.value)).dump() : field.value);
+    text.append(field.is_text ? json_string(field.value) : field.value);
   }
   text += '}';
   return text;

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "report/reading/cells.h"
+#include "report/reading/numbers.h"
 #include "report/reading/refusal.h"
 #include "report/strings.h"
-#include "report/reading/numbers.h"
 
 namespace ridgeline::report {
 namespace {
