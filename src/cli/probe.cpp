@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <numeric>
 
 #include "probe/command/machine.h"
@@ -36,9 +35,8 @@ Machine this_machine() {
 }
 
 std::vector<int> chosen_cards(const std::string& device, const Machine& machine) {
-  int index = 0;
-  const auto [rest, error] = std::from_chars(device.data(), device.data() + device.size(), index);
-  if (device != "all" && (error != std::errc() || *rest != '\0' || index < 0)) {
+  const int index = device == "all" ? 0 : report::parsed<int>(device).value_or(-1);
+  if (index < 0) {
     fail<InvalidArgument>("--device takes a card's number, from 0, or all; got '", report::printable(device), "'");
   }
   if (machine.card_count == 0) fail<DeviceError>("not measured: there is no GPU (", machine.why_no_card, ")");
@@ -57,7 +55,7 @@ class Outlet {
     if (!arguments.out) return;
     std::error_code ignored;
     if (arguments.out->ends_with('/') || std::filesystem::is_directory(*arguments.out, ignored)) {
-      folder_name_ = arguments.out;
+      folder_ = arguments.out;
     } else if (std::filesystem::equivalent(*arguments.out, arguments.options.baseline.value_or(""), ignored)) {
       fail<InvalidArgument>("cannot write ", *arguments.out, ": it is the --baseline");
     } else {
@@ -66,8 +64,8 @@ class Outlet {
   }
 
   // Left until nothing else can be refused, so that a refusal leaves no folder behind.
-  void create_folder() {
-    if (folder_name_) folder_.emplace(*folder_name_);
+  void create_folder() const {
+    if (folder_) create_record_folder(*folder_);
   }
 
   // Returns whether they were saved. They are saved first, as printing can end the process, and printed in any case.
@@ -76,7 +74,7 @@ class Outlet {
     try {
       if (file_) file_->write(probe::to_json(records));
       for (const Record& record : records) {
-        if (folder_) folder_->write(record);
+        if (folder_) save_record(*folder_, record);
       }
     } catch (const Error& error) {
       failure = error.what();
@@ -97,8 +95,7 @@ class Outlet {
   bool json_;
   Console& console_;
   std::optional<report::OutputFile> file_;
-  std::optional<std::string> folder_name_;
-  std::optional<RecordFolder> folder_;
+  std::optional<std::string> folder_;
 };
 
 Record blank_record(int index, const Machine& machine, const References& references) {

@@ -1,6 +1,6 @@
 #include "report/record.h"
 
-#include <array>
+#include <fmt/chrono.h>
 #include <cmath>
 #include <ctime>
 #include <nlohmann/json.hpp>
@@ -81,12 +81,7 @@ std::string warning_of(const Meta& meta) {
                 " ");
 }
 
-std::string utc_now() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
-}
+std::string utc_now() { return fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr))); }
 
 std::string to_json(const Record& record) {
   std::string text = concat(R"({"format":"ridgeline-bench","version":1,)", "\n\"meta\":", line_of(json_of(record.meta)),
@@ -95,6 +90,14 @@ std::string to_json(const Record& record) {
     text += concat(&row == record.rows.data() ? "\n" : ",\n", line_of(json_of(row)));
   }
   return text + "\n]}\n";
+}
+
+std::string text_of(const OtherLoad& load) {
+  std::vector<std::string> parts;
+  if (load.busy_percent) parts.push_back(fmt::format("{:.0f}% busy", *load.busy_percent));
+  if (load.memory_bytes) parts.push_back(fmt::format("{:.1f} GB", static_cast<double>(*load.memory_bytes) / 1e9));
+  if (load.processes) parts.push_back(fmt::format("{} process{}", *load.processes, *load.processes == 1 ? "" : "es"));
+  return parts.empty() ? "unknown" : fmt::to_string(fmt::join(parts, ", "));
 }
 
 }  // namespace ridgeline::report

@@ -1,7 +1,10 @@
 #include "harness/telemetry/telemetry.h"
 
-#include <algorithm>
+#include <dlfcn.h>
+#include <fmt/format.h>
+
 #include <array>
+#include <span>
 #include <thread>
 #include <utility>
 
@@ -20,14 +23,11 @@ namespace {
 constexpr const char* kEverything = "telemetry";
 
 std::string text_of(const cudaUUID_t& uuid) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text = "GPU";
-  for (int i = 0; i < 16; ++i) {
-    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
-    const auto byte = static_cast<unsigned char>(uuid.bytes[i]);
-    text += {kDigits[byte / 16], kDigits[byte % 16]};
-  }
-  return text;
+  const auto hex = [&](int first, int count) {
+    return fmt::format("{:02x}",
+                       fmt::join(std::span(reinterpret_cast<const unsigned char*>(uuid.bytes) + first, count), ""));
+  };
+  return fmt::format("GPU-{}-{}-{}-{}-{}", hex(0, 4), hex(4, 2), hex(6, 2), hex(8, 2), hex(10, 6));
 }
 
 std::optional<double> in_watts(std::optional<unsigned> milliwatts) {
@@ -35,6 +35,15 @@ std::optional<double> in_watts(std::optional<unsigned> milliwatts) {
 }
 
 }  // namespace
+
+void* nvml::system_library(const char* name) {
+  static void* const library = [] {
+    void* found = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
+    return found != nullptr ? found : dlopen("/usr/lib/wsl/lib/libnvidia-ml.so.1", RTLD_LAZY);
+  }();
+  if (library == nullptr) throw Unsupported("libnvidia-ml.so.1 was not found");
+  return dlsym(library, name);
+}
 
 probe::Card identify_card(int index) {
   const DeviceFacts& facts = gpu::facts_of(cuda_device(index));

@@ -8,7 +8,9 @@
 
 #include "probe/record/rates.h"
 #include "probe/record/verdict.h"
+#include "report/strings.h"
 #include "ridgeline/error.h"
+#include "runtime/collections.h"
 #include "runtime/text.h"
 
 namespace ridgeline::probe {
@@ -23,78 +25,46 @@ constexpr int kVersion = 1;
 template <class Object, class Plain>
 concept Is = std::same_as<std::remove_const_t<Object>, Plain>;
 
-void fields(Is<Card> auto& card, auto& visit) {
-  visit.required("index", card.index);
-  visit("name", card.name);
-  visit("uuid", card.uuid);
-  visit("pci_bus_id", card.pci_bus_id);
-  visit("compute_capability", card.compute_capability);
-  visit("sm_count", card.sm_count);
-  visit("memory_bytes", card.memory_bytes);
-  visit("memory_mhz", card.memory_mhz);
-  visit("memory_bus_bits", card.memory_bus_bits);
-  visit("cuda_driver", card.cuda_driver);
-  visit("driver", card.driver);
-  visit("top_sm_mhz", card.top_sm_mhz);
-  visit("power_limit_w", card.power_limit_w);
-  visit("default_power_limit_w", card.default_power_limit_w);
-  visit("ecc_enabled", card.ecc_enabled);
-  visit("uncorrected_errors", card.uncorrected_errors);
-  visit("remapped_rows", card.remapped_rows);
-  visit("remapping_pending", card.remapping_pending);
-  visit("remapping_failed", card.remapping_failed);
-  visit("pcie_generation", card.pcie_generation);
-  visit("top_pcie_generation", card.top_pcie_generation);
-  visit("pcie_lanes", card.pcie_lanes);
-  visit("top_pcie_lanes", card.top_pcie_lanes);
-  visit("lost", card.lost);
-  visit("unknown", card.unknown);
+// Those that may be left out, and are stored under their members' names.
+#define RIDGELINE_FIELD(member) visit(#member, object.member);
+#define RIDGELINE_FIELDS(...) NLOHMANN_JSON_PASTE(RIDGELINE_FIELD, __VA_ARGS__)
+
+void fields(Is<Card> auto& object, auto& visit) {
+  visit.required("index", object.index);
+  RIDGELINE_FIELDS(name, uuid, pci_bus_id, compute_capability, sm_count, memory_bytes, memory_mhz, memory_bus_bits,
+                   cuda_driver, driver, top_sm_mhz, power_limit_w, default_power_limit_w, ecc_enabled,
+                   uncorrected_errors, remapped_rows, remapping_pending, remapping_failed, pcie_generation,
+                   top_pcie_generation, pcie_lanes, top_pcie_lanes, lost, unknown)
 }
 
-void fields(Is<report::OtherLoad> auto& load, auto& visit) {
-  visit("busy_percent", load.busy_percent);
-  visit("memory_bytes", load.memory_bytes);
-  visit("processes", load.processes);
+void fields(Is<report::OtherLoad> auto& object, auto& visit) { RIDGELINE_FIELDS(busy_percent, memory_bytes, processes) }
+
+void fields(Is<Measurement> auto& object, auto& visit) {
+  visit.required("test", object.test);
+  visit.required("size", object.size);
+  visit.required("status", object.status);
+  RIDGELINE_FIELDS(reason, implementation, detail, caveat, rate, seconds, sm_mhz, power_w, temperature_c, throttle,
+                   error)
 }
 
-void fields(Is<Measurement> auto& one, auto& visit) {
-  visit.required("test", one.test);
-  visit.required("size", one.size);
-  visit.required("status", one.status);
-  visit("reason", one.reason);
-  visit("implementation", one.implementation);
-  visit("detail", one.detail);
-  visit("caveat", one.caveat);
-  visit("rate", one.rate);
-  visit("seconds", one.seconds);
-  visit("sm_mhz", one.sm_mhz);
-  visit("power_w", one.power_w);
-  visit("temperature_c", one.temperature_c);
-  visit("throttle", one.throttle);
-  visit("error", one.error);
+void fields(Is<Reference> auto& object, auto& visit) {
+  visit.required("model", object.model);
+  visit.required("source", object.source);
+  visit.required("rates", object.rates);
+  RIDGELINE_FIELDS(by_ridgeline)
 }
 
-void fields(Is<Reference> auto& reference, auto& visit) {
-  visit.required("model", reference.model);
-  visit.required("source", reference.source);
-  visit.required("rates", reference.rates);
-  visit("by_ridgeline", reference.by_ridgeline);
-}
-
-void fields(Is<Record> auto& record, auto& visit) {
-  visit.required("host", record.host);
-  visit.required("utc", record.utc);
-  visit("ridgeline", record.ridgeline_version);
-  visit("commit", record.commit);
-  visit("cublaslt", record.cublaslt_version);
-  visit("price_per_hour", record.price_per_hour);
-  visit("stopped", record.stopped);
-  visit.required("card", record.card);
-  visit("load_before", record.load_before);
-  visit("load_after", record.load_after);
-  visit("reference", record.reference);
-  visit.required("measurements", record.measurements);
-  visit("soak", record.soak);
+void fields(Is<Record> auto& object, auto& visit) {
+  visit.required("host", object.host);
+  visit.required("utc", object.utc);
+  visit("ridgeline", object.ridgeline_version);
+  RIDGELINE_FIELDS(commit)
+  visit("cublaslt", object.cublaslt_version);
+  RIDGELINE_FIELDS(price_per_hour, stopped)
+  visit.required("card", object.card);
+  RIDGELINE_FIELDS(load_before, load_after, reference)
+  visit.required("measurements", object.measurements);
+  RIDGELINE_FIELDS(soak)
 }
 
 class Writer {
@@ -114,9 +84,7 @@ class Writer {
     } else if constexpr (std::is_constructible_v<ordered_json, Value> && !std::is_same_v<Value, std::vector<Test>>) {
       return value;
     } else if constexpr (requires { value.size(); }) {
-      ordered_json list = ordered_json::array();
-      for (const auto& item : value) list.push_back(json_of(item));
-      return list;
+      return transformed(value, json_of<typename Value::value_type>);
     } else {
       Writer writer;
       fields(value, writer);
@@ -137,35 +105,30 @@ class Writer {
 
 class Reader {
  public:
-  Reader(const json& value, const Reader* parent, std::string name)
-      : value_(value), parent_(parent), name_(std::move(name)) {}
+  Reader(const json& value, std::string path) : value_(value), path_(std::move(path)) {}
 
   void required(const char* name, auto& value) const {
     require(value_.is_object(), "be an object");
     require(value_.contains(name), std::string("have the field ") + name);
-    Reader(value_[name], this, name).read(value);
+    member(name).read(value);
   }
 
   void operator()(const char* name, auto& value) const {
     require(value_.is_object(), "be an object");
-    const auto found = value_.find(name);
-    if (found != value_.end() && !found->is_null()) Reader(*found, this, name).read(value);
+    if (value_.contains(name) && !value_[name].is_null()) member(name).read(value);
   }
 
  private:
-  std::string path() const {
-    if (parent_ == nullptr || parent_->parent_ == nullptr) return name_;
-    return parent_->path() + (parent_->value_.is_array() ? '[' + name_ + ']' : '.' + name_);
-  }
+  Reader member(const std::string& name) const { return {value_[name], path_.empty() ? name : path_ + '.' + name}; }
 
   void require(bool holds, std::string_view what) const {
-    if (!holds) fail<InvalidArgument>(path(), " must ", what);
+    if (!holds) fail<InvalidArgument>(path_.empty() ? "a probe file" : path_, " must ", what);
   }
 
   std::size_t position_of(const std::string& name, const auto& choices, auto projection) const {
     const auto found = std::ranges::find(choices, name, projection);
     if (found == choices.end()) {
-      fail<InvalidArgument>(path(), " has a name that this version does not know, ",
+      fail<InvalidArgument>(path_, " has a name that this version does not know, ",
                             json(name.substr(0, 40)).dump(-1, ' ', true, json::error_handler_t::replace));
     }
     return static_cast<std::size_t>(found - choices.begin());
@@ -209,24 +172,21 @@ class Reader {
   template <class Value>
   void read(std::vector<Value>& values) const {
     require(value_.is_array(), "be a list");
-    for (const json& item : value_) {
-      const Reader reader(item, this, std::to_string(values.size()));
-      reader.read(values.emplace_back());
-    }
+    for (std::size_t i = 0; i < value_.size(); ++i)
+      Reader(value_[i], path_ + '[' + std::to_string(i) + ']').read(values.emplace_back());
   }
 
   void read(std::map<std::string, std::string>& values) const {
     require(value_.is_object(), "be an object");
-    for (const auto& item : value_.items()) Reader(item.value(), this, "*").read(values[item.key()]);
+    for (const auto& item : value_.items()) Reader(item.value(), path_ + ".*").read(values[item.key()]);
   }
 
   void read(std::map<Test, double>& rates) const {
     require(value_.is_object(), "be an object");
     for (const auto& item : value_.items()) {
       double& rate = rates[kTests.at(position_of(item.key(), kTests, &TestInfo::name)).test];
-      const Reader reader(item.value(), this, item.key());
-      reader.read(rate);
-      reader.require(rate > 0, "be above zero");
+      member(item.key()).read(rate);
+      member(item.key()).require(rate > 0, "be above zero");
     }
   }
 
@@ -242,8 +202,7 @@ class Reader {
   }
 
   const json& value_;
-  const Reader* parent_;
-  std::string name_;
+  std::string path_;  // empty for the whole file
 };
 
 void add_derived(ordered_json& list, const std::vector<Measurement>& measurements, const Record& record) {
@@ -273,18 +232,14 @@ std::string line_of(const ordered_json& value) { return value.dump(-1, ' ', fals
 
 // A line for each field, and for each item of a list, so that two records compare well as text.
 std::string lines_of(const ordered_json& card) {
-  std::string text;
-  for (const auto& field : card.items()) {
-    text += concat(text.empty() ? "{\"" : ",\n\"", field.key(), "\":");
-    const ordered_json& value = field.value();
-    if (!value.is_array() || value.empty()) {
-      text += line_of(value);
-      continue;
-    }
-    for (const ordered_json& item : value) text += (&item == &value.front() ? "[\n" : ",\n") + line_of(item);
-    text += ']';
+  std::vector<std::string> fields;
+  for (const auto& [name, value] : card.items()) {
+    const bool is_list = value.is_array() && !value.empty();
+    fields.push_back(concat(
+        '"', name,
+        "\":", is_list ? concat("[\n", report::joined(transformed(value, line_of), ",\n"), ']') : line_of(value)));
   }
-  return text + '}';
+  return concat('{', report::joined(fields, ",\n"), '}');
 }
 
 }  // namespace
@@ -296,7 +251,7 @@ std::string to_json(std::span<const Record> records) {
 }
 
 std::vector<Record> records_from(const json& file) {
-  const Reader reader(file, nullptr, "a probe file");
+  const Reader reader(file, "");
   std::string format;
   reader.required("format", format);
   if (format != kFormat) fail<InvalidArgument>("its format is not ", kFormat);

@@ -1,10 +1,11 @@
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <map>
-#include <tuple>
 
 #include "report/cards.h"
 #include "report/documents/sections.h"
 #include "report/strings.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::report {
 namespace {
@@ -20,14 +21,10 @@ std::string subtitle_of(const Analysis& analysis) {
 }
 
 Point point_of(const Analysis& analysis, const Result& row, double x, double y) {
-  const Rate rate = rate_of(row);
-  return {x, y,
-          joined({joined({row.variant, workloads::text_of(row.which.shape)}, " ") + ": " + exact(row.timing.median_us) +
-                      " us",
-                  rate.value > 0 ? figure(rate.value) + ' ' + std::string(rate.unit) : "",
-                  trend_note(analysis.off_trend(row))},
-                 ", "),
-          analysis.off_trend(row) != 1};
+  const std::string time = fmt::format("{}: {} us", joined({row.variant, workloads::text_of(row.which.shape)}, " "),
+                                       exact(row.timing.median_us));
+  const double distance = analysis.off_trend(row);
+  return {x, y, joined({time, text_of(rate_of(row)), trend_note(distance)}, ", "), distance != 1};
 }
 
 std::vector<Plot> sweep_panels(const Analysis& analysis) {
@@ -58,10 +55,9 @@ std::vector<BarPanel> speed_up_panels(const Analysis& analysis, bool with_sweeps
     for (const Match& match : group.matches) {
       const auto time_of = [](const Result* row) { return row->variant + ' ' + exact(row->timing.median_us) + " us"; };
       const std::string shape = workloads::text_of(match.row->which.shape);
-      panel.bars.push_back({shape, match.speed_up(),
-                            shape + ": " + fixed(match.speed_up(), 3) + ", " + time_of(match.row) + " against " +
-                                time_of(match.baseline),
-                            match.lost()});
+      const std::string hover = fmt::format("{}: {:.3f}, {} against {}", shape, match.speed_up(), time_of(match.row),
+                                            time_of(match.baseline));
+      panel.bars.push_back({shape, match.speed_up(), hover, match.lost()});
     }
   }
   return panels;
@@ -73,35 +69,36 @@ Roof roof_for(const Roofs& roofs, const Result& row) {
   if (precision && roofs.tflop_per_s.contains(*precision)) {
     roof.ceiling = roofs.tflop_per_s.at(*precision);
     const probe::TestInfo& info = probe::info_of(*precision);
-    roof.label +=
-        ", " + joined({std::string(split(info.name, '_')[0]), figure(*roof.ceiling), std::string(info.unit)}, " ");
+    roof.label += fmt::format(", {} {} {}", split(info.name, '_')[0], figure(*roof.ceiling), info.unit);
   }
   return roof;
 }
 
 // Ops share a panel where they share a roof and a way of timing.
 std::vector<Plot> roofline_panels(const Analysis& analysis, const std::optional<Roofs>& roofs) {
-  std::vector<Plot> panels;
-  std::map<std::string, std::size_t> panel_places;
-  std::map<std::pair<std::size_t, std::string_view>, std::size_t> trace_places;
+  const auto title_of = [&](const Result* row) {
+    return joined(
+        {row->which.dtype, row->which.has_option("fast_accumulation") ? "fast accumulation" : "",
+         analysis.timing_modes.size() > 1 ? row->timing_mode : "", analysis.cache_states.size() > 1 ? row->cache : ""},
+        ", ");
+  };
+  const auto mark_of = [&](const Result* row) {
+    Point point = point_of(analysis, *row, row->flops / row->bytes, rate_of(*row).value);
+    point.hover = row->which.op + ", " + point.hover + ", " + figure(point.x) + " operations a byte";
+    return point;
+  };
+  std::vector<const Result*> shown;
   for (const Result& row : analysis.run.record.rows) {
     if (row.status != workloads::Status::ok || row.flops == 0 || row.bytes == 0) continue;
-    if (row.variant == workloads::kCopyVariant) continue;
-    const std::string title = joined(
-        {row.which.dtype, row.which.has_option("fast_accumulation") ? "fast accumulation" : "",
-         analysis.timing_modes.size() > 1 ? row.timing_mode : "", analysis.cache_states.size() > 1 ? row.cache : ""},
-        ", ");
-    const auto [panel, is_new_panel] = panel_places.try_emplace(title, panels.size());
-    if (is_new_panel) panels.push_back({title, "operations a byte", std::string(rate_unit_of(row))});
-    Plot& plot = panels[panel->second];
-    if (is_new_panel && roofs) plot.roof = roof_for(*roofs, row);
-    const auto [trace, is_new_trace] = trace_places.try_emplace({panel->second, row.variant}, plot.traces.size());
-    if (is_new_trace) plot.traces.push_back({row.variant});
-    Point point = point_of(analysis, row, row.flops / row.bytes, rate_of(row).value);
-    point.hover = row.which.op + ", " + point.hover + ", " + figure(point.x) + " operations a byte";
-    plot.traces[trace->second].points.push_back(std::move(point));
+    if (row.variant != workloads::kCopyVariant) shown.push_back(&row);
   }
-  return panels;
+  return transformed(grouped_by(shown, title_of), [&](const std::vector<const Result*>& rows) {
+    Plot plot{title_of(rows[0]), "operations a byte", std::string(rate_unit_of(*rows[0]))};
+    if (roofs) plot.roof = roof_for(*roofs, *rows[0]);
+    for (const auto& own : grouped_by(rows, &Result::variant))
+      plot.traces.push_back({own[0]->variant, transformed(own, mark_of)});
+    return plot;
+  });
 }
 
 void add_roofline(Section& section, const Analysis& analysis, const Inputs& inputs) {
@@ -111,7 +108,7 @@ void add_roofline(Section& section, const Analysis& analysis, const Inputs& inpu
                              : card.empty() ? "no roofs, since the file names no card; --card does"
                                             : "no roofs, since this model has no peak rates here; add its probe file";
   add_plots(section, {"roofline", "Roofline", joined({subtitle_of(analysis), origin}, "; ")},
-            roofline_panels(analysis, roofs), roofline_chart);
+            roofline_panels(analysis, roofs), PlotKind::roofline);
 }
 
 }  // namespace
@@ -120,7 +117,7 @@ void add_run_charts(Section& section, const Analysis& analysis, const Inputs& in
   const std::string subtitle = subtitle_of(analysis);
   const bool has_rates = !analysis.sweeps.empty() && !rate_unit_of(analysis.sweeps[0].first()).empty();
   add_plots(section, {"rates", has_rates ? "Rate against size" : "Time against size", subtitle}, sweep_panels(analysis),
-            line_chart);
+            PlotKind::lines);
   add_bars(section, {"speed-ups", "Speed-up", subtitle}, speed_up_panels(analysis, !detail.brief));
   // Without a peer, the roofs are the only yardstick.
   const bool has_peer = std::ranges::any_of(analysis.groups, [](const Group& group) { return group.worst.has_peer(); });

@@ -3,8 +3,7 @@
 #include <iterator>
 #include <utility>
 
-#include "ops/matmul/check/entries.h"
-#include "runtime/elements.h"
+#include "ops/matmul/check/workload.h"
 
 namespace ridgeline::workloads {
 namespace {

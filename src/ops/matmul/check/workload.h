@@ -41,6 +41,9 @@ MatmulSpec usual_matmul(std::int64_t m, std::int64_t n, std::int64_t k, DType dt
 
 std::string text_of(const MatmulSpec& spec);
 
+// What `verify` runs every matmul kernel on.
+std::vector<MatmulSpec> matmul_edge_specs(bool quick);
+
 // The arguments of one call of ridgeline::matmul.
 struct MatmulCall {
   TensorView out;
@@ -77,5 +80,9 @@ class MatmulWorkload : public Workload {
   const GuardedTensor* da_ = nullptr;
   const GuardedTensor* db_ = nullptr;
 };
+
+// Computes the expected rows in fp64 from views of host memory; of `out` it uses only the shape. It shares no code with
+// any back end.
+void compute_matmul_reference(const MatmulCall& call, Expected& expected);
 
 }  // namespace ridgeline::workloads

@@ -1,11 +1,12 @@
-#include "ops/moe/check/entries.h"
 
 #include <bit>
 #include <limits>
 
+#include "harness/workloads/catalog.h"
 #include "harness/workloads/choices.h"
 #include "ops/moe/check/training_workload.h"
 #include "ridgeline/moe_parallel.h"
+#include "runtime/collections.h"
 
 namespace ridgeline::workloads {
 namespace {
@@ -124,20 +125,10 @@ Series training_series(const char* op) {
           .options = [](const std::string&) { return std::vector<Options>{{{"activation", "silu"}}}; }};
 }
 
-std::vector<EdgeCase> edge_cases(bool quick) {
-  std::vector<EdgeCase> cases;
-  for (const MoeSpec& spec : moe_edge_specs(quick)) {
-    cases.push_back({text_of(spec), [spec] { return std::make_unique<MoeWorkload>(spec); }});
-  }
-  return cases;
-}
-
 }  // namespace
 
 void add_moe(Catalog& catalog) {
-  std::vector<std::string> dtypes;
-  dtypes.reserve(kMoeFormats.size());
-  for (const MoeFormat& format : kMoeFormats) dtypes.emplace_back(format.name);
+  const auto dtypes = transformed(kMoeFormats, [](const MoeFormat& format) { return std::string(format.name); });
   const std::map<std::string, Options> settings{{"top_k", {}}};
   const std::string whole = "TOKENSxWIDTHxHIDDENxEXPERTSxTOP_K";
   catalog.benchmarks.push_back(
@@ -154,7 +145,7 @@ void add_moe(Catalog& catalog) {
   catalog.suites.push_back(suite());
   if (const auto shared = std::ranges::find(catalog.suites, "train-ops", &Suite::name); shared != catalog.suites.end())
     shared->series.insert(shared->series.end(), {training_series("moe"), training_series("moe_train")});
-  catalog.edge_cases.push_back({"moe", edge_cases});
+  catalog.edge_cases.push_back(edge_cases_of<MoeWorkload>("moe", moe_edge_specs));
 }
 
 }  // namespace ridgeline::workloads
