@@ -3,8 +3,6 @@
 #include "harness/workloads/choices.h"
 #include "harness/workloads/drawn.h"
 #include "harness/workloads/models/workload.h"
-#include "ops/cross_entropy/check/entries.h"
-#include "ops/rows/check/entries.h"
 
 namespace ridgeline::workloads {
 

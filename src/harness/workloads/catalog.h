@@ -70,7 +70,7 @@ struct EdgeCases {
 
 // `specs` takes `quick`, and gives what each workload is made from.
 template <class Problem, class Specs>
-EdgeCases edge_cases_of(const char* table, Specs specs) {
+EdgeCases edge_cases_of(const std::string& table, Specs specs) {
   return {table, [specs](bool quick) {
             return transformed(specs(quick), [](const auto& spec) { return edge_case_of<Problem>(spec); });
           }};
@@ -103,6 +103,8 @@ void add_matmul(Catalog& catalog);
 void add_grouped_matmul(Catalog& catalog);
 void add_attention(Catalog& catalog);
 void add_attention_decode(Catalog& catalog);
+void add_rows(Catalog& catalog);
+void add_cross_entropy(Catalog& catalog);
 void add_moe(Catalog& catalog);
 
 }  // namespace ridgeline::workloads

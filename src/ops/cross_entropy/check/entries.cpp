@@ -1,4 +1,4 @@
-#include "ops/cross_entropy/check/entries.h"
+#include "harness/workloads/catalog.h"
 
 #include <algorithm>
 
@@ -75,13 +75,6 @@ std::vector<LossSpec> edge_specs(bool quick) {
   return specs;
 }
 
-std::vector<EdgeCase> edge_cases(bool quick) {
-  std::vector<EdgeCase> cases;
-  for (const LossSpec& spec : edge_specs(quick))
-    cases.push_back({text_of(spec), [spec] { return std::make_unique<LossWorkload>(spec); }});
-  return cases;
-}
-
 }  // namespace
 
 void add_cross_entropy(Catalog& catalog) {
@@ -94,7 +87,7 @@ void add_cross_entropy(Catalog& catalog) {
        "the mean cross-entropy from logits and from Llama 3 8B's head, and Qwen3-30B-A3B's MoE layer, with gradients",
        {{"cross_entropy_train", {{8192, 128256}}, {{64, 4096}}, {"bf16"}},
         {"linear_cross_entropy_train", {{8192, 4096, 128256}}, {{64, 64, 1024}}, {"bf16"}}}});
-  catalog.edge_cases.push_back({"cross_entropy", edge_cases});
+  catalog.edge_cases.push_back(edge_cases_of<LossWorkload>("cross_entropy", edge_specs));
 }
 
 }  // namespace ridgeline::workloads

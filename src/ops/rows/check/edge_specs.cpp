@@ -1,6 +1,6 @@
 #include <array>
 
-#include "ops/rows/check/entries.h"
+#include "ops/rows/check/workload.h"
 
 namespace ridgeline::workloads {
 namespace {

@@ -1,4 +1,5 @@
-#include "ops/rows/check/entries.h"
+#include "harness/workloads/catalog.h"
+#include "ops/rows/check/workload.h"
 
 namespace ridgeline::workloads {
 namespace {
@@ -40,14 +41,6 @@ Series series_of(const std::string& op) {
   return series;
 }
 
-std::vector<EdgeCase> edge_cases(RowOp op, bool quick) {
-  std::vector<EdgeCase> cases;
-  for (const RowsSpec& spec : rows_edge_specs(op, quick)) {
-    cases.push_back({text_of(spec), [spec] { return std::make_unique<RowsWorkload>(spec); }});
-  }
-  return cases;
-}
-
 }  // namespace
 
 void add_rows(Catalog& catalog) {
@@ -57,7 +50,7 @@ void add_rows(Catalog& catalog) {
     add_benchmark(catalog, name, op, false);
     if (name.ends_with("_backward") && !is_rope(op))
       add_benchmark(catalog, name.substr(0, name.rfind('_')) + "_train", op, true);
-    catalog.edge_cases.push_back({name, std::bind_front(edge_cases, op)});
+    catalog.edge_cases.push_back(edge_cases_of<RowsWorkload>(name, std::bind_front(rows_edge_specs, op)));
   }
 
   const Series add{"add", {{257}, {1 << 20}, {1 << 24}}, {{257}, {1 << 17}}, {"fp16", "fp32"}};

@@ -12,10 +12,6 @@ namespace {
 
 constexpr double kGradientSlack = 3;
 
-std::optional<TensorView> view_of(const GuardedTensor* tensor) {
-  return tensor == nullptr ? std::nullopt : std::optional(tensor->view());
-}
-
 }  // namespace
 
 std::string text_of(const RowsSpec& spec) {
@@ -131,7 +127,7 @@ void RowsWorkload::run(const Context& context) const {
 void RowsWorkload::run_forward(const Context& context) const {
   const TensorView x = inputs_.x->view();
   const TensorView out = out_->view();
-  const auto addend = view_of(inputs_.addend);
+  const auto addend = view_if_present(inputs_.addend);
   if (is(RowOp::add)) add(context, out, x, inputs_.addend->view());
   if (is(RowOp::swiglu)) swiglu(context, out, x, inputs_.addend->view());
   if (is(RowOp::geglu)) geglu(context, out, x, inputs_.addend->view(), {spec_.approximate});
@@ -142,26 +138,27 @@ void RowsWorkload::run_forward(const Context& context) const {
   if (is(RowOp::row_sum)) row_sum(context, out, x);
   if (is(RowOp::softmax)) softmax(context, out, x);
   if (is(RowOp::rms_norm))
-    rms_norm(context, out, x, inputs_.weight->view(), {spec_.eps, addend, view_of(sum_), spec_.weight_offset});
+    rms_norm(context, out, x, inputs_.weight->view(), {spec_.eps, addend, view_if_present(sum_), spec_.weight_offset});
   if (is(RowOp::layer_norm))
-    layer_norm(context, out, x, inputs_.weight->view(), {spec_.eps, view_of(inputs_.bias), addend, view_of(sum_)});
+    layer_norm(context, out, x, inputs_.weight->view(),
+               {spec_.eps, view_if_present(inputs_.bias), addend, view_if_present(sum_)});
 }
 
 void RowsWorkload::run_backward(const Context& context) const {
   const TensorView x = inputs_.x->view();
   const TensorView dx = dx_->view();
   const TensorView dy = inputs_.dy->view();
-  const auto addend = view_of(inputs_.addend);
+  const auto addend = view_if_present(inputs_.addend);
   if (is(RowOp::swiglu)) swiglu_backward(context, dx, dup_->view(), dy, x, inputs_.addend->view());
   if (is(RowOp::geglu)) geglu_backward(context, dx, dup_->view(), dy, x, inputs_.addend->view(), {spec_.approximate});
   if (is(RowOp::softmax)) softmax_backward(context, dx, dy, spec_.train ? out_->view() : x);
   if (is(RowOp::rms_norm)) {
-    rms_norm_backward(context, dx, view_of(dweight_), dy, x, inputs_.weight->view(),
-                      {spec_.eps, addend, view_of(inputs_.dsum), spec_.weight_offset});
+    rms_norm_backward(context, dx, view_if_present(dweight_), dy, x, inputs_.weight->view(),
+                      {spec_.eps, addend, view_if_present(inputs_.dsum), spec_.weight_offset});
   }
   if (is(RowOp::layer_norm)) {
-    layer_norm_backward(context, dx, view_of(dweight_), view_of(dbias_), dy, x, inputs_.weight->view(),
-                        {spec_.eps, addend, view_of(inputs_.dsum)});
+    layer_norm_backward(context, dx, view_if_present(dweight_), view_if_present(dbias_), dy, x, inputs_.weight->view(),
+                        {spec_.eps, addend, view_if_present(inputs_.dsum)});
   }
 }
 

@@ -85,4 +85,7 @@ class RowsWorkload : public Workload {
   const GuardedTensor* dbias_ = nullptr;
 };
 
+// What `verify` runs every kernel of a row op on.
+std::vector<RowsSpec> rows_edge_specs(RowOp op, bool quick);
+
 }  // namespace ridgeline::workloads
