@@ -23,6 +23,7 @@ struct DeviceFacts {
   int clusters_of_4 = 0;
   int clusters_of_8 = 0;
   int largest_cluster = 16;  // a green context may have only a few SMs of each GPC
+  double memory_rate = 0;    // bytes a second, by its clock and bus
 
   int resident_clusters(int blocks) const {
     if (blocks <= 2) return sm_count / blocks;

@@ -1,5 +1,6 @@
 """A straight list of ops that can be rewritten and run again. Views are not ops: an argument says where it lies."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -60,8 +61,13 @@ def mapped(kind: type, change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, kind):
         return change(value)
     if type(value) in (list, tuple):
-        return type(value)([item if type(item) in _PLAIN else mapped(kind, change, item) for item in value])
-    if type(value) is dict:
+        return type(value)(
+            [
+                change(item) if type(item) is kind else item if type(item) in _PLAIN else mapped(kind, change, item)
+                for item in value
+            ]
+        )
+    if type(value) is dict and value:
         return {name: mapped(kind, change, item) for name, item in value.items()}
     return value
 
@@ -71,6 +77,15 @@ def leaves(kind: type, value: Any) -> list[Any]:
         return [value]
     items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
     return [leaf for item in items if type(item) not in _PLAIN for leaf in leaves(kind, item)]
+
+
+def _buffers_in(values: Iterable[Any], found: list[Buffer]) -> list[Buffer]:
+    for value in values:
+        if (kind := type(value)) is Ref:
+            found.append(value.buffer)
+        elif kind is tuple or kind is list:
+            _buffers_in(value, found)
+    return found
 
 
 @dataclass(eq=False)
@@ -83,27 +98,40 @@ class Node:
     reads: list[Buffer] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.reads = [ref.buffer for ref in leaves(Ref, (self.arguments, self.options))]
+        self.reads = _buffers_in(self.options.values(), _buffers_in(self.arguments, []))
 
 
 class Program:
     def __init__(self, nodes: Iterable[Node], result: Ref) -> None:
         """Leaves out the nodes on which nothing depends."""
-        needed, kept = {result.buffer}, []
+        needed: set[Buffer | None] = {result.buffer}
+        kept = []
         for node in reversed(list(nodes)):
-            if not needed.isdisjoint(node.outputs) or any(
-                one in needed or one.value is not None for one in node.writes
+            if not needed.isdisjoint(node.outputs) or (
+                node.writes and any(one in needed or one.value is not None for one in node.writes)
             ):
                 needed.difference_update(node.outputs)  # of two nodes that make a buffer, the later counts
                 needed.update(node.reads)
                 kept.append(node)
         self.nodes, self.result = kept[::-1], result
-        self.makers = {buffer: node for node in self.nodes for buffer in node.outputs if buffer is not None}
-        self.places = {node: place for place, node in enumerate(self.nodes)}
-        self.readers: dict[Buffer, list[Node]] = defaultdict(list)
+
+    # A rewrite makes many programs, and asks each for only some of these.
+    @functools.cached_property
+    def makers(self) -> dict[Buffer, Node]:
+        return {buffer: node for node in self.nodes for buffer in node.outputs if buffer is not None}
+
+    @functools.cached_property
+    def places(self) -> dict[Node, int]:
+        return {node: place for place, node in enumerate(self.nodes)}
+
+    @functools.cached_property
+    def readers(self) -> dict[Buffer, list[Node]]:
+        readers: dict[Buffer, list[Node]] = defaultdict(list)
         for node in self.nodes:
-            for buffer in dict.fromkeys(node.reads):
-                self.readers[buffer].append(node)
+            for buffer in node.reads:
+                if not (nodes := readers[buffer]) or nodes[-1] is not node:
+                    nodes.append(node)
+        return readers
 
     def is_only_for(self, buffer: Buffer, node: Node) -> bool:
         return self.readers[buffer] == [node] and buffer is not self.result.buffer

@@ -2,20 +2,23 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .._ways import DIRECT
 from .program import Buffer, Node, Program, Ref, leaves, mapped
-from .routing import KERNELS
+from .routing import KERNELS, shortcut, way_after_autocast
 
 _aten = torch.ops.aten
+_INDEXING = _aten.index, _aten.index_put, _aten.index_put_
+_COPIES = _aten._to_copy.default, _aten.copy_.default
 _MOST_KEPT_BYTES = 1 << 20  # of a value that is computed once
 _FIXED, _FORESEEN, _VARYING = range(3)
 
@@ -29,6 +32,11 @@ def _tags_of(op: Any) -> frozenset[torch.Tag]:
     return frozenset(op.tags)
 
 
+@functools.cache
+def _writes_values(op: Any) -> bool:
+    return op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
+
+
 def _written_by(op: Any, arguments: Sequence[Any], options: dict[str, Any]) -> list[Tensor]:
     given = dict(zip((one.name for one in op._schema.arguments), arguments, strict=False)) | options
     return leaves(
@@ -37,7 +45,7 @@ def _written_by(op: Any, arguments: Sequence[Any], options: dict[str, Any]) -> l
 
 
 def _shape_needs_values(op: Any, arguments: Sequence[Any]) -> bool:
-    if op.overloadpacket in (_aten.index, _aten.index_put, _aten.index_put_):
+    if op.overloadpacket in _INDEXING:
         return any(index is not None and index.dtype == torch.bool for index in arguments[1])
     return torch.Tag.dynamic_output_shape in _tags_of(op)
 
@@ -47,7 +55,7 @@ class _Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.device = device
         self.nodes: list[Node] = []
-        self.buffers: dict[StorageWeakRef, Buffer] = {}
+        self.buffers: dict[weakref.ref[Any], Buffer] = {}  # a storage has one Python object for as long as it lives
         self.levels: dict[Buffer, int] = {}
         self.kept: dict[Buffer, Tensor] = {}
         self.state = {self.ref(tensor).buffer for tensor in (*state, *foreseen)}
@@ -62,7 +70,7 @@ class _Recorder(TorchDispatchMode):
         ):
             raise Unrepeatable(f"it computes with a {type(tensor).__name__} that is no plain array")
         storage = tensor.untyped_storage()
-        key = StorageWeakRef(storage)  # type: ignore[no-untyped-call]
+        key = weakref.ref(storage)
         buffer = self.buffers.get(key)
         if buffer is None:
             buffer = self.buffers[key] = Buffer(storage.nbytes(), tensor)
@@ -71,7 +79,7 @@ class _Recorder(TorchDispatchMode):
 
     def _output(self, tensor: Tensor, level: int) -> Buffer | None:
         storage = tensor.untyped_storage()
-        key = StorageWeakRef(storage)  # type: ignore[no-untyped-call]
+        key = weakref.ref(storage)
         if key in self.buffers:
             return None
         buffer = self.buffers[key] = Buffer(storage.nbytes())
@@ -88,12 +96,19 @@ class _Recorder(TorchDispatchMode):
                     return results
         if op is _aten.lift_fresh.default:
             op = _aten.lift_fresh_copy.default
-        if op.is_view:
-            return op(*arguments, **options)
+        return op(*arguments, **options) if op.is_view else self._run(op, arguments, options)
 
-        node = Node(op, mapped(Tensor, self.ref, arguments), mapped(Tensor, self.ref, options), [])
-        level = max((self.levels[buffer] for buffer in node.reads), default=_FIXED)
-        if op._schema.is_mutable and torch.Tag.inplace_view not in op.tags:
+    def take(self, op: Any, tensors: Sequence[Any], arguments: Sequence[Any]) -> Any:
+        self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+        try:
+            return self._run(op, arguments, {}) if way_after_autocast(*tensors) == DIRECT else None
+        finally:
+            self.__enter__()  # type: ignore[no-untyped-call]
+
+    def _run(self, op: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+        node = Node(op, mapped(Tensor, self.ref, arguments), options and mapped(Tensor, self.ref, options), [])
+        level = max(map(self.levels.__getitem__, node.reads), default=_FIXED)
+        if _writes_values(op):
             node.writes = [self.ref(tensor).buffer for tensor in _written_by(op, arguments, options)]
         self._check(node, arguments, level)
         results = KERNELS.get(op, op)(*arguments, **options)
@@ -104,7 +119,7 @@ class _Recorder(TorchDispatchMode):
             and level > (_FORESEEN if arguments[0].dtype == torch.bool else _FIXED)
         ):
             raise Unrepeatable("the host reads one of its values")
-        if op in (_aten._to_copy.default, _aten.copy_.default) and level != _FIXED and results.device != self.device:
+        if op in _COPIES and level != _FIXED and results.device != self.device:
             raise Unrepeatable(f"it moves values to {results.device}")
         for buffer in node.writes:
             buffer.written, self.levels[buffer] = True, max(level, self.levels[buffer])
@@ -119,7 +134,11 @@ class _Recorder(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in _tags_of(op) and "attention" not in op.name():  # those only for dropout
             raise Unrepeatable("it draws random numbers")
         harmless = op is _aten.copy_.default and level == _FORESEEN  # as when rope chooses its frequencies
-        if not harmless and any(buffer.value is not None and buffer not in self.state for buffer in node.writes):
+        if (
+            node.writes
+            and not harmless
+            and any(buffer.value is not None and buffer not in self.state for buffer in node.writes)
+        ):
             raise Unrepeatable("it changes a tensor of its own")
 
     def program(self, result: Tensor) -> Program:
@@ -166,6 +185,6 @@ def record(
     the host's questions about it keep their answers.
     """
     recorder = _Recorder(device, state, foreseen)
-    with recorder, _HostReads(recorder) if device.type == "cpu" else contextlib.nullcontext():
+    with shortcut(recorder.take), recorder, _HostReads(recorder) if device.type == "cpu" else contextlib.nullcontext():
         result = call()
     return recorder.program(result), result

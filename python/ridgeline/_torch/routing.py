@@ -1,7 +1,9 @@
 """Chooses a call's way into its kernel, and makes the two ways that need torch."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +19,26 @@ from .._ways import DIRECT, GENERAL, TRACKED, Ways, refuse_gradient
 from .sharding import Dims, is_distributed, run_sharded
 
 KERNELS: dict[Any, Callable[..., Any]] = {}  # of the registered ops, for callers that need nothing of the dispatcher
+
+
+class _Shortcut(threading.local):
+    take: Callable[..., Any] | None = None
+
+
+_shortcut = _Shortcut()
+
+
+@contextlib.contextmanager
+def shortcut(take: Callable[..., Any]) -> Iterator[None]:
+    """For a dispatch mode that is about to be entered, since the dispatcher takes longer to reach it than our ops do.
+
+    While it is the only mode, take(op, tensors, arguments) is offered each call first. It gives None to decline.
+    """
+    outer, _shortcut.take = _shortcut.take, take if _len_torch_dispatch_stack() == 0 else None
+    try:
+        yield
+    finally:
+        _shortcut.take = outer
 
 
 def _router(*watchers: Callable[[], object]) -> Callable[..., int]:
@@ -129,7 +151,8 @@ def define(
     registered = torch.library.custom_op(
         f"ridgeline::{name}", lambda *args: kernel(*args), mutates_args=(), schema=schema
     )
-    KERNELS[getattr(torch.ops.ridgeline, name).default] = kernel
+    op = getattr(torch.ops.ridgeline, name).default
+    KERNELS[op] = kernel
     registered.register_fake(fake)
     registered.register_autograd(backward or refuse, setup_context=save)
 
@@ -140,6 +163,9 @@ def define(
         way = GENERAL if is_dynamo_compiling() else way_after_autocast(*tensors)
         if way != GENERAL:
             return apply(*arguments) if way == TRACKED else kernel(*arguments)
+        take = None if is_dynamo_compiling() else _shortcut.take
+        if take is not None and _len_torch_dispatch_stack() == 1 and (out := take(op, tensors, arguments)) is not None:
+            return out
         _refuse_what_the_dispatcher_mishandles(name, tensors)
         if dims is not None and any(is_distributed(tensor) for tensor in tensors):
             return run_sharded(name, general, dims(*arguments), arguments)

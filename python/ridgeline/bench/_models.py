@@ -174,6 +174,7 @@ def timed_variants(case: Case, right: Tensor, out: Tensor, run: Run) -> list[Tim
         reason = NotImplementedError("on the CPU this suite has only its own small cases; leave --shape out")
         return [refused("ridgeline", reason, FAMILIES[Tensor])]
     gc.collect()  # the last case's models
+    torch.cuda.empty_cache()  # or this one's first tensors would keep their large blocks from the card
     torch.compiler.reset()  # so that flex attention is compiled for this case's shapes
     with pool_of_compilers():
         if case["op"] in _generation.SETTINGS:

@@ -149,4 +149,6 @@ def in_mxfp4(stock: Any) -> Any:
             parts = (quantize_mxfp4(part.contiguous()) for part in getattr(wide, name).mT.split(_QUANTISED_AT_ONCE))
             weight = MXFP4(*map(torch.cat, zip(*parts, strict=True)))
             packed.packings[name] = pack(getattr(packed, name).data, weight, packing)
+            del weight
+            torch.cuda.empty_cache()
     return model

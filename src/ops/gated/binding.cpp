@@ -21,8 +21,7 @@ gated::Gate gate_of(nb::handle order, float alpha, float limit, float linear_off
 
 std::optional<gated::Routing> routing_of(Invocation& call, Array ends, Array tokens) {
   if (ends.is_none()) return std::nullopt;
-  return gated::Routing{call.view("offsets", ends),
-                        tokens.is_none() ? std::nullopt : std::optional(call.view_of_ids("tokens", tokens))};
+  return gated::Routing{call.view("offsets", ends), call.view_of_ids("tokens", tokens)};
 }
 
 std::array<TensorView, 2> pair_of(Invocation& call, const char* name, nb::handle pair) {
@@ -37,7 +36,7 @@ nb::object call_forward(Array x, nb::handle weights, nb::handle biases, Array en
   const auto vectors = biases.is_none() ? std::nullopt : std::optional(pair_of(call, "bias", biases));
   const auto routing = routing_of(call, ends, tokens);
   const gated::Gate gate = gate_of(order, alpha, limit, linear_offset);
-  const std::int64_t rows = (routing && routing->tokens ? *routing->tokens : x_view).shape()[0];
+  const std::int64_t rows = (routing ? routing->tokens : x_view).shape()[0];
   const std::int64_t columns = matrices[0].shape()[-2];
   const auto hidden = call.output("hidden", {rows, columns}, x_view.dtype());
   Output both;

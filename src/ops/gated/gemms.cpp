@@ -35,11 +35,9 @@ class Gemm {
     if (routing) {
       shape_.m = grouped::room_for(groups(), kRows).m;
       shape_.batch = {1, 1};
-      if (routing->tokens) gather_ = grouped::gather_of(problem.a, problem.k, *routing->tokens);
-      if ((routing->tokens && !gather_) || shape_.m > sm90::kMaxExtent) return;
-      const bool pairs = !gather_ && ceil_div(shape_.n, sm90::kTiles[sm90::kSlicedTile].columns) % 2 == 0;
-      plan_ = sm90::lay_out(sm90::for_slices(shape_), {sm90::kSlicedTile, {pairs ? 2 : 1, 1}}, call_.device);
-      if (plan_ && gather_) grouped::leave_room_for_l1(*plan_);
+      gather_ = grouped::gather_of(problem.a, problem.k, routing->tokens);
+      if (!gather_ || shape_.m > sm90::kMaxExtent) return;
+      plan_ = sm90::lay_out(sm90::for_slices(shape_), {sm90::kSlicedTile}, call_.device);
       if (!sm90::can_slice(shape_, plan_)) plan_.reset();
     } else {
       plan_ = sm90::sliced_plan(shape_, call_.device);

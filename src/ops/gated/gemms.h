@@ -18,8 +18,8 @@ struct Gate {
 // The GEMM's rows are sorted by expert, and the weights and biases have the expert as a first dimension. Rows of no
 // expert are left unwritten. Without it there are no biases or factors.
 struct Routing {
-  TensorView ends;                   // int32 [experts]
-  std::optional<TensorView> tokens;  // int32 [rows]: which row of x or dy each is
+  TensorView ends;    // int32 [experts]
+  TensorView tokens;  // int32 [rows]: which row of x or dy each is
 };
 
 struct Forward {

@@ -33,6 +33,8 @@ struct Cards {
 DeviceFacts read_facts(int index) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "reading the card's properties");
+  int memory_khz = 0;
+  check(cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, index), "reading the memory clock");
   return {.kind = Device::Kind::cuda,
           .name = properties.name,
           .compute_capability = (10 * properties.major) + properties.minor,
@@ -40,7 +42,8 @@ DeviceFacts read_facts(int index) {
           .shared_bytes_per_block = static_cast<int>(properties.sharedMemPerBlockOptin),
           .shared_bytes_per_sm = static_cast<int>(properties.sharedMemPerMultiprocessor),
           .l2_bytes = properties.l2CacheSize,
-          .memory_bytes = static_cast<std::int64_t>(properties.totalGlobalMem)};
+          .memory_bytes = static_cast<std::int64_t>(properties.totalGlobalMem),
+          .memory_rate = 2e3 * memory_khz * properties.memoryBusWidth / 8};
 }
 
 Cards find_cards() {

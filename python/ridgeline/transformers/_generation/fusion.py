@@ -338,11 +338,8 @@ def _is_movable(program: Program, node: Node) -> bool:
     """Whether nothing that it or its sources touch is written in place, apart from a cache."""
     makers = (program.makers.get(one) for one in node.reads)
     sources = [node, *(one for one in makers if one and one.function is not _ours.attention_decode.default)]
-    return not any(
-        one is not None and one.written and one not in node.writes
-        for source in sources
-        for one in (*source.reads, *source.outputs)
-    )
+    written = [one for source in sources for one in (*source.reads, *source.outputs) if one and one.written]
+    return all(one in node.writes for one in written)
 
 
 def _apply(program: Program, rule: Rule) -> Program:

@@ -29,6 +29,14 @@ def _least_length(processor: Any) -> int:
     return int(processor.prompt_length_to_skip + processor.min_new_tokens)
 
 
+def _bars_nothing_more(processor: Any, earlier: list[Any], length: int) -> bool:
+    """min_new_tokens makes two processors that do the same."""
+    last = earlier[-1] if earlier else None
+    if type(last) in _LEAST_LENGTHS and last.eos_token_id.tolist() == processor.eos_token_id.tolist():  # type: ignore[union-attr]
+        length = max(length, _least_length(last))
+    return _least_length(processor) <= length
+
+
 def _is_penalty(processor: Any) -> bool:
     return type(processor) is logits_process.RepetitionPenaltyLogitsProcessor and processor.prompt_ignore_length is None
 
@@ -70,9 +78,10 @@ class GraphSampler:
 
     def __init__(self, sampler: Sampler, ids: Tensor, steps: int, vocabulary: int, keeps_scores: bool) -> None:
         self._sampler, device = sampler, ids.device
-        self._processors = [
-            one for one in sampler.processors if type(one) not in _LEAST_LENGTHS or _least_length(one) > ids.shape[1]
-        ]
+        self._processors: list[Any] = []
+        for one in sampler.processors:
+            if type(one) not in _LEAST_LENGTHS or not _bars_nothing_more(one, self._processors, ids.shape[1]):
+                self._processors.append(one)
         self._end = ids.shape[1] + steps
         self._keeps_scores = keeps_scores
         self._widens = (
@@ -105,7 +114,8 @@ class GraphSampler:
             scores = self._process(processor, scores)
         tokens = self._sampler.draw(scores)
         if self._ends is not None:
-            self._sampler.unfinished &= (tokens[:, None] != self._ends).all(1)
+            goes_on = tokens[:, None] != self._ends
+            self._sampler.unfinished &= goes_on[:, 0] if len(self._ends) == 1 else goes_on.all(1)
         if self._needs_history:
             self._history.index_copy_(1, self._length, tokens[:, None])
         if self._counts:

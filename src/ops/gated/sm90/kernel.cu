@@ -42,7 +42,6 @@ struct GatedGemm : sm90::SlicedGemm<T, Pass<T, kKind>, kKind != Kind::dense> {
 
   const Parameters& own;
 
-  __device__ __forceinline__ bool gathers() const { return kRouted && own.gather.tokens != nullptr; }
   __device__ __forceinline__ int map_count() const { return kForward ? 3 : 2; }
 
   __device__ __forceinline__ auto scheduler() const {
@@ -54,7 +53,7 @@ struct GatedGemm : sm90::SlicedGemm<T, Pass<T, kKind>, kKind != Kind::dense> {
   }
 
   __device__ __forceinline__ void init_barriers(int warp) const {
-    gathers() ? grouped::init_for_gathering<kTile>(own.dense, warp) : Base::init_barriers(warp);
+    kRouted ? grouped::init_for_gathering<kTile>(own.dense, warp) : Base::init_barriers(warp);
   }
 
   template <class Scheduler>
@@ -65,9 +64,8 @@ struct GatedGemm : sm90::SlicedGemm<T, Pass<T, kKind>, kKind != Kind::dense> {
       } else {
         sm90::OperandLoader<kTile, sm90::Precisions::halves, 1, Scheduler>(own.dense).run(scheduler);
       }
-    } else if (gathers()) {
-      if constexpr (kRouted)
-        grouped::Gatherer<kTile, kTile.rows, 1>(own.dense, own.gather, 0, warp - 1).run_along_m(scheduler);
+    } else if constexpr (kRouted) {
+      grouped::Gatherer<kTile, kTile.rows, 1>(own.dense, own.gather, 0, warp - 1).run_along_m(scheduler);
     } else if (warp == 1) {
       sm90::OperandLoader<kTile, sm90::Precisions::halves, 0, Scheduler>(own.dense).run(scheduler);
     }

@@ -161,8 +161,8 @@ class Experts {
       return;
     }
     const auto* const logits = &problem_.logits.element<Element>(token(), 0);
-    Ranking ranking(problem_.known_experts, WarpLanes{gpu::lane_index()},
-                    [&](int i) { return static_cast<float>(logits[i]); });
+    Bf16Ranking ranking(problem_.known_experts, WarpLanes{gpu::lane_index()},
+                        [&](int i) { return static_cast<float>(logits[i]); });
 #pragma unroll 1
     for (int place = 0; place < problem_.top_k; ++place) {
       const auto [expert, power] = ranking.next();

@@ -1,9 +1,12 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
+#include <bit>
 #include <cmath>
 #include <numeric>
 
+#include "ops/moe/top_k.h"
+#include "ops/steps.h"
 #include "ridgeline/moe.h"
 #include "support/draw.h"
 #include "support/known_values.h"
@@ -78,6 +81,22 @@ TEST_P(MoeRoute, AgreesWithAStableSort) {
 }
 
 RIDGELINE_ON_EACH_DEVICE(MoeRoute);
+
+RC_GTEST_PROP(Bf16Ranking, ChoosesAsTheGeneralOneDoes, ()) {
+  const auto special = rc::gen::element<std::uint32_t>(0, 0x8000, 0x7F80, 0xFF80, 0x7FC0, 0xFFFF, 0x3F80, 0xBF80);
+  const auto bits = *rc::gen::nonEmpty(rc::gen::container<std::vector<std::uint32_t>>(
+      rc::gen::oneOf(special, rc::gen::inRange<std::uint32_t>(0, 1U << 16U))));
+  const auto logit = [&](int i) { return std::bit_cast<float>(bits[static_cast<std::size_t>(i)] << 16U); };
+  const auto experts = static_cast<int>(bits.size());
+  ops::moe::Ranking general(experts, ops::OneLane{}, logit);
+  ops::moe::Bf16Ranking narrow(experts, ops::OneLane{}, logit);
+  for (int place = 0; place < experts; ++place) {
+    const auto right = general.next();
+    const auto got = narrow.next();
+    RC_ASSERT(got.expert == right.expert);
+    RC_ASSERT(got.power == right.power || (std::isnan(got.power) && std::isnan(right.power)));
+  }
+}
 
 }  // namespace
 }  // namespace ridgeline

@@ -17,8 +17,9 @@ constexpr int kSlots = 2;
 constexpr int kWidth = 8;
 constexpr int kMostTeams = 8;
 constexpr int kMostStages = 16;
-// An SM's share of what memory can have in flight. With more, the SMs nearest to it take it all, and finish early.
-constexpr int kBytesInFlight = 64 * 1024;
+// An SM keeps its share of this much of memory's time in flight. With more, the SMs nearest to memory take all of its
+// rate, and finish early.
+constexpr double kSecondsInFlight = 2e-6;
 
 struct StagedParameters : Parameters {
   int stages;
@@ -260,7 +261,8 @@ void run_staged(const Problem& problem, const Call& call) {
     if (problem.data[role] != nullptr) parameters.stage_bytes += 2 * static_cast<int>(problem.columns);
   }
   const Tiling& tiling = parameters.tiling;
-  parameters.stages = std::clamp(kBytesInFlight / parameters.stage_bytes, tiling.teams + 1, kMostStages);
+  const double in_flight = std::min(kSecondsInFlight * call.device.memory_rate / groups, 128.0 * 1024);
+  parameters.stages = std::clamp(static_cast<int>(in_flight) / parameters.stage_bytes, tiling.teams + 1, kMostStages);
   parameters.early = parameters.stages / 2;
   call.note(team, 'x', kSlots, ", ", parameters.stages, " stages");
 

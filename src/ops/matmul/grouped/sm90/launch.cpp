@@ -79,16 +79,6 @@ void launch(HopperKernel kernel, const Problem& problem, const HopperPlan& plann
 
 }  // namespace
 
-void leave_room_for_l1(sm90::Plan& plan) {
-  if (plan.stages < 4 || plan.work_count == plan.clusters) return;
-  --plan.stages;
-  // The buffer takes the place of the last stage's a. A block's last tile still leaves through that stage's b.
-  plan.staging_offset -= plan.stage_bytes;
-  plan.bookkeeping_offset -= plan.a_bytes;
-  plan.shared_bytes -= plan.a_bytes;
-  for (int* lead : {&plan.lead, &plan.last_lead}) *lead = std::min(*lead, plan.stages - 1);
-}
-
 std::optional<Gather> gather_of(const Matrix& matrix, std::int64_t columns, const TensorView& tokens) {
   const std::int64_t pitch = 2 * matrix.row_stride;
   const bool aligned = (reinterpret_cast<std::intptr_t>(matrix.data) | pitch | (2 * columns)) % 16 == 0;
@@ -124,9 +114,8 @@ bool try_gathering(const Problem& problem, const TensorView& tokens, bool gather
   const sm90::Tile tile = hopper_tile(0);
   const int blocks =
       2 - static_cast<int>((gathers_b ? ceil_div(whole.n, tile.columns) : ceil_div(whole.m, tile.rows)) % 2);
-  auto plan = plan_with(problem, call.device, 0, gathers_b ? Sharing{blocks, 1} : Sharing{1, blocks});
+  const auto plan = plan_with(problem, call.device, 0, gathers_b ? Sharing{blocks, 1} : Sharing{1, blocks});
   if (!gather || !plan) return false;
-  leave_room_for_l1(plan->plan);
   call.note("sm90_gathering");
   launch(gathering_instance(), problem, *plan, call, *gather, gathers_b);
   return true;

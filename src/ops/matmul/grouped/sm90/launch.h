@@ -33,8 +33,6 @@ struct Gather {
 // Empty unless its rows are whole, aligned vectors.
 std::optional<Gather> gather_of(const Matrix& matrix, std::int64_t columns, const TensorView& tokens);
 
-void leave_room_for_l1(sm90::Plan& plan);
-
 struct HopperParameters {
   sm90::Parameters dense;
   Spans spans;
