@@ -4,17 +4,20 @@
 #include "kernel/launch_order.cuh"
 #include "ops/moe/sorted/passes.h"
 #include "runtime/cuda/launch.h"
+#include "runtime/divisor.h"
 
 namespace ridgeline::ops::moe {
 namespace {
 
 constexpr int kThreads = 1024;
+constexpr int kBatch = 8;  // of a thread's loads
 static_assert(kThreads >= kMaxExperts);
 
 struct Parameters {
   Problem problem;
   Sorting sorting;
   int tile_rows;
+  Divisor top_k;
 };
 
 __global__ void __launch_bounds__(kThreads) moe_sort(const __grid_constant__ Parameters parameters) {
@@ -22,7 +25,7 @@ __global__ void __launch_bounds__(kThreads) moe_sort(const __grid_constant__ Par
   __shared__ Scan::TempStorage scan;
   __shared__ int counts[kThreads];
   __shared__ int widest;
-  const auto& [problem, sorting, tile_rows] = parameters;
+  const auto& [problem, sorting, tile_rows, top_k] = parameters;
   const auto thread = static_cast<int>(threadIdx.x);
   counts[thread] = 0;
   if (thread == 0) widest = 0;
@@ -30,15 +33,18 @@ __global__ void __launch_bounds__(kThreads) moe_sort(const __grid_constant__ Par
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
 
-  for (int token = thread; token < problem.tokens; token += kThreads) {
-    int experts[kMaxTopK];
+  // Neighbouring threads take neighbouring slots, since one SM's port sets the pace.
+  const int slots = problem.tokens * problem.top_k;
+  for (int first = thread; first < slots; first += kBatch * kThreads) {
+    int experts[kBatch];
 #pragma unroll
-    for (int choice = 0; choice < kMaxTopK; ++choice)
-      experts[choice] = choice < problem.top_k ? problem.expert_of(token, choice) : -1;
+    for (int i = 0; i < kBatch; ++i) {
+      const auto [token, choice] = top_k.divide(first + (i * kThreads));
+      experts[i] = token < problem.tokens ? problem.expert_of(token, choice) : -1;
+    }
 #pragma unroll
-    for (int choice = 0; choice < kMaxTopK; ++choice) {
-      if (experts[choice] >= 0)
-        sorting.ranks[(token * problem.top_k) + choice] = atomicAdd(&counts[experts[choice]], 1);
+    for (int i = 0; i < kBatch; ++i) {
+      if (experts[i] >= 0) sorting.ranks[first + (i * kThreads)] = atomicAdd(&counts[experts[i]], 1);
     }
   }
   __syncthreads();
@@ -58,7 +64,7 @@ __global__ void __launch_bounds__(kThreads) moe_sort(const __grid_constant__ Par
 }  // namespace
 
 void sort_slots(const Problem& problem, const Sorting& sorting, int tile_rows, const Context& context) {
-  gpu::launch(moe_sort, {1, kThreads}, context, {problem, sorting, tile_rows});
+  gpu::launch(moe_sort, {1, kThreads}, context, {problem, sorting, tile_rows, Divisor(problem.top_k)});
 }
 
 }  // namespace ridgeline::ops::moe
