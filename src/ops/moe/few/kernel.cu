@@ -126,6 +126,21 @@ class Experts {
     }
   }
 
+  // Memory would idle from the first GEMV's last load until the second may go on. So each of its threads then asks L2
+  // for a line that the second's pipelines have had no room for.
+  __device__ __forceinline__ void prefetch_second() const {
+    constexpr int kHeld = tile_of(false, true).stages;
+    constexpr int kLines = 4;
+    const Matrices& second = problem_.w2;
+    const int row = static_cast<int>((blockIdx.x * kGemvThreads) + threadIdx.x) / kLines;
+    const int choice = row / second.rows;
+    const int expert = __shfl_sync(gpu::kWholeWarp, expert_, choice);
+    const int column = kGemvStep * ((kHeld * (kGemvWarps / problem_.top_k)) + static_cast<int>(threadIdx.x % kLines));
+    gpu::prefetch_to_l2_if(
+        second.encoding == Encoding::bf16 && choice < problem_.top_k && expert >= 0 && column < second.columns,
+        second.data + (2 * ((((std::int64_t{expert} * second.rows) + (row % second.rows)) * second.columns) + column)));
+  }
+
  private:
   struct Place {
     int expert;  // any, for a slot without one
@@ -186,6 +201,7 @@ __global__ void __launch_bounds__(kGemvThreads, kSecond && !kPacked ? 3 : 4)
     moe_gemv(const __grid_constant__ Parameters parameters) {
   Experts<kPacked, kSecond> experts(parameters);
   run_gemv(experts, parameters.plan);
+  if constexpr (!kPacked && !kSecond) experts.prefetch_second();
 }
 
 struct Launch {
