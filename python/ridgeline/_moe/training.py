@@ -112,8 +112,8 @@ def _gathering(by_token: Tensor, tokens: Tensor) -> Callable[..., Any]:
         db = _native.gathering_matmul_backward(dy, a, ends, tokens, dy is by_token, backend)
         if db is not None:
             return db
-        operands = (one.index_select(0, tokens) if one is by_token else one for one in (dy, a))
-        return _native.grouped_matmul_backward(*operands, ends, backend)
+        dy, a = (one.index_select(0, tokens) if one is by_token else one for one in (dy, a))
+        return _native.grouped_matmul_backward(dy, a, ends, backend)
 
     return run
 

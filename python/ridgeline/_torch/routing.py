@@ -19,6 +19,7 @@ from .._ways import DIRECT, GENERAL, TRACKED, Ways, refuse_gradient
 from .sharding import Dims, is_distributed, run_sharded
 
 KERNELS: dict[Any, Callable[..., Any]] = {}  # of the registered ops, for callers that need nothing of the dispatcher
+_is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 class _Shortcut(threading.local):
@@ -42,7 +43,7 @@ def shortcut(take: Callable[..., Any]) -> Iterator[None]:
 
 
 def _router(*watchers: Callable[[], object]) -> Callable[..., int]:
-    tracers = _len_torch_dispatch_stack, _are_functorch_transforms_active, torch.jit.is_tracing
+    tracers = _len_torch_dispatch_stack, _are_functorch_transforms_active, _is_tracing
     return _native.Router(Tensor, Parameter, (*tracers, *watchers), is_grad_enabled, forward_ad).way_for
 
 
@@ -62,7 +63,7 @@ def directly(kernel: Callable[..., Any], tensors: Sequence[Any], *options: Any) 
 
 def is_transformed() -> bool:
     """Whether the ops are being traced or rewritten. A dispatch mode that only watches them does not count."""
-    if _are_functorch_transforms_active() or torch.jit.is_tracing() or forward_ad._current_level >= 0:
+    if _are_functorch_transforms_active() or _is_tracing() or forward_ad._current_level >= 0:
         return True
     from torch.fx.experimental.proxy_tensor import get_proxy_mode  # slow to import
 

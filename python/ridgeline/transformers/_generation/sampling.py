@@ -44,7 +44,7 @@ def _is_penalty(processor: Any) -> bool:
 def first_highest(scores: Tensor) -> Tensor:
     """argmax, for which torch gives a whole row to one block."""
     runs = math.gcd(scores.shape[1], 128)
-    peaks, places = scores.unflatten(1, (runs, -1)).max(2)
+    peaks, places = torch.unflatten(scores, 1, (runs, -1)).max(2)
     run = peaks.argmax(1, keepdim=True)
     return places.gather(1, run).add_(run, alpha=scores.shape[1] // runs).squeeze(1)
 

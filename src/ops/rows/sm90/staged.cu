@@ -70,8 +70,10 @@ class RowPipeline {
   __device__ __forceinline__ void advance() {
     const int teams = parameters_.tiling.teams;
     row_ += teams * parameters_.tiling.groups;
-    if ((stage_ += teams) >= parameters_.stages) stage_ -= parameters_.stages;
-    if ((barrier_ += teams) < count_) return;
+    stage_ += teams;
+    if (stage_ >= parameters_.stages) stage_ -= parameters_.stages;
+    barrier_ += teams;
+    if (barrier_ < count_) return;
     barrier_ -= count_;
     phase_ ^= 1U;
   }
@@ -156,6 +158,23 @@ class StagedRow {
   const std::byte* stage_;
 };
 
+// With n = (z - mean) * scale, dx is dy * weight * scale - n * slope - level.
+struct RowTerms {
+  float mean;
+  float scale;
+  float slope;
+  float level;
+
+  // From the sums of z * z, z * dy * weight, z and dy * weight.
+  template <bool kCenters>
+  static __device__ __forceinline__ RowTerms of(const std::array<float, 4>& total, const Problem& problem) {
+    const float mean = kCenters ? total[2] * problem.inverse_columns : 0;
+    const float scale = inverse_rms(kCenters ? total[0] - (total[2] * mean) : total[0], problem);
+    const float slope = (kCenters ? total[1] - (total[3] * mean) : total[1]) * problem.inverse_columns * scale * scale;
+    return {mean, scale, slope, total[3] * problem.inverse_columns * scale};
+  }
+};
+
 template <Op kOp, class T>
 __global__ void __launch_bounds__(kMaxThreads, 1) rows_staged(const __grid_constant__ StagedParameters parameters) {
   using Traits = StagedTraits<kOp, T>;
@@ -210,15 +229,14 @@ __global__ void __launch_bounds__(kMaxThreads, 1) rows_staged(const __grid_const
                             })
             .values;
 
-    const float mean = kCenters ? total[2] * problem.inverse_columns : 0;
-    const float scale = inverse_rms(kCenters ? total[0] - (total[2] * mean) : total[0], problem);
-    const float slope = (kCenters ? total[1] - (total[3] * mean) : total[1]) * problem.inverse_columns * scale * scale;
-    const float level = total[3] * problem.inverse_columns * scale;
-    Share::for_each([&](int i) { z[i] = kCenters ? fmaf(z[i], scale, -mean * scale) : z[i] * scale; });
+    const RowTerms terms = RowTerms::of<kCenters>(total, problem);
+    Share::for_each(
+        [&](int i) { z[i] = kCenters ? fmaf(z[i], terms.scale, -terms.mean * terms.scale) : z[i] * terms.scale; });
     gradients[0].add([&](int i) { return dy[i] * z[i]; });
     if constexpr (kCenters) gradients[1].add([&](int i) { return dy[i]; });
-    Share::for_each(
-        [&](int i) { z[i] = fmaf(dy[i] * weight[i], scale, fmaf(z[i], -slope, kCenters ? -level : -0.0F)); });
+    Share::for_each([&](int i) {
+      z[i] = fmaf(dy[i] * weight[i], terms.scale, fmaf(z[i], -terms.slope, kCenters ? -terms.level : -0.0F));
+    });
     if (row.has(kSum)) Share::for_each([&](int i) { z[i] += dsum[i]; });
     T* const dx = static_cast<T*>(problem.data[kOut]) + (pipeline.row() * problem.row_stride[kOut]) + span.first;
 #pragma unroll
