@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "ridgeline/attention.h"
 #include "ridgeline/context.h"
 #include "ridgeline/tensor.h"
 
@@ -18,16 +19,21 @@ struct AttentionDecodeOptions {
   std::optional<TensorView> sinks = {};
   // An output, [batch, heads, queries] in fp32: the log of the softmax's denominator, which includes the sink.
   std::optional<TensorView> lse = {};
-  // [batch] in int32, for a contiguous cache with padding on the left: the row of each sequence's first key.
+  // [batch] in int32, for a cache with padding on the left: the place of each sequence's first key.
   std::optional<TensorView> starts = {};
+  bool causal = true;  // if not, each query sees the later tokens too
+  // For an e4m3 cache, which is multiplied by these: fp32, with one element or one for each KV head.
+  std::optional<TensorView> scale_k = {};
+  std::optional<TensorView> scale_v = {};
+  ScoreOptions score = {};
 };
 
-// Causal attention of each sequence's newest tokens to its cached keys and values, which already include theirs.
+// Attention of each sequence's newest tokens to its cached keys and values, which already include theirs.
 //
 // q and out are [batch, heads, queries, dim]. The caches are [batch, kv_heads, capacity, dim], or with `pages`
-// [pages, kv_heads, page_size, dim], and then the capacity is pages_per_sequence * page_size. All four are fp16 or all
-// are bf16. Consecutive heads share a KV head, so kv_heads must divide heads. dim is a multiple of 8 up to 256. Any
-// strides will do, but an output may overlap neither itself nor another tensor.
+// [pages, kv_heads, page_size, dim], and then the capacity is pages_per_sequence * page_size. out and v_cache may have
+// another dim than q. q and out are both fp16 or both bf16, and the caches are both that or both e4m3. Heads, dims and
+// strides are as in attention().
 //
 // lengths is [batch] in int32: each sequence's keys, the last of which is the last query's own. A query that sees no
 // key gives zeros. Keys, values and page ids that none of a sequence's queries sees may hold anything.

@@ -94,14 +94,15 @@ void Invocation::require_device(const char* name, nb::handle array, DLDevice pla
   }
 }
 
-TensorView Invocation::view(const char* name, nb::handle array, bool takes_int64) {
+TensorView Invocation::view(const char* name, nb::handle array, Also also) {
   if (PyObject_TypeCheck(array.ptr(), reinterpret_cast<PyTypeObject*>(family_.array_type.ptr())) == 0) {
     fail_on_type(op_, ": ", name, " has type ", nb::inst_name(array).c_str(), ", not ",
                  nb::type_name(family_.array_type).c_str());
   }
   auto [tensor, writable] = describe(name, array);
-  const bool wide = takes_int64 && is_same(tensor.dtype, {kDLInt, 64, 1});
+  const bool wide = also == Also::int64 && is_same(tensor.dtype, {kDLInt, 64, 1});
   if (wide) tensor.dtype.bits = 32;
+  if (also == Also::boolean && is_same(tensor.dtype, {kDLBool, 8, 1})) tensor.dtype.code = kDLUInt;
   require_device(name, array, tensor.device);
   const auto* const type = std::ranges::find_if(
       kDLPackTypes, [given = tensor.dtype](const auto& one) { return is_same(one.second, given); });
@@ -119,8 +120,7 @@ TensorView Invocation::view(const char* name, nb::handle array, bool takes_int64
   }
   for (int i = 0; wide && i < strides.size(); ++i) strides[i] *= 2;
   if (tensor.data == nullptr && std::ranges::find(shape, 0) == shape.end()) {  // autograd's zeros have no memory
-    const TensorView zero =
-        view(name, kept_.emplace_back(python_family_.attr("zero_for")(op_, name, array)), takes_int64);
+    const TensorView zero = view(name, kept_.emplace_back(python_family_.attr("zero_for")(op_, name, array)), also);
     return {static_cast<const void*>(zero.data()), zero.dtype(), zero.shape(), zero.strides()};
   }
   void* const data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;

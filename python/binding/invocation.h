@@ -27,9 +27,11 @@ class Invocation final : private ScratchAllocator {
   // end in "+invariant".
   Invocation(const char* op, nb::handle first, std::string_view backend);
 
-  TensorView view(const char* name, nb::handle array) { return view(name, array, /*takes_int64=*/false); }
+  TensorView view(const char* name, nb::handle array) { return view(name, array, Also::nothing); }
   // Of int64, it is the low halves.
-  TensorView view_of_ids(const char* name, nb::handle array) { return view(name, array, /*takes_int64=*/true); }
+  TensorView view_of_ids(const char* name, nb::handle array) { return view(name, array, Also::int64); }
+  // Booleans are seen as uint8.
+  TensorView view_of_mask(const char* name, nb::handle array) { return view(name, array, Also::boolean); }
   std::optional<TensorView> view_unless_none(const char* name, nb::handle array) {
     return array.is_none() ? std::nullopt : std::optional(view(name, array));
   }
@@ -58,6 +60,8 @@ class Invocation final : private ScratchAllocator {
   }
 
  private:
+  enum class Also : std::uint8_t { nothing, int64, boolean };  // a dtype that Ridgeline has no name for
+
   struct Described {
     DLTensor tensor;
     bool writable = true;
@@ -69,7 +73,7 @@ class Invocation final : private ScratchAllocator {
     bool in_use = true;
   };
 
-  TensorView view(const char* name, nb::handle array, bool takes_int64);
+  TensorView view(const char* name, nb::handle array, Also also);
   nb::object new_array(const char* name, const Dims& shape, nb::handle type, const Dims& order);
   Described describe(const char* name, nb::handle array);
   void require_device(const char* name, nb::handle array, DLDevice place);

@@ -42,6 +42,10 @@ class Family(_native.Family):
             return self.module.empty(shape, dtype)
         return self.module.empty([shape[i] for i in order], dtype).transpose([*map(order.index, range(len(order)))])
 
+    def random_seed(self, like: Any) -> Any:
+        """int32 [2], from the library's own generator."""
+        return self.module.random.randint(0, 2**31 - 1, 2, self.module.int32)
+
     def zero_for(self, op: str, name: str, array: Any) -> Any:
         """What to read in place of an array that has elements but no memory."""
         raise TypeError(f"{op}: {name} has no memory")
@@ -83,6 +87,10 @@ class CuPy(Family):
     def empty(self, like: Any, shape: Sequence[int], dtype: Any, order: Sequence[int] = ()) -> Any:
         with like.device:
             return super().empty(like, shape, dtype, order)
+
+    def random_seed(self, like: Any) -> Any:
+        with like.device:
+            return super().random_seed(like)
 
     def export(self, array: Any) -> object:
         return array.__dlpack__(stream=-1)  # no synchronising: the op runs on CuPy's own stream

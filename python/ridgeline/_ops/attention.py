@@ -2,65 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 from .. import _native
-from .._arrays import HAVE_TORCH
+from .._arrays import FAMILIES, HAVE_TORCH
 from .._backend import chosen
-from ._defining import DIRECT, GENERAL, Array, define, is_dynamo_compiling, refuse_gradient, way_for
+from ._defining import DIRECT, GENERAL, Array, Ways, define, is_dynamo_compiling, refuse_gradient, way_for, write_into
 
 if TYPE_CHECKING or HAVE_TORCH:
     import torch
     from torch import Tensor
 
-    from .._torch.routing import autocast_dtype, cast
-    from .._torch.sharding import Dims
+    from .._torch.routing import autocast_dtype, cast, needs_gradient
+    from .._torch.sharding import Dims, leading
+    from .._torch.wanted import for_autograd
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    class _DecodeOptions(TypedDict, total=False):
-        pages: Any
-        starts: Any
-        scale: float | None
-        window: int | None
-        sinks: Any
+    Window = int | tuple[int | None, int | None] | None
 
-    class _Options(TypedDict, total=False):
+    class _CommonOptions(TypedDict, total=False):
         causal: bool
         scale: float | None
-        window: int | None
+        window: Window
+        softcap: float | None
+        alibi_slopes: Any
         sinks: Any
-        deterministic: bool | None
-        scale_q: Any
         scale_k: Any
         scale_v: Any
-        out_dtype: Any
-        attn_mask: None
+        out: Any
+
+    class _DecodeOptions(_CommonOptions, total=False):
+        pages: Any
+        starts: Any
+
+    class _Options(_CommonOptions, total=False):
+        attn_mask: Any
         dropout_p: float
+        dropout_seed: Any
+        deterministic: bool | None
+        scale_q: Any
+        out_dtype: Any
+
+    class _PackedOptions(_Options, total=False):
+        pages: Any
 
 
-def _refuse_mask_and_dropout(op: str, attn_mask: Any, dropout_p: float) -> None:
-    if attn_mask is not None:
-        raise ValueError(f"{op}: attn_mask is not supported; causal, window and packed sequences are the only masks")
-    if dropout_p != 0:
-        raise ValueError(f"{op}: dropout_p is {dropout_p}, but dropout is not supported; use 0")
+def _sides(window: Any) -> tuple[Any, Any, Any]:
+    """The window as one number, or else its two sides."""
+    if not isinstance(window, tuple | list):
+        return window, None, None
+    if len(window) != 2:
+        raise ValueError(f"attention: window is {window}; it must be a number or a pair (left, right)")
+    return None, None if window[0] == -1 else window[0], None if window[1] == -1 else window[1]
+
+
+def _seed_for(q: Any, dropout_p: float, given: Any) -> Any:
+    if given is not None or not dropout_p:
+        return given
+    if HAVE_TORCH and isinstance(q, Tensor):
+        return torch.randint(0, 2**31 - 1, (2,), dtype=torch.int32, device=q.device)
+    return FAMILIES[type(q)].random_seed(q)
 
 
 def _attend(
-    ways: Sequence[Callable[..., Any]],
-    without_lse: Callable[..., Any],
-    arrays: tuple[Any, ...],
-    options: tuple[Any, ...],
-    return_lse: bool,
+    op: str, ways: Ways, kernel: Any, arrays: tuple[Any, ...], options: tuple[Any, ...], return_lse: bool, out: Any
 ) -> Any:
     """Only a direct call can leave the log-sum-exp out, since any other may have a backward pass."""
+    if out is not None:
+
+        def anew() -> Any:
+            with torch.autocast("cuda" if out.is_cuda else "cpu", enabled=False):
+                return ways.general(*arrays, *options, chosen.name)
+
+        written = write_into(op, out, arrays, lambda: kernel(out, True, *arrays, *options, chosen.name)[1], anew)
+        return (out, written) if return_lse else out
     way = GENERAL if is_dynamo_compiling() else way_for(*arrays)
-    if way == DIRECT and not return_lse:
-        return without_lse(*arrays, *options, chosen.name)
+    if way == DIRECT:
+        return kernel(None, bool(return_lse), *arrays, *options, chosen.name)
     results = ways[way](*arrays, *options, chosen.name)
     return results if return_lse else results[0]
+
+
+def _out_dtype(out_dtype: Any, out: Any) -> Any:
+    if out is None:
+        return out_dtype
+    if out_dtype is not None and out_dtype != out.dtype:
+        raise ValueError(f"attention: out is {out.dtype} but out_dtype is {out_dtype}")
+    return getattr(out, "dtype", None)
 
 
 @overload
@@ -78,7 +109,9 @@ def attention(
     *,
     causal: bool = False,
     scale: float | None = None,
-    window: int | None = None,
+    window: Window = None,
+    softcap: float | None = None,
+    alibi_slopes: Any = None,
     sinks: Any = None,
     return_lse: bool = False,
     deterministic: bool | None = None,
@@ -86,19 +119,24 @@ def attention(
     scale_k: Any = None,
     scale_v: Any = None,
     out_dtype: Any = None,
-    attn_mask: None = None,
+    attn_mask: Any = None,
     dropout_p: float = 0.0,
+    dropout_seed: Any = None,
+    out: Any = None,
 ) -> Any:
     """softmax(scale * q @ k') @ v, for q [batch, heads, queries, dim] and k and v [batch, kv_heads, keys, dim].
 
-    `causal` lines the last query up with the last key, and `window` counts the query's own key. `sinks` is [heads]. The
-    result's dimensions lie in memory in q's order. With return_lse, it is (that, the log-sum-exp). scale_q, scale_k,
-    scale_v and out_dtype are for fp8 inputs. A mask or dropout is refused.
+    v's dim may differ from q's. `causal` and `window` line the last query up with the last key. A window is one number,
+    which counts the query's own key, or the keys (left, right) of that. A scaled score is capped by `softcap`, and then
+    takes ALiBi and `attn_mask`, which is boolean or added. `sinks` is [heads]. The result's dimensions lie in memory in
+    q's order. With return_lse, it is (that, the log-sum-exp). scale_q, scale_k, scale_v and out_dtype are for fp8.
     """
-    _refuse_mask_and_dropout("attention", attn_mask, dropout_p)
-    arrays = q, k, v, None, None, sinks, scale_q, scale_k, scale_v
-    options = causal, scale, window, deterministic, out_dtype
-    return _attend(ATTENTION, _native.attention_without_lse, arrays, options, return_lse)
+    if attn_mask is not None and HAVE_TORCH and needs_gradient((attn_mask,)):
+        attn_mask = _over_every_score(attn_mask, q, k)
+    seed = _seed_for(q, dropout_p, dropout_seed)
+    arrays = q, k, v, None, None, sinks, alibi_slopes, attn_mask, seed, scale_q, scale_k, scale_v, None
+    options = causal, scale, *_sides(window), softcap, dropout_p, deterministic, _out_dtype(out_dtype, out)
+    return _attend("attention", ATTENTION, _native.attention, arrays, options, return_lse, out)
 
 
 @overload
@@ -110,7 +148,7 @@ def attention_packed(
     k_offsets: Array,
     *,
     return_lse: Literal[False] = ...,
-    **options: Unpack[_Options],
+    **options: Unpack[_PackedOptions],
 ) -> Array: ...
 @overload
 def attention_packed(
@@ -121,7 +159,7 @@ def attention_packed(
     k_offsets: Array,
     *,
     return_lse: Literal[True],
-    **options: Unpack[_Options],
+    **options: Unpack[_PackedOptions],
 ) -> tuple[Array, Array]: ...
 def attention_packed(
     q: Any,
@@ -130,9 +168,12 @@ def attention_packed(
     q_offsets: Any,
     k_offsets: Any,
     *,
+    pages: Any = None,
     causal: bool = False,
     scale: float | None = None,
-    window: int | None = None,
+    window: Window = None,
+    softcap: float | None = None,
+    alibi_slopes: Any = None,
     sinks: Any = None,
     return_lse: bool = False,
     deterministic: bool | None = None,
@@ -140,19 +181,23 @@ def attention_packed(
     scale_k: Any = None,
     scale_v: Any = None,
     out_dtype: Any = None,
-    attn_mask: None = None,
+    attn_mask: Any = None,
     dropout_p: float = 0.0,
+    dropout_seed: Any = None,
+    out: Any = None,
 ) -> Any:
     """`attention` on sequences laid end to end: q is [queries, heads, dim], and k and v are [keys, kv_heads, dim].
 
-    The offsets are int32 [sequences + 1], on q's device. The log-sum-exp is [heads, queries].
+    The offsets are int32 [sequences + 1], on q's device. The log-sum-exp is [heads, queries]. There is no attn_mask.
+    With `pages`, which is int32 [sequences, pages_per_sequence], k and v are [pages, kv_heads, page_size, dim],
+    k_offsets only count each sequence's keys, and there is no gradient.
     """
-    _refuse_mask_and_dropout("attention_packed", attn_mask, dropout_p)
     if q_offsets is None:
         raise TypeError("attention_packed: q_offsets is None; it must be an array")
-    arrays = q, k, v, q_offsets, k_offsets, sinks, scale_q, scale_k, scale_v
-    options = causal, scale, window, deterministic, out_dtype
-    return _attend(ATTENTION, _native.attention_without_lse, arrays, options, return_lse)
+    seed = _seed_for(q, dropout_p, dropout_seed)
+    arrays = q, k, v, q_offsets, k_offsets, sinks, alibi_slopes, attn_mask, seed, scale_q, scale_k, scale_v, pages
+    options = causal, scale, *_sides(window), softcap, dropout_p, deterministic, _out_dtype(out_dtype, out)
+    return _attend("attention_packed", ATTENTION, _native.attention, arrays, options, return_lse, out)
 
 
 @overload
@@ -183,111 +228,146 @@ def attention_decode(
     *,
     pages: Any = None,
     starts: Any = None,
+    causal: bool = True,
     scale: float | None = None,
-    window: int | None = None,
+    window: Window = None,
+    softcap: float | None = None,
+    alibi_slopes: Any = None,
     sinks: Any = None,
+    scale_k: Any = None,
+    scale_v: Any = None,
     return_lse: bool = False,
+    out: Any = None,
 ) -> Any:
-    """Causal attention of each sequence's newest tokens, q [batch, heads, queries, dim], to a cache that includes them.
+    """Attention of each sequence's newest tokens, q [batch, heads, queries, dim], to a cache that includes them.
 
     The caches are [batch, kv_heads, capacity, dim], or [pages, kv_heads, page_size, dim] with `pages`, which is int32
-    [batch, pages_per_sequence]. `lengths` is int32 [batch], on q's device. So is `starts`, the row of each
-    sequence's first key in a contiguous cache. There is no gradient.
+    [batch, pages_per_sequence]. `lengths` is int32 [batch], on q's device. So is `starts`, the place of each
+    sequence's first key. An e4m3 cache is multiplied by scale_k and scale_v. There is no gradient.
     """
-    arrays = q, k_cache, v_cache, lengths, pages, sinks, starts
-    return _attend(ATTENTION_DECODE, _native.attention_decode_without_lse, arrays, (scale, window), return_lse)
+    arrays = q, k_cache, v_cache, lengths, pages, scale_k, scale_v, sinks, starts, alibi_slopes
+    options = causal, scale, *_sides(window), softcap
+    return _attend("attention_decode", ATTENTION_DECODE, _native.attention_decode, arrays, options, return_lse, out)
 
 
 # What PyTorch needs: shape rules, gradients, autocast and sharding.
 
 
-def _fake_ordered_like(x: Tensor, dtype: torch.dtype) -> Tensor:
+def _over_every_score(mask: Tensor, q: Any, k: Any) -> Tensor:
+    """The kernels sum its gradient over sequences and heads, and autograd over the rest. They refuse a wrong shape."""
+    if not (isinstance(q, Tensor) and isinstance(k, Tensor) and q.dim() == k.dim() == 4):
+        return mask
+    *outer, rows, columns = (1, 1, *mask.shape) if mask.dim() < 2 else mask.shape
+    return mask.expand(*outer, q.shape[2] if rows == 1 else rows, k.shape[2] if columns == 1 else columns)
+
+
+def _fake_ordered_like(x: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     """Follows order_of() in the binding: a compiled program relies on these strides."""
     strides = x.stride()
     outer = [i for i in range(x.dim() - 1) if strides[i] == 0]
     inner = sorted((i for i in range(x.dim() - 1) if i not in outer), key=lambda i: -strides[i])
-    return torch.empty_permuted(x.shape, (*outer, *inner, x.dim() - 1), dtype=dtype, device=x.device)
+    return torch.empty_permuted((*x.shape[:-1], dim), (*outer, *inner, x.dim() - 1), dtype=dtype, device=x.device)
 
 
-def _fake_results(op: str, q: Tensor, packed: bool, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _fake_results(op: str, q: Tensor, v: Tensor, packed: bool, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     if q.dim() != (3 if packed else 4):
         wanted = "[tokens, heads, dim]" if packed else "[batch, heads, length, dim]"
         raise ValueError(f"{op}: q is {list(q.shape)}; it must be {wanted}")
     lse_shape = (q.shape[1], q.shape[0]) if packed else q.shape[:3]
-    return _fake_ordered_like(q, dtype), q.new_empty(lse_shape, dtype=torch.float32)
+    return _fake_ordered_like(q, v.shape[-1], dtype), q.new_empty(lse_shape, dtype=torch.float32)
 
 
 def _fake(q: Tensor, k: Tensor, v: Tensor, q_offsets: Tensor | None, *rest: Any) -> tuple[Tensor, Tensor]:
     packed = q_offsets is not None
     out_dtype = rest[-2] or (torch.bfloat16 if q.itemsize == 1 else q.dtype)
-    return _fake_results("attention_packed" if packed else "attention", q, packed, out_dtype)
+    return _fake_results("attention_packed" if packed else "attention", q, v, packed, out_dtype)
 
 
 def _fake_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    lse, q, k, v, _, _, sinks, *_, frozen_sinks, _ = arguments[3:]
-    dsinks = lse.new_empty(0) if sinks is None or frozen_sinks else sinks.new_empty(sinks.shape)
-    return *(_fake_ordered_like(x, x.dtype) for x in (q, k, v)), dsinks
+    lse, q, k, v, _, _, sinks, _, mask, *_, learns_sinks, learns_mask, _ = arguments[3:]
+    dsinks = sinks.new_empty(sinks.shape) if learns_sinks else lse.new_empty(0)
+    dmask = mask.new_empty(mask.shape) if learns_mask else lse.new_empty(0)
+    return *(_fake_ordered_like(x, x.shape[-1], x.dtype) for x in (q, k, v)), dsinks, dmask
 
+
+_INPUTS = (
+    "Tensor q, Tensor k, Tensor v, Tensor? q_offsets, Tensor? k_offsets, Tensor? sinks, Tensor? alibi_slopes,"
+    " Tensor? attn_mask, Tensor? dropout_seed"
+)
+_SINKS, _SLOPES, _MASK, _SAVED, _TENSORS = 5, 6, 7, 9, 13  # places and counts among the forward op's arguments
+_SCORING = "bool causal, float? scale, SymInt? window, SymInt? left, SymInt? right, float? softcap"
 
 _attention_backward = define(
     _native.attention_backward,
-    "(Tensor dout, Tensor? dlse, Tensor out, Tensor lse, Tensor q, Tensor k, Tensor v, Tensor? q_offsets,"
-    " Tensor? k_offsets, Tensor? sinks, bool causal, float? scale, SymInt? window, bool deterministic,"
-    " bool frozen_sinks, str backend) -> (Tensor, Tensor, Tensor, Tensor)",
+    f"(Tensor dout, Tensor? dlse, Tensor out, Tensor lse, {_INPUTS}, {_SCORING}, float dropout_p, bool deterministic,"
+    " bool learns_sinks, bool learns_mask, str backend) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _fake_backward,
 )
 
 
-def _dims(q: Tensor, k: Tensor, v: Tensor, q_offsets: Tensor | None, *rest: Any) -> Dims:
-    heads, lse = ("bH..", "bH.") if q_offsets is None else (".H.", "H.")
-    return Dims((heads, heads, heads, ".", ".", "H", "H", "H", "H"), (heads, lse))
+def _dims(*arguments: Any) -> Dims:
+    q_offsets, slopes, mask, pages = arguments[3], arguments[_SLOPES], arguments[_MASK], arguments[_TENSORS - 1]
+    heads, lse, each = ("bH..", "bH.", "bH") if q_offsets is None else (".H.", "H.", ".H")
+    keys = heads if pages is None else ".H.."
+    modifiers = leading(slopes, each), leading(mask, "bH.."), "."
+    return Dims((heads, keys, keys, ".", ".", "H", *modifiers, "H", "H", "H", ".."), (heads, lse))
 
 
-def _decode_dims(
-    q: Tensor, k_cache: Tensor, v_cache: Tensor, lengths: Tensor, pages: Tensor | None, *rest: Any
-) -> Dims:
+def _decode_dims(*arguments: Any) -> Dims:
+    pages, slopes = arguments[4], arguments[9]
     cache = "bH.." if pages is None else ".H.."
-    return Dims(("bH..", cache, cache, "b", "b.", "H", "b"), ("bH..", "bH."))
+    return Dims(("bH..", cache, cache, "b", "b.", "H", "H", "H", "b", leading(slopes, "bH")), ("bH..", "bH."))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    *ctx.scoring, ctx.deterministic, _, ctx.backend = inputs[9:]
+    *ctx.scoring, ctx.deterministic, _, ctx.backend = inputs[_TENSORS:]
     if ctx.deterministic is None and torch.are_deterministic_algorithms_enabled():
         ctx.deterministic = True
-    ctx.save_for_backward(*output, *inputs[:6])
+    ctx.paged = inputs[_TENSORS - 1] is not None
+    ctx.save_for_backward(*output, *inputs[:_SAVED])
     ctx.set_materialize_grads(False)  # lse is rarely used
 
 
 def _backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Tensor | None, ...]:
-    saved = ctx.saved_tensors
-    out, _, q = saved[:3]
-    if q.itemsize == 1:
+    saved, needs = ctx.saved_tensors, ctx.needs_input_grad
+    out, _, _, k = saved[:4]
+    if k.itemsize == 1:
         raise NotImplementedError("attention: fp8 inputs have no backward pass; detach them and the sinks")
+    if ctx.paged:
+        raise NotImplementedError("attention_packed: a paged cache has no backward pass; use no_grad")
+    if needs[_SLOPES]:
+        raise NotImplementedError("attention: alibi_slopes have no gradient; detach them, or learn an attn_mask")
     if dout is None:
         dout = torch.zeros_like(out)
     deterministic = torch.are_deterministic_algorithms_enabled() if ctx.deterministic is None else ctx.deterministic
-    need_sinks = ctx.needs_input_grad[5]
-    dq, dk, dv, dsinks = _attention_backward.general(
-        dout, dlse, *saved, *ctx.scoring, deterministic, not need_sinks, ctx.backend
+    dq, dk, dv, dsinks, dmask = _attention_backward.general(
+        dout, dlse, *saved, *ctx.scoring, deterministic, needs[_SINKS], needs[_MASK], ctx.backend
     )
-    return dq, dk, dv, None, None, dsinks if need_sinks else None, *(None,) * 9
+    return for_autograd(ctx, (dq, dk, dv, None, None, dsinks, None, dmask, *(None,) * (_TENSORS - _MASK - 1)))
 
 
 _attention = define(
-    _native.attention,
-    "(Tensor q, Tensor k, Tensor v, Tensor? q_offsets, Tensor? k_offsets, Tensor? sinks, Tensor? scale_q,"
-    " Tensor? scale_k, Tensor? scale_v, bool causal, float? scale, SymInt? window, bool? deterministic,"
-    " ScalarType? out_dtype, str backend) -> (Tensor, Tensor)",
+    functools.partial(_native.attention, None, True),
+    f"({_INPUTS}, Tensor? scale_q, Tensor? scale_k, Tensor? scale_v, Tensor? pages, {_SCORING}, float dropout_p,"
+    " bool? deterministic, ScalarType? out_dtype, str backend) -> (Tensor, Tensor)",
     _fake,
     _save,
     _backward,
     dims=_dims,
+    name="attention",
 )
+
+
+def _for_cache(q: Any, cache: Any, dtype: torch.dtype) -> Any:
+    """Casting a cache would cost more than the op."""
+    return cast(q, cache.dtype if isinstance(cache, Tensor) and cache.itemsize > 1 else dtype)
 
 
 def _autocast_attention(q: Any, k: Any, v: Any, *rest: Any) -> Any:
     dtype = autocast_dtype(q)
-    if dtype is not None:
+    if dtype is not None and rest[_TENSORS - 4] is not None:
+        q = _for_cache(q, k, dtype)
+    elif dtype is not None:
         q, k, v = cast(q, dtype), cast(k, dtype), cast(v, dtype)
     return _attention.general(q, k, v, *rest)
 
@@ -295,19 +375,19 @@ def _autocast_attention(q: Any, k: Any, v: Any, *rest: Any) -> Any:
 ATTENTION = _attention._replace(general=_autocast_attention)
 
 _decode = define(
-    _native.attention_decode,
-    "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor lengths, Tensor? pages, Tensor? sinks, Tensor? starts,"
-    " float? scale, SymInt? window, str backend) -> (Tensor, Tensor)",
-    lambda q, *rest: _fake_results("attention_decode", q, False, q.dtype),
+    functools.partial(_native.attention_decode, None, True),
+    "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor lengths, Tensor? pages, Tensor? scale_k, Tensor? scale_v,"
+    f" Tensor? sinks, Tensor? starts, Tensor? alibi_slopes, {_SCORING}, str backend) -> (Tensor, Tensor)",
+    lambda q, k, v, *rest: _fake_results("attention_decode", q, v, False, q.dtype),
     backward=refuse_gradient("attention_decode has no gradient; use no_grad, or attention to train"),
     dims=_decode_dims,
+    name="attention_decode",
 )
 
 
 def _autocast_decode(q: Any, k_cache: Any, *rest: Any) -> Any:
-    if autocast_dtype(q) is not None and isinstance(k_cache, Tensor):  # casting a cache would cost more than the op
-        q = cast(q, k_cache.dtype)
-    return _decode.general(q, k_cache, *rest)
+    dtype = autocast_dtype(q)
+    return _decode.general(q if dtype is None else _for_cache(q, k_cache, dtype), k_cache, *rest)
 
 
 ATTENTION_DECODE = _decode._replace(general=_autocast_decode)

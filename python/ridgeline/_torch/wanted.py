@@ -14,6 +14,6 @@ def each_wanted(wanted: int, tensors: Sequence[Any], gradient_of: Callable[[Any]
     return tuple(gradient_of(one) if wanted >> i & 1 else tensors[0].new_empty(0) for i, one in enumerate(tensors))
 
 
-def for_autograd(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
+def for_autograd(ctx: Any, gradients: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
     """The gradients are those of the first arguments, and no other has one."""
     return tuple(gradients[i] if needed else None for i, needed in enumerate(ctx.needs_input_grad))

@@ -19,9 +19,10 @@ struct Mask {
   int ahead = kMaxLength;   // query i sees keys before i + ahead,
   int behind = kMaxLength;  // and none before i - behind
 
-  RIDGELINE_HOST_DEVICE static constexpr Mask causal(int queries, int keys, int window) {
+  // The last query's own key is the last. Each sees `left` keys before its own, and `right` after it.
+  RIDGELINE_HOST_DEVICE static constexpr Mask band(int queries, int keys, int left, int right) {
     const int own_key = keys - queries;
-    return {keys, own_key + 1, window - 1 - own_key};
+    return {keys, own_key + right + 1, left - own_key};
   }
 
   // With the roles exchanged: it gives the queries that see a key.

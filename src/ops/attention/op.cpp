@@ -37,9 +37,13 @@ void forward(const Context& context, const Operands& operands, const AttentionOp
                      {"sinks", options.sinks},
                      {"scale_q", options.scale_q},
                      {"scale_k", options.scale_k},
-                     {"scale_v", options.scale_v}});
+                     {"scale_v", options.scale_v},
+                     {"pages", options.pages},
+                     {"alibi_slopes", options.score.alibi_slopes},
+                     {"mask", options.score.mask},
+                     {"dropout_seed", options.score.dropout_seed}});
   if (out.element_count() == 0) return;
-  const ops::attention::Extents extents = problem.q_extents();
+  const ops::attention::Extents extents = problem.out_extents();
   run(context, operands, ops::attention::kernels(context.batch_invariant), problem,
       {{{problem.out, extents},
         {.tensor = problem.lse, .extents = {1, extents.heads, extents.length, 1}, .value = -INFINITY}}});
@@ -50,7 +54,11 @@ void backward(const Context& context, const Operands& operands, const AttentionG
   const ops::attention::BackwardProblem problem = lower(operands, gradients, dout, lse, options);
   const auto& [op, out, q, k, v, q_offsets, k_offsets] = operands;
   ops::check_memory(op, context.device,
-                    {{"dq", gradients.dq}, {"dk", gradients.dk}, {"dv", gradients.dv}, {"dsinks", gradients.dsinks}},
+                    {{"dq", gradients.dq},
+                     {"dk", gradients.dk},
+                     {"dv", gradients.dv},
+                     {"dsinks", gradients.dsinks},
+                     {"dmask", gradients.dmask}},
                     {{"dout", dout},
                      {"out", out},
                      {"lse", lse},
@@ -60,17 +68,21 @@ void backward(const Context& context, const Operands& operands, const AttentionG
                      {"q_offsets", q_offsets},
                      {"k_offsets", k_offsets},
                      {"sinks", options.sinks},
-                     {"dlse", options.dlse}});
+                     {"dlse", options.dlse},
+                     {"alibi_slopes", options.score.alibi_slopes},
+                     {"mask", options.score.mask},
+                     {"dropout_seed", options.score.dropout_seed}});
   run(context, operands, ops::attention::backward_kernels(), problem,
       {{{problem.dq, problem.q_extents()},
-        {problem.dk, problem.kv_extents(), kKeys},
-        {problem.dv, problem.kv_extents(), kKeys}}});
+        {problem.dk, problem.k_extents(), kKeys},
+        {problem.dv, problem.v_extents(), kKeys}}});
 }
 
 }  // namespace
 
 void attention(const Context& context, const TensorView& out, const TensorView& q, const TensorView& k,
                const TensorView& v, const AttentionOptions& options) {
+  if (options.pages) fail<InvalidArgument>("attention: only attention_packed and attention_decode take pages");
   forward(context, {"attention", out, q, k, v}, options);
 }
 

@@ -3,9 +3,8 @@
 
 #include <optional>
 
-#include "ops/attention/heads.h"
-#include "ops/attention/score.h"
-#include "ops/attention/sequences.h"
+#include "ops/attention/modifiers.h"
+#include "ops/attention/pages.h"
 #include "ridgeline/attention.h"
 
 namespace ridgeline::ops::attention {
@@ -16,6 +15,7 @@ struct Problem {
   int heads = 0;
   int kv_heads = 0;
   int dim = 0;
+  int v_dim = 0;
   Score score = {};
   Heads q = {};
   Heads k = {};
@@ -26,6 +26,8 @@ struct Problem {
   Heads scale_q = {};
   Heads scale_k = {};
   Heads scale_v = {};
+  Modifiers modifiers = {};
+  Pages pages = {};
 
   RIDGELINE_HOST_DEVICE int group() const { return heads / kv_heads; }
   RIDGELINE_HOST_DEVICE std::int64_t query_rows() const {
@@ -35,9 +37,30 @@ struct Problem {
     return score.scaled_by(scale_q.of_head(head, 1)).scaled_by(scale_k.of_head(kv_head, 1));
   }
 
-  Extents q_extents() const { return {sequences.packed() ? 1 : sequences.count, heads, sequences.queries.length, dim}; }
-  Extents kv_extents() const {
-    return {sequences.packed() ? 1 : sequences.count, kv_heads, sequences.keys.length, dim};
+  // Whether only the general instances of the tiled kernels take it.
+  RIDGELINE_HOST_DEVICE bool is_general() const { return modifiers.any() || pages.present(); }
+
+  // A paged sequence's keys start at its own first page, and those that pass its table are left out.
+  RIDGELINE_HOST_DEVICE Sequence sequence_at(int index) const {
+    Sequence sequence = sequences.at(index);
+    if (!pages.present()) return sequence;
+    sequence.key_row = 0;
+    sequence.mask =
+        Mask::band(sequence.queries, std::min(sequence.mask.keys, pages.capacity), sequences.left, sequences.right);
+    return sequence;
+  }
+
+  int widest_dim() const { return std::max(dim, v_dim); }
+  Extents q_extents() const { return {batch_extent(), heads, sequences.queries.length, dim}; }
+  Extents out_extents() const { return {batch_extent(), heads, sequences.queries.length, v_dim}; }
+  Extents k_extents() const { return key_extents(dim); }
+  Extents v_extents() const { return key_extents(v_dim); }
+
+ private:
+  int batch_extent() const { return sequences.packed() ? 1 : sequences.count; }
+  Extents key_extents(int columns) const {
+    if (pages.present()) return {pages.count, kv_heads, pages.size.value(), columns};
+    return {batch_extent(), kv_heads, sequences.keys.length, columns};
   }
 };
 
@@ -49,6 +72,7 @@ struct BackwardProblem : Problem {
   Heads dk = {};
   Heads dv = {};
   Heads dsinks = {};
+  Heads dmask = {};  // with a zero stride where it sums over the sequences or the heads
   bool deterministic = false;
 };
 

@@ -4,7 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "ops/attention/row_terms.h"
+#include "ops/attention/problem.h"
 #include "ops/steps.h"
 
 namespace ridgeline::ops::attention {
@@ -29,6 +29,12 @@ class OwnColumns {
     float sum = 0;
     for_each([&](int i, int column) { sum += values_[i] * row.tensor.load(row.at(column)); });
     return lanes_.sum(sum);
+  }
+
+  RIDGELINE_HOST_DEVICE bool is_zero() const {
+    int other = 0;
+    for_each([&](int i, int) { other |= values_[i] == 0 ? 0 : 1; });
+    return lanes_.max(other) == 0;
   }
 
   // Multiplies the old values by `kept`.
@@ -65,17 +71,20 @@ class WeightedSum {
   RIDGELINE_HOST_DEVICE WeightedSum(Lanes lanes, int dim, float sink)
       : sums_(lanes, dim), peak_(fmaxf(sink, -FLT_MAX)), total_(expf(sink - peak_)) {}
 
-  RIDGELINE_HOST_DEVICE void add(float score, const RowOf& value) {
+  // `kept` is what dropout multiplies the weight by.
+  RIDGELINE_HOST_DEVICE void add(float score, const RowOf& value, float kept = 1) {
     const float rescale = score > peak_ ? expf(peak_ - score) : 1;
     peak_ = fmaxf(peak_, score);
     const float weight = expf(score - peak_);
     total_ = (total_ * rescale) + weight;
-    sums_.add(weight, value, rescale);
+    sums_.add(weight * kept, value, rescale);
   }
 
   RIDGELINE_HOST_DEVICE void store(const RowOf& out, float factor) const {
     sums_.store(out, total_ == 0 ? 0 : factor / total_);
   }
+  RIDGELINE_HOST_DEVICE float peak() const { return peak_; }
+  RIDGELINE_HOST_DEVICE float total() const { return total_; }
   RIDGELINE_HOST_DEVICE float lse() const { return peak_ + logf(total_); }
 
  private:
@@ -92,6 +101,66 @@ struct HeadRow : Blocks::Place {
       : Place(blocks.locate(static_cast<int>(item % blocks.count()))), head(static_cast<int>(item / blocks.count())) {}
 };
 
+// One query of one head. It must exist.
+struct Query {
+  const Problem& problem;
+  Sequence sequence;
+  int head;
+  int index;
+
+  RIDGELINE_HOST_DEVICE Query(const Problem& of, const HeadRow& place)
+      : Query(of, of.sequence_at(place.sequence), place.head, place.row) {}
+  RIDGELINE_HOST_DEVICE Query(const Problem& of, const Sequence& its_sequence, int its_head, int its_index)
+      : problem(of), sequence(its_sequence), head(its_head), index(its_index) {}
+
+  RIDGELINE_HOST_DEVICE int kv_head() const { return head / problem.group(); }
+  RIDGELINE_HOST_DEVICE KeyRange seen() const { return sequence.mask.seen_by(index); }
+  RIDGELINE_HOST_DEVICE HeadScore score() const {
+    return {problem.score_of(head, kv_head()), problem.modifiers, sequence, head};
+  }
+  RIDGELINE_HOST_DEVICE RowOf own(const Heads& tensor) const {
+    return {tensor, sequence.index, head, sequence.query_row + index};
+  }
+  RIDGELINE_HOST_DEVICE KeyPlace unpaged(int key) const { return {sequence.index, sequence.key_row + key}; }
+  RIDGELINE_HOST_DEVICE RowOf row_at(const Heads& tensor, KeyPlace place) const {
+    return {tensor, place.page, kv_head(), place.row};
+  }
+
+  // Over the first `v_dim` columns of the values. locate(key) gives a KeyPlace.
+  template <class Lanes, class Locate>
+  RIDGELINE_HOST_DEVICE WeightedSum<Lanes> attend(Lanes lanes, int v_dim, Locate locate) const {
+    const OwnColumns q(lanes, problem.dim, own(problem.q));
+    const HeadScore scores = score();
+    WeightedSum sum(lanes, v_dim, problem.sinks.of_head(head, -INFINITY));
+    for (auto [key, end] = seen(); key < end; ++key) {
+      const KeyPlace place = locate(key);
+      const float logit = scores.logit(q.dot(row_at(problem.k, place)), index, key).value;
+      if (logit != -INFINITY) sum.add(logit, row_at(problem.v, place), scores.kept(index, key));
+    }
+    return sum;
+  }
+
+  template <class Lanes>
+  RIDGELINE_HOST_DEVICE void write(Lanes lanes, const WeightedSum<Lanes>& sum) const {
+    sum.store(own(problem.out), problem.scale_v.of_head(kv_head(), 1));
+    if (problem.lse.data != nullptr && lanes.index == 0) problem.lse.store(own(problem.lse).start, sum.lse());
+  }
+
+  // A sink of NaN spoils both out and lse.
+  template <class Lanes>
+  RIDGELINE_HOST_DEVICE void spoil(Lanes lanes) const {
+    write(lanes, WeightedSum(lanes, problem.v_dim, NAN));
+  }
+};
+
+// Whether a packed sequence's keys fit its row of the page table, and the pages that its queries see exist.
+template <class Lanes>
+RIDGELINE_HOST_DEVICE bool has_its_pages(const Problem& problem, int index, Lanes lanes) {
+  const Sequence sequence = problem.sequences.at(index);
+  return sequence.mask.keys <= problem.pages.capacity &&
+         problem.pages.holds_all(index, sequence.mask.seen_by_any(0, sequence.queries - 1), lanes);
+}
+
 struct ForwardRows {
   Problem problem;
 
@@ -99,113 +168,14 @@ struct ForwardRows {
 
   template <class Lanes>
   RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
-    const HeadRow query(problem.sequences.query_blocks(1), item);
-    if (query.rows <= 0) return;
-    const Sequence sequence = problem.sequences.at(query.sequence);
-    const int kv_head = query.head / problem.group();
-    const auto own = [&](const Heads& tensor) {
-      return RowOf(tensor, sequence.index, query.head, sequence.query_row + query.row);
-    };
-    const OwnColumns q(lanes, problem.dim, own(problem.q));
-    const Score score = problem.score_of(query.head, kv_head);
-
-    WeightedSum sum(lanes, problem.dim, problem.sinks.of_head(query.head, -INFINITY));
-    const KeyRange seen = sequence.mask.seen_by(query.row);
-    for (int key = sequence.key_row + seen.begin; key < sequence.key_row + seen.end; ++key) {
-      sum.add(score.logit(q.dot({problem.k, sequence.index, kv_head, key})), {problem.v, sequence.index, kv_head, key});
-    }
-    sum.store(own(problem.out), problem.scale_v.of_head(kv_head, 1));
-    if (problem.lse.data != nullptr && lanes.index == 0) problem.lse.store(own(problem.lse).start, sum.lse());
-  }
-};
-
-// Writes dq and the terms, whose blocks are single rows.
-struct QueryGradients {
-  BackwardProblem problem;
-  RowTerms terms;
-
-  RIDGELINE_HOST_DEVICE std::int64_t items() const { return problem.heads * terms.rows_per_head; }
-
-  template <class Lanes>
-  RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
-    const HeadRow query(problem.sequences.query_blocks(1), item);
-    if (query.rows <= 0) return terms.set(item, {});
-    const Sequence sequence = problem.sequences.at(query.sequence);
-    const int row = sequence.query_row + query.row;
-    const auto own = [&](const Heads& tensor) { return RowOf(tensor, sequence.index, query.head, row); };
-    const OwnColumns q(lanes, problem.dim, own(problem.q));
-    const OwnColumns dout(lanes, problem.dim, own(problem.dout));
-    const RowTerm term = RowTerm::of(problem, sequence.index, query.head, row, dout.dot(own(problem.out)));
-    terms.set(item, term);
-
-    OwnColumns dq(lanes, problem.dim);
-    const int kv_head = query.head / problem.group();
-    const KeyRange seen = sequence.mask.seen_by(query.row);
-    for (int key = sequence.key_row + seen.begin; key < sequence.key_row + seen.end; ++key) {
-      const RowOf k(problem.k, sequence.index, kv_head, key);
-      const float dweight = dout.dot({problem.v, sequence.index, kv_head, key});
-      dq.add(Score::gradient(term.weight(problem.score.logit(q.dot(k))), dweight, term.mean), k);
-    }
-    dq.store(own(problem.dq), problem.score.gradient_scale());
-  }
-};
-
-// Follows QueryGradients.
-struct KeyGradients {
-  BackwardProblem problem;
-  RowTerms terms;
-
-  RIDGELINE_HOST_DEVICE std::int64_t items() const {
-    return std::int64_t{problem.kv_heads} * problem.sequences.key_blocks(1).count();
-  }
-
-  template <class Lanes>
-  RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
-    const HeadRow key(problem.sequences.key_blocks(1), item);
-    if (key.rows <= 0) return;
-    const Sequence sequence = problem.sequences.at(key.sequence);
-    const auto own = [&](const Heads& tensor) {
-      return RowOf(tensor, sequence.index, key.head, sequence.key_row + key.row);
-    };
-    const OwnColumns k(lanes, problem.dim, own(problem.k));
-    const OwnColumns v(lanes, problem.dim, own(problem.v));
-
-    OwnColumns dk(lanes, problem.dim);
-    OwnColumns dv(lanes, problem.dim);
-    const KeyRange seeing = sequence.mask.transposed(sequence.queries).seen_by(key.row);
-    const int first_term = problem.sequences.query_blocks(1).first(sequence.index);
-    for (int head = key.head * problem.group(); head < (key.head + 1) * problem.group(); ++head) {
-      for (int query = seeing.begin; query < seeing.end; ++query) {
-        const RowOf q(problem.q, sequence.index, head, sequence.query_row + query);
-        const RowOf dout(problem.dout, sequence.index, head, sequence.query_row + query);
-        const RowTerm term = terms.at((head * terms.rows_per_head) + first_term + query);
-        const float weight = term.weight(problem.score.logit(k.dot(q)));
-        dv.add(weight, dout);
-        dk.add(Score::gradient(weight, v.dot(dout), term.mean), q);
-      }
-    }
-    dk.store(own(problem.dk), problem.score.gradient_scale());
-    dv.store(own(problem.dv), 1);
-  }
-};
-
-// Follows any step that writes the terms. Here the lanes share a head's rows.
-struct SinkGradients {
-  BackwardProblem problem;
-  RowTerms terms;
-
-  RIDGELINE_HOST_DEVICE std::int64_t items() const { return problem.dsinks.data == nullptr ? 0 : problem.heads; }
-
-  template <class Lanes>
-  RIDGELINE_HOST_DEVICE void operator()(std::int64_t head, Lanes lanes) const {
-    const float sink = problem.sinks.of_head(static_cast<int>(head), 0);
-    double sum = 0;  // one lane may have millions of rows
-    for (std::int64_t row = lanes.index; row < terms.rows_per_head; row += Lanes::kCount) {
-      const RowTerm term = terms.at((head * terms.rows_per_head) + row);
-      sum -= term.weight(sink) * term.mean;
-    }
-    const float gradient = lanes.sum(static_cast<float>(sum));
-    if (lanes.index == 0) problem.dsinks.store(head * problem.dsinks.head_stride, gradient);
+    const HeadRow place(problem.sequences.query_blocks(1), item);
+    if (place.rows <= 0) return;
+    const Query query(problem, place);
+    const Pages& pages = problem.pages;
+    if (pages.present() && !has_its_pages(problem, place.sequence, lanes)) return query.spoil(lanes);
+    query.write(lanes, query.attend(lanes, problem.v_dim, [&](int key) {
+      return pages.present() ? pages.locate(place.sequence, key) : query.unpaged(key);
+    }));
   }
 };
 

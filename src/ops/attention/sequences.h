@@ -1,6 +1,7 @@
 // Where each sequence's rows are, in a batch of equal lengths or packed end to end.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "ops/attention/mask.h"
@@ -26,6 +27,8 @@ struct Sequence {
   int key_row;
   int queries;
   Mask mask;
+
+  RIDGELINE_HOST_DEVICE int own_key() const { return mask.keys - queries; }  // the first query's
 };
 
 // Numbers the blocks of `size` rows, such that each sequence starts a block of its own. Packed sequences need no prefix
@@ -74,19 +77,19 @@ struct Sequences {
   int count = 0;
   Rows queries = {};
   Rows keys = {};
-  bool causal = false;
-  int window = kMaxLength;
+  int left = kMaxLength;  // as in Mask::band
+  int right = kMaxLength;
 
   RIDGELINE_HOST_DEVICE bool packed() const { return queries.packed(); }
+  RIDGELINE_HOST_DEVICE bool is_banded() const { return left < kMaxLength || right < kMaxLength; }
+  RIDGELINE_HOST_DEVICE int window() const { return std::min(left + 1 + right, int{kMaxLength}); }
   RIDGELINE_HOST_DEVICE Blocks query_blocks(int size) const { return {queries, count, size}; }
   RIDGELINE_HOST_DEVICE Blocks key_blocks(int size) const { return {keys, count, size}; }
 
   RIDGELINE_HOST_DEVICE Sequence at(int index) const {
     const int own_queries = queries.count(index);
-    const int own_keys = keys.count(index);
-    Mask mask{own_keys};
-    if (causal) mask = Mask::causal(own_queries, own_keys, window);
-    return {index, queries.begin(index), keys.begin(index), own_queries, mask};
+    return {index, queries.begin(index), keys.begin(index), own_queries,
+            Mask::band(own_queries, keys.count(index), left, right)};
   }
 };
 

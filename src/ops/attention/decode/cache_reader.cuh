@@ -52,9 +52,9 @@ class CacheReader {
   __device__ __forceinline__ int look_up(int index) {
     if (__any_sync(gpu::kWholeWarp, index >= first_held_ + gpu::kWarpThreads)) {
       first_held_ = __shfl_sync(gpu::kWholeWarp, index, 0);
-      const int last = problem_.page_index(keys_.end - 1);
-      held_ = problem_.pages.at(sequence_, min(first_held_ + own_lane(), last));
-      if (!problem_.holds_page(held_)) {
+      const int last = problem_.pages.column_of(start_ + keys_.end - 1);
+      held_ = problem_.pages.table.at(sequence_, min(first_held_ + own_lane(), last));
+      if (!problem_.pages.holds(held_)) {
         missing_ = true;
         held_ = 0;
       }

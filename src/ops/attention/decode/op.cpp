@@ -18,7 +18,10 @@ void attention_decode(const Context& context, const TensorView& out, const Tenso
                      {"lengths", lengths},
                      {"starts", options.starts},
                      {"pages", options.pages},
-                     {"sinks", options.sinks}});
+                     {"sinks", options.sinks},
+                     {"scale_k", options.scale_k},
+                     {"scale_v", options.scale_v},
+                     {"alibi_slopes", options.score.alibi_slopes}});
   if (out.element_count() == 0) return;
 
   const auto& kernel = choose_kernel("attention_decode", decode::kernels(), problem, call);

@@ -18,7 +18,7 @@ bool has_aligned_rows(const Heads& tensor) {
 
 // The schedule's line is never longer than this. A window may start anywhere in a tile.
 std::int64_t highest_cost(const Problem& problem, const Tile& tile) {
-  const int keys = std::min(problem.capacity(), problem.sequences.window + problem.queries() + tile.keys);
+  const int keys = std::min(problem.capacity(), problem.sequences.window() + problem.queries() + tile.keys);
   return std::int64_t{problem.batch()} * TileRange::covering({0, keys}, tile.keys).cost();
 }
 
@@ -62,6 +62,8 @@ Objection why_not_split(const Problem& problem, const Tile& tile) {
   if (!std::ranges::all_of(std::array{problem.q, problem.k, problem.v, problem.out}, has_aligned_rows)) {
     return cannot("it needs a contiguous dim, and addresses and other strides in multiples of 16 bytes");
   }
+  if (problem.modifiers.any() || is_fp8(problem.k.dtype) || problem.dim != problem.v_dim || problem.dim % 8 != 0)
+    return cannot("it takes one dim that is a multiple of 8, in 16 bits, and plain scores");
   const Tile& narrowest = *std::ranges::find_if(kTiles, [&](const Tile& other) { return other.dim >= problem.dim; });
   if (tile.dim != narrowest.dim) return cannot("it is for another head dim");
   constexpr std::int64_t kLimit = 1 << 30;

@@ -1,8 +1,7 @@
 #include "ops/attention/decode/problem.h"
 
-#include <algorithm>
-
 #include "ridgeline/error.h"
+#include "runtime/shapes.h"
 #include "runtime/text.h"
 
 namespace ridgeline::ops::attention::decode {
@@ -19,12 +18,14 @@ void check_caches(const Dims& q, const Dims& k, const Dims& v, bool paged) {
     refuse("q is ", q, " but k_cache is ", k, "; it must be ",
            paged ? "[pages, kv_heads, page_size, dim]" : "[batch, kv_heads, capacity, dim] unless pages is given");
   }
-  if (v != k) refuse("k_cache is ", k, " but v_cache is ", v, "; they must be the same");
+  if (without_last(v, 1) != without_last(k, 1))
+    refuse("k_cache is ", k, " but v_cache is ", v, "; they must be the same, but for their last dimension");
 }
 
 void check_dtypes(DType out, DType q, DType k, DType v) {
-  if (is_half(q) && k == q && v == q && out == q) return;
-  refuse("q, k_cache, v_cache and out are ", q, ", ", k, ", ", v, " and ", out, "; they must be all fp16 or all bf16");
+  if (is_half(q) && (k == q || k == DType::e4m3) && v == k && out == q) return;
+  refuse("q, k_cache, v_cache and out are ", q, ", ", k, ", ", v, " and ", out,
+         "; they must be all fp16 or all bf16, but both caches may be e4m3");
 }
 
 IndexTable table_of(const char* name, const TensorView& view, std::int64_t batch) {
@@ -32,25 +33,6 @@ IndexTable table_of(const char* name, const TensorView& view, std::int64_t batch
     refuse(name, " is ", view.dtype(), ' ', view.shape(), "; it must be [", batch, "] in int32");
   }
   return {static_cast<const std::int32_t*>(view.data()), view.strides()[0]};
-}
-
-void check_pages(const TensorView& pages, std::int64_t batch, const Dims& cache) {
-  if (pages.dtype() != DType::int32 || pages.rank() != 2 || pages.shape()[0] != batch) {
-    refuse("pages is ", pages.dtype(), ' ', pages.shape(), "; it must be [", batch, ", pages_per_sequence] in int32");
-  }
-  if (cache[2] == 0) refuse("k_cache is ", cache, "; a page must hold at least one token");
-  if (std::max(pages.shape()[1], std::int64_t{1}) > kMaxLength / cache[2] || cache[0] > kMaxLength) {
-    refuse("k_cache is ", cache, " and pages is ", pages.shape(),
-           "; neither the pages nor a sequence's capacity may pass ", kMaxLength);
-  }
-}
-
-// The first page, as if it were every sequence's whole cache, so that attention can check and lower the rest.
-TensorView first_page(const TensorView& cache, std::int64_t batch) {
-  const Dims& shape = cache.shape();
-  Dims strides = cache.strides();
-  strides[0] = 0;
-  return {cache.data(), cache.dtype(), {batch, shape[1], shape[0] == 0 ? 0 : shape[2], shape[3]}, strides};
 }
 
 }  // namespace
@@ -62,23 +44,18 @@ Problem lower(const TensorView& out, const TensorView& q, const TensorView& k_ca
   check_dtypes(out.dtype(), q.dtype(), k_cache.dtype(), v_cache.dtype());
   const std::int64_t batch = q.shape()[0];
   const IndexTable checked_lengths = table_of("lengths", lengths, batch);
-  if (pages && options.starts) refuse("starts is for a contiguous cache, so it cannot go with pages");
-  if (pages) check_pages(*pages, batch, k_cache.shape());
-
-  const auto dense = [&](const TensorView& cache) { return pages ? first_page(cache, batch) : cache; };
-  Problem problem{attention::lower(
-      {"attention_decode", out, q, dense(k_cache), dense(v_cache)},
-      {.causal = true, .scale = options.scale, .window = options.window, .sinks = options.sinks, .lse = options.lse})};
+  if (options.score.mask || options.score.dropout != 0) refuse("it takes neither a mask nor dropout");
+  Problem problem{attention::lower({"attention_decode", out, q, k_cache, v_cache}, {.causal = options.causal,
+                                                                                    .scale = options.scale,
+                                                                                    .window = options.window,
+                                                                                    .sinks = options.sinks,
+                                                                                    .lse = options.lse,
+                                                                                    .scale_k = options.scale_k,
+                                                                                    .scale_v = options.scale_v,
+                                                                                    .score = options.score,
+                                                                                    .pages = pages})};
   problem.lengths = checked_lengths;
   if (options.starts) problem.starts = table_of("starts", *options.starts, batch);
-  if (!pages) return problem;
-
-  problem.pages = {static_cast<const std::int32_t*>(pages->data()), pages->strides()[0], pages->strides()[1]};
-  problem.sequences.keys.length *= static_cast<int>(pages->shape()[1]);
-  problem.page_count = static_cast<int>(k_cache.shape()[0]);
-  problem.page_size = Divisor(static_cast<int>(k_cache.shape()[2]));
-  problem.k.batch_stride = problem.page_count > 1 ? k_cache.strides()[0] : 0;
-  problem.v.batch_stride = problem.page_count > 1 ? v_cache.strides()[0] : 0;
   return problem;
 }
 

@@ -29,6 +29,8 @@ std::string name_of(const BackwardTile& tile) { return concat("sm80_", tile.quer
 
 Objection why_not_forward(const Problem& problem, std::size_t tile, const DeviceFacts& device) {
   const ForwardTile& shape = kForwardTiles[tile];
+  if (problem.is_general() || problem.dim != problem.v_dim || problem.dim % 8 != 0)
+    return cannot("it takes one dim that is a multiple of 8, and plain scores");
   if (problem.dim > shape.dim) return cannot("its tile's dim is smaller");
   if (tile_order(problem, shape.tiling()).count() > kMaxWorkTiles) return cannot("it takes up to 2^30 tiles");
   if (shape.fp8) {
@@ -54,8 +56,8 @@ void run_forward(Problem problem, std::size_t tile, const Call& call) {
   const DType dtype = shape.fp8 ? problem.q.dtype : problem.out.dtype;
   AlignedCopies copies(call.context, problem.sequences.packed(), can_address);
   copies.for_input(problem.q, problem.q_extents(), dtype);
-  copies.for_input(problem.k, problem.kv_extents(), dtype);
-  copies.for_input(problem.v, problem.kv_extents(), dtype);
+  copies.for_input(problem.k, problem.k_extents(), dtype);
+  copies.for_input(problem.v, problem.k_extents(), dtype);
   copies.for_output(problem.out, problem.q_extents());
   std::optional<TransposedValues> transposed;
   if (shape.fp8) problem.v = transposed.emplace(problem, shape.dim, call.context).heads();

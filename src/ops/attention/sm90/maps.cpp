@@ -45,7 +45,7 @@ bool fits_maps(const Problem& problem) {
     const std::int64_t row = round_up(extents.dim, 16);
     return is_mappable({nullptr, 0, row * extents.length, row, 1, DType::fp16}, extents, /*packed=*/true);
   };
-  return !problem.sequences.packed() || (fits(problem.q_extents()) && fits(problem.kv_extents()));
+  return !problem.sequences.packed() || (fits(problem.q_extents()) && fits(problem.k_extents()));
 }
 
 Map::Map(const Heads& tensor, const Extents& extents, bool packed, const PipelineLayout& pipeline)

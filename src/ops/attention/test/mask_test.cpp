@@ -9,7 +9,7 @@ bool holds(const KeyRange& range, int index) { return index >= range.begin && in
 
 void expect_definition(int queries, int keys, int window) {
   SCOPED_TRACE(testing::Message() << queries << " queries, " << keys << " keys, window " << window);
-  const Mask mask = Mask::causal(queries, keys, window);
+  const Mask mask = Mask::band(queries, keys, window - 1, 0);
   for (int query = -2; query < queries + 2; ++query) {
     const int own_key = query + keys - queries;
     for (int key = -2; key < keys + 2; ++key) {
@@ -50,8 +50,8 @@ TEST(AttentionMask, KnowsTheBlocksThatItShowsOrHidesWhole) {
     for (int keys = 0; keys <= 12; ++keys) {
       expect_blocks({keys}, queries);
       for (int window = 1; window <= 13; ++window) {
-        expect_blocks(Mask::causal(queries, keys, window), queries);
-        expect_blocks(Mask::causal(queries, keys, window).transposed(queries), keys);
+        expect_blocks(Mask::band(queries, keys, window - 1, window % 2 * 3), queries);
+        expect_blocks(Mask::band(queries, keys, window - 1, window % 2 * 3).transposed(queries), keys);
       }
     }
   }
@@ -61,8 +61,8 @@ TEST(AttentionMask, HoldsAtTheLongestLengths) {
   EXPECT_EQ(Mask{kMaxLength}.seen_by(0).end, kMaxLength);
   EXPECT_EQ(Mask{kMaxLength}.seen_by(kMaxLength - 1).begin, 0);
   EXPECT_EQ(Mask{kMaxLength}.transposed(kMaxLength).seen_by(kMaxLength - 1).begin, 0);
-  EXPECT_EQ(Mask::causal(1, kMaxLength, kMaxLength).seen_by(0).begin, 0);
-  EXPECT_EQ(Mask::causal(kMaxLength, 1, kMaxLength).seen_by(kMaxLength - 1).end, 1);
+  EXPECT_EQ(Mask::band(1, kMaxLength, kMaxLength, 0).seen_by(0).begin, 0);
+  EXPECT_EQ(Mask::band(kMaxLength, 1, kMaxLength, 0).seen_by(kMaxLength - 1).end, 1);
 }
 
 }  // namespace

@@ -33,8 +33,8 @@ struct DrawnProblem : Problem {
     const bool packed = one_in(2);
     const Rows queries = draw_rows(count, packed, q_offsets);
     const Rows keys = one_in(2) ? queries : draw_rows(count, packed, k_offsets);
-    const bool causal = !one_in(3);
-    sequences = {count, queries, keys, causal, causal && one_in(2) ? number(1, 500) : kMaxLength};
+    const auto side = [] { return one_in(2) ? number(0, 500) : kMaxLength; };
+    sequences = {count, queries, keys, side(), one_in(2) ? 0 : side()};
     kv_heads = number(1, 8);
     heads = kv_heads * number(1, 3);
   }

@@ -12,6 +12,8 @@ std::int64_t count_pieces(const Problem& problem, const BackwardTiling& tile) {
 }  // namespace
 
 Objection why_not_tiled(const BackwardProblem& problem, const BackwardTiling& tile) {
+  if (problem.is_general() || problem.dim != problem.v_dim || problem.dim % 8 != 0)
+    return cannot("it takes one dim that is a multiple of 8, and plain scores");
   if (problem.dim > tile.dim) return cannot("its tile's dim is smaller");
   if (std::max(tile_order(problem, tile).count(), count_pieces(problem, tile)) > kMaxWorkTiles)
     return cannot("it takes up to 2^30 tiles");
@@ -23,9 +25,9 @@ void run_tiled(BackwardProblem problem, const BackwardTiling& tile, AlignedCopie
   AlignedCopies copies(context, problem.sequences.packed(), can_address);
   for (Heads* input : {&problem.q, &problem.out, &problem.dout})
     copies.for_input(*input, problem.q_extents(), input->dtype);
-  for (Heads* input : {&problem.k, &problem.v}) copies.for_input(*input, problem.kv_extents(), input->dtype);
+  for (Heads* input : {&problem.k, &problem.v}) copies.for_input(*input, problem.k_extents(), input->dtype);
   copies.for_output(problem.dq, problem.q_extents());
-  for (Heads* output : {&problem.dk, &problem.dv}) copies.for_output(*output, problem.kv_extents());
+  for (Heads* output : {&problem.dk, &problem.dv}) copies.for_output(*output, problem.k_extents());
 
   const Blocks blocks = problem.sequences.query_blocks(tile.queries);
   const auto entries = static_cast<int>(tile_order(problem, tile).count());

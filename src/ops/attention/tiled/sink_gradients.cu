@@ -1,4 +1,4 @@
-#include "ops/attention/scalar.h"
+#include "ops/attention/scalar_backward.h"
 #include "ops/attention/tiled/backward.h"
 #include "ops/steps.cuh"
 

@@ -203,7 +203,7 @@ bool try_step(const Problem& problem, const NewToken& token, const Call& call) {
       call.context.batch_invariant)
     return false;
 
-  const int keys = std::min(problem.capacity(), problem.sequences.window);
+  const int keys = std::min(problem.capacity(), problem.sequences.window());
   const std::int64_t clusters = std::int64_t{problem.batch()} * problem.kv_heads;
   int blocks =
       std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(keys, kWarps * kKeys)))), kMaxBlocks);

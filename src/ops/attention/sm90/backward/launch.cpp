@@ -27,7 +27,7 @@ void run(const BackwardProblem& problem, std::size_t tile, const Call& call) {
               };
               const Parameters parameters{
                   {map(aligned.q, aligned.q_extents(), kQ), map(aligned.dout, aligned.q_extents(), kDout),
-                   map(aligned.k, aligned.kv_extents(), kK), map(aligned.v, aligned.kv_extents(), kV)},
+                   map(aligned.k, aligned.k_extents(), kK), map(aligned.v, aligned.k_extents(), kV)},
                   aligned,
                   workspace,
                   Divisor(aligned.group())};

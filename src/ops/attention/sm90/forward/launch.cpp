@@ -16,8 +16,8 @@ constexpr int kMaxFp8Dim = 128;
 bool three_consumers_pay(const Problem& problem, const DeviceFacts& device) {
   constexpr int kLongEnough = 3072;
   const Sequences& sequences = problem.sequences;
-  const int keys = std::min(sequences.keys.length / (sequences.packed() ? sequences.count : 1), sequences.window);
-  if (sequences.causal && keys < kLongEnough) return false;
+  const int keys = std::min(sequences.keys.length / (sequences.packed() ? sequences.count : 1), sequences.window());
+  if (sequences.is_banded() && keys < kLongEnough) return false;
 
   const auto waves = [&](int consumers) {
     const TileOrder entries{sequences.query_blocks(consumers * kGroupRows), problem.heads};
@@ -39,6 +39,8 @@ Objection why_not(const Problem& problem, std::size_t tile, const DeviceFacts& d
   const bool fp8 = is_fp8(problem.q.dtype);
   if (shape.fp8 && !fp8) return cannot("it takes only fp8");
   if (!fits_maps(problem)) return cannot("it takes packed tensors under 32 GiB");
+  if (problem.is_general() || problem.dim != problem.v_dim || problem.dim % 8 != 0)
+    return cannot("it takes one dim that is a multiple of 8, and plain scores");
   if (problem.dim > shape.dim) return cannot("its tile's dim is smaller");
   if (problem.sequences.count == 0 || problem.sequences.keys.length == 0) return cannot("it needs at least one key");
   if (std::max(tile_order(problem, shape.tiling()).count(),
@@ -58,12 +60,12 @@ void run(Problem problem, std::size_t tile, const Call& call) {
   const DType dtype = shape.fp8 ? problem.q.dtype : problem.out.dtype;
   AlignedCopies copies(call.context, packed, is_mappable);
   copies.for_input(problem.q, problem.q_extents(), dtype);
-  copies.for_input(problem.k, problem.kv_extents(), dtype);
-  copies.for_input(problem.v, problem.kv_extents(), dtype);
+  copies.for_input(problem.k, problem.k_extents(), dtype);
+  copies.for_input(problem.v, problem.k_extents(), dtype);
   copies.for_output(problem.out, problem.q_extents());
 
   Parameters parameters{{Map(problem.q, problem.q_extents(), packed, shape.pipeline(kQ)),
-                         Map(problem.k, problem.kv_extents(), packed, shape.pipeline(kK))},
+                         Map(problem.k, problem.k_extents(), packed, shape.pipeline(kK))},
                         problem,
                         {},
                         {}};
@@ -73,7 +75,7 @@ void run(Problem problem, std::size_t tile, const Call& call) {
     transposed.emplace(problem, shape.dim, call.context);
     parameters.maps[kV] = Map(transposed->heads(), transposed->extents(), /*packed=*/false, shape.pipeline(kV));
   } else {
-    parameters.maps[kV] = Map(problem.v, problem.kv_extents(), packed, shape.pipeline(kV));
+    parameters.maps[kV] = Map(problem.v, problem.k_extents(), packed, shape.pipeline(kV));
   }
 
   const auto entries = static_cast<int>(tile_order(problem, shape.tiling()).count());
