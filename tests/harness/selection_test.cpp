@@ -29,7 +29,9 @@ TEST(Selection, GivesTheMatmulSuites) {
 TEST(Selection, GivesTheSuitesOfModelsShapes) {
   EXPECT_THAT(select({{"linear"}}), SizeIs(6 * 6));
   EXPECT_THAT(select({{"rows-large"}}), SizeIs(4 * 3));
-  EXPECT_THAT(select({{"attention-models"}}), SizeIs(2 * 2 * 9));
+  EXPECT_THAT(select({{"attention-models"}}), SizeIs(2 * 2 * 12));
+  EXPECT_THAT(select({{"attention-scores"}}), SizeIs(2 * 4 * 3));
+  EXPECT_THAT(select({{"attention-serving"}}), SizeIs(2 * (3 + 1)));
 }
 
 std::unique_ptr<Workload> last_of(const char* op, const char* shape, const Options& options) {
@@ -46,6 +48,22 @@ TEST(Selection, CountsOnlyTheKeysThatAreSeen) {
   const double whole = last_of("attention_decode", "3x4x96x64", {{"kv_heads", 2}})->bytes();
   const double windowed = last_of("attention_decode", "3x4x96x64", {{"kv_heads", 2}, {"window", 16}})->bytes();
   EXPECT_NEAR(whole - windowed, 3 * 2 * 80 * 64 * 4, 0.5);
+}
+
+TEST(Selection, CountsNarrowValuesAndServing) {
+  const Options narrow{{"v_dim", 128}};
+  EXPECT_DOUBLE_EQ(last_of("attention", "1x4x100x192", narrow)->flops(), 2.0 * 4 * 5000 * (192 + 128));
+  EXPECT_DOUBLE_EQ(last_of("attention_train", "1x4x100x192", narrow)->flops(),
+                   2.0 * 4 * 5000 * ((4 * 192) + (3 * 128)));
+  for (const Case& which : select({{"attention-serving"}})) {
+    const auto workload = standard_catalog().make(which);
+    if (which.op == "attention_packed") {
+      EXPECT_DOUBLE_EQ(workload->flops(), 4.0 * 8 * 32 * 128 * 2048 * (8192 + 1024));
+    } else {
+      const auto caches = static_cast<double>(2 * which.shape[0] * 8 * which.shape[2] * which.shape[3]);
+      EXPECT_NEAR(workload->bytes(), caches, caches / 400);
+    }
+  }
 }
 
 TEST(Selection, AddsSettingsToTheOpsThatHaveThem) {
@@ -67,6 +85,7 @@ TEST(Selection, RefusesSettingsThatDoNotFit) {
   refuses("matmul", "8x8x8", {{"kv_heads", 2}}, "no chosen op takes --kv-heads");
   refuses("attention", "1x4x64x64", {{"kv_heads", 3}}, "KV heads must divide");
   refuses("attention_decode", "1x8x64x64", {{"queries", 65}}, "fewer keys than queries");
+  refuses("attention_packed", "65536x8x65536x64", {}, "offsets must fit int32");
   refuses("moe_layer", "1x64x64x4", {{"top_k", 5}}, "from top-k to 512 experts");
 }
 

@@ -35,15 +35,6 @@ Layout draw_rows_layout(const Random& random) {
           .misalignment = random.one_in(3) ? random(0, 7) : 0};
 }
 
-// Returns the number of rows, of which the last may belong to no sequence.
-std::int64_t draw_offsets(const Random& random, std::int64_t sequences, std::int64_t longest,
-                          std::vector<int>& offsets) {
-  offsets = {0};
-  while (std::ssize(offsets) <= sequences)
-    offsets.push_back(offsets.back() + static_cast<int>(random.one_in(5) ? 0 : random(1, longest)));
-  return offsets.back() + random(0, 1);
-}
-
 // Mostly the usual limit. The reference is slow beyond it, but only there does a block take several tiles.
 std::int64_t limit_from(const Random& random, std::int64_t usual) { return random.one_in(8) ? 4 * usual : usual; }
 
@@ -143,47 +134,6 @@ LossSpec draw_loss(const Random& random, std::int64_t longest) {
   spec.bias = random.one_in(2);
   spec.frozen = random.one_in(4);
   if (random.one_in(2)) spec.scratch_bytes = 0;
-  return spec;
-}
-
-AttentionSpec draw_attention(const Random& random, std::int64_t longest) {
-  const bool backward = random.one_in(2);
-  AttentionSpec spec{.kv_heads = random(1, 2),
-                     .queries = random(1, longest),
-                     .keys = random(1, longest),
-                     .dim = 8 * random(1, 32 >> random(0, 2)),
-                     .dtype = backward ? random.pick(fp16, bf16) : random.pick(fp16, bf16, e4m3, e5m2),
-                     .causal = !random.one_in(3),
-                     .pass = backward ? AttentionPass::backward : AttentionPass::forward,
-                     .deterministic = backward && random.one_in(2)};
-  spec.heads = spec.kv_heads * random(1, 3);
-  if (spec.causal && random.one_in(2)) spec.window = random(1, longest);
-  if (random.one_in(3)) spec.sinks = random.pick(bf16, fp32);
-  if (random.one_in(3)) {
-    const std::int64_t sequences = random(1, 3);
-    spec.queries = draw_offsets(random, sequences, longest, spec.q_offsets);
-    spec.keys = draw_offsets(random, sequences, longest, spec.k_offsets);
-  } else {
-    spec.batch = random(1, 2);
-    spec.heads_inside = random.one_in(2);
-  }
-  return spec;
-}
-
-DecodeSpec draw_decode(const Random& random, std::int64_t longest) {
-  DecodeSpec spec{.batch = random(1, 5),
-                  .kv_heads = random(1, 3),
-                  .queries = random.one_in(2) ? 1 : random(2, 6),
-                  .spare = random(0, 20),
-                  .dim = 8 * random(1, 32 >> random(0, 2)),
-                  .dtype = random.one_in(2) ? DType::fp16 : DType::bf16,
-                  .page_size = random.one_in(3) ? 0 : random(1, 40),
-                  .heads_inside = random.one_in(2)};
-  spec.heads = spec.kv_heads * random(1, 6);
-  while (std::ssize(spec.lengths) < spec.batch) spec.lengths.push_back(random(0, random.one_in(3) ? 3 : longest));
-  if (random.one_in(3)) spec.window = random(1, longest);
-  if (random.one_in(3)) spec.sinks = random.one_in(2) ? DType::bf16 : DType::fp32;
-  spec.lse = spec.sinks.has_value();
   return spec;
 }
 

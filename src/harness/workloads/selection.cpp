@@ -96,8 +96,9 @@ std::vector<Shape> own_shapes(const Series& series, const Selection& selection) 
 }
 
 Options adjusted(Options options, const Series& series, const Benchmark& benchmark, const Selection& selection) {
-  if (selection.on_cpu && selection.shapes.empty())
-    options.insert(series.cpu_options.begin(), series.cpu_options.end());
+  if (selection.on_cpu && selection.shapes.empty()) {
+    for (const auto& [name, value] : series.cpu_options) options[name] = value;
+  }
   for (const auto& [name, value] : selection.options) {
     const auto setting = benchmark.settings.find(name);
     if (options.contains(name) || setting != benchmark.settings.end()) options[name] = value;

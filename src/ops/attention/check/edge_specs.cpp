@@ -1,4 +1,7 @@
-#include "ops/attention/check/spec.h"
+#include "ops/attention/check/edge_specs.h"
+
+#include <algorithm>
+#include <iterator>
 
 namespace ridgeline::workloads {
 namespace {
@@ -121,15 +124,32 @@ void add_packed(Specs& specs) {
   specs.push_back(many);
 }
 
+AttentionSpec in_fp8(AttentionSpec spec, std::size_t index) {
+  spec.fp8_out = spec.dtype;
+  spec.dtype = index % 3 == 1 ? e5m2 : e4m3;
+  spec.scale_each_head = index % 4 == 0;
+  return spec;
+}
+
 // Every other spec again, in fp8.
 void add_fp8(Specs& specs) {
   const std::size_t count = specs.size();
-  for (std::size_t i = 0; i < count; i += 2) {
-    AttentionSpec spec = specs[i + (i + 1 < count ? i / 4 % 2 : 0)];
-    spec.fp8_out = spec.dtype;
-    spec.dtype = i % 3 == 1 ? e5m2 : e4m3;
-    spec.scale_each_head = i % 4 == 0;
-    specs.push_back(spec);
+  for (std::size_t i = 0; i < count; i += 2) specs.push_back(in_fp8(specs[i + (i + 1 < count ? i / 4 % 2 : 0)], i));
+}
+
+void add_modified_scores(Specs& specs, AttentionPass pass, bool quick) {
+  const bool forward = pass == AttentionPass::forward;
+  for (const Specs& part : {score_edge_specs(quick), mask_edge_specs(quick)}) {
+    for (std::size_t i = 0; i < part.size(); ++i) {
+      AttentionSpec spec = part[i];
+      // A tile that is skipped must still pass on its turn at dq, so such specs run in both modes.
+      const bool skips = spec.score.mask && spec.score.mask->hidden >= Hidden::most;
+      spec.deterministic = !forward && i % 2 == 0;
+      specs.push_back(spec);
+      spec.deterministic = !forward && !spec.deterministic;
+      if (!forward && skips) specs.push_back(spec);
+      if (forward && i % 7 == 0) specs.push_back(in_fp8(spec, i));
+    }
   }
 }
 
@@ -160,10 +180,11 @@ Specs attention_edge_specs(AttentionPass pass, bool quick) {
       specs.push_back({.queries = 70, .keys = 4000, .dim = dim, .dtype = e4m3, .deviation = 1.4});
     add_dominant_keys(specs);
   }
-  for (std::size_t i = 0; AttentionSpec& spec : specs) {
-    spec.pass = pass;
+  for (std::size_t i = 0; AttentionSpec& spec : specs)
     spec.deterministic = pass != AttentionPass::forward && i++ % 3 != 1;
-  }
+  add_modified_scores(specs, pass, quick);
+  if (pass == AttentionPass::forward) std::ranges::copy(cache_edge_specs(quick), std::back_inserter(specs));
+  for (AttentionSpec& spec : specs) spec.pass = pass;
   return specs;
 }
 

@@ -1,33 +1,31 @@
 #include "ops/attention/check/query_reference.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <utility>
 
 namespace ridgeline::workloads {
 
-QueryReference::QueryReference(const GuardedTensor& q, std::int64_t row, const GuardedTensor& k,
-                               std::vector<std::int64_t> seen, double scale, double sink)
-    : key_rows(std::move(seen)) {
-  const std::vector<double> query = q.row_at(row);
-  std::vector<double> key(query.size());
+QueryReference::QueryReference(const Scores& scores, const Query& query, std::span<const double> q,
+                               const GuardedTensor& k, std::vector<SeenKey> seen, double scale, double sink)
+    : keys(std::move(seen)) {
+  std::vector<double> row(q.size());
   double peak = sink;
-  for (const std::int64_t key_row : key_rows) {
-    k.read_row(key_row, key);
-    weights.push_back(scale * std::inner_product(query.begin(), query.end(), key.begin(), 0.0));
-    peak = std::max(peak, weights.back());
+  for (SeenKey& key : keys) {
+    k.read_row(key.row, row);
+    key.score = scores.score(query, key.position, scale * std::inner_product(q.begin(), q.end(), row.begin(), 0.0));
+    peak = std::max(peak, key.score.logit);
   }
 
   double total = std::exp(sink - peak);
-  for (const double score : weights) total += std::exp(score - peak);
-  lse = peak + std::log(total);
-  for (double& score : weights) score = std::exp(score - lse);
+  for (const SeenKey& key : keys) total += std::exp(key.score.logit - peak);
+  denominator = {peak, std::log(total)};
 }
 
-double QueryReference::add_out(const GuardedTensor& v, std::span<double> values) const {
+double QueryReference::add_out(const GuardedTensor& v, double scale, std::span<double> values) const {
   double squares = 0;
-  for (std::size_t key = 0; key < key_rows.size(); ++key) squares += v.add_row(key_rows[key], weights[key], values);
+  for (const SeenKey& key : keys)
+    squares += v.add_row(key.row, scale * key.score.kept * denominator.weight(key.score.logit), values);
   return std::sqrt(squares);
 }
 

@@ -6,6 +6,8 @@
 #include <limits>
 #include <numeric>
 
+#include "ops/attention/check/masks.h"
+
 namespace ridgeline::workloads {
 namespace {
 
@@ -31,10 +33,6 @@ class Row {
   std::size_t size_;
 };
 
-double of_head(const GuardedTensor* tensor, std::int64_t head, double if_absent) {
-  return tensor == nullptr ? if_absent : tensor->value_at(0, tensor->columns() == 1 ? 0 : head);
-}
-
 }  // namespace
 
 std::int64_t AttentionReference::Side::row_of(const Place& place) const {
@@ -49,9 +47,9 @@ std::optional<AttentionReference::Place> AttentionReference::Side::place_of(std:
   return Place{next - offsets.begin() - 1, row % heads, (row / heads) - next[-1]};
 }
 
-bool AttentionReference::sees(const Place& query, std::int64_t key) const {
-  const std::int64_t own_key = query.position + keys().length_of(query.sequence) - queries().length_of(query.sequence);
-  return !spec_.causal || (key <= own_key && (!spec_.window || own_key - key < *spec_.window));
+Query AttentionReference::query_at(const Place& place) const {
+  const std::int64_t lead = keys().length_of(place.sequence) - queries().length_of(place.sequence);
+  return {place.sequence, place.head, place.position, place.position + lead};
 }
 
 double AttentionReference::scale_of(std::int64_t head) const {
@@ -65,29 +63,40 @@ double AttentionReference::per_query(const GuardedTensor& tensor, const Place& q
 }
 
 QueryReference AttentionReference::attend(const Place& query) const {
-  std::vector<std::int64_t> key_rows;
+  const Query at = query_at(query);
+  const std::int64_t kv_head = query.head / group();
+  std::vector<SeenKey> seen;
   for (std::int64_t key = 0; key < keys().length_of(query.sequence); ++key) {
-    if (sees(query, key)) key_rows.push_back(keys().row_of({query.sequence, query.head / group(), key}));
+    if (!inputs_.scores.sees(at, key)) continue;
+    seen.push_back({key, spec_.paged() ? inputs_.cache.row_of(query.sequence, kv_head, key)
+                                       : keys().row_of({query.sequence, kv_head, key})});
   }
-  return {*inputs_.q,           queries().row_of(query),
-          *inputs_.k,           std::move(key_rows),
-          scale_of(query.head), of_head(inputs_.sinks, query.head, -std::numeric_limits<double>::infinity())};
+  const std::vector<double> q = inputs_.q->row_at(queries().row_of(query));
+  const double sink = of_head(inputs_.sinks, query.head, -std::numeric_limits<double>::infinity());
+  return {inputs_.scores, at, q, *inputs_.k, std::move(seen), scale_of(query.head), sink};
+}
+
+// A mask that is added can make lse so large that it loses the total, so then the forward pass's will not do.
+Denominator AttentionReference::denominator_of(const Place& query) const {
+  if (!spec_.score.mask || !spec_.score.mask->added()) return {per_query(*inputs_.lse, query)};
+  std::call_once(found_denominators_, [this] {
+    for (std::int64_t row = 0; row < inputs_.q->rows(); ++row)
+      denominators_.push_back(attend(queries().place_of(row).value()).denominator);
+  });
+  return denominators_[static_cast<std::size_t>(queries().row_of(query))];
 }
 
 double AttentionReference::out(std::int64_t row, std::span<double> values) const {
   const std::optional<Place> query = queries().place_of(row);
   if (!query) return 0;
-  const double term_size = attend(*query).add_out(*inputs_.v, values);
-  const double scale = of_head(inputs_.scale_v, query->head / group(), 1);
-  for (double& value : values) value *= scale;
-  return std::abs(scale) * term_size;
+  return attend(*query).add_out(*inputs_.v, of_head(inputs_.scale_v, query->head / group(), 1), values);
 }
 
 // An error in a logarithm is already relative, so a small one is judged against 1.
 double AttentionReference::lse(std::int64_t row, std::span<double> values) const {
   for (std::int64_t i = 0; i < std::ssize(values); ++i) {
     const std::int64_t query = spec_.packed() ? (i * spec_.heads) + row : (row * spec_.queries) + i;
-    values[i] = attend(queries().place_of(query).value()).lse;
+    values[i] = attend(queries().place_of(query).value()).denominator.lse();
   }
   return std::sqrt(static_cast<double>(values.size()));
 }
@@ -104,19 +113,42 @@ AttentionReference::Mean AttentionReference::mean_of(const Place& query, std::sp
   return {sum, std::sqrt(squares)};
 }
 
+template <class Use>
+void AttentionReference::for_each_logit_gradient(const Place& query, Use use) const {
+  const QueryReference softmax = attend(query);
+  const Row dout(*inputs_.dout, queries().row_of(query));
+  const Mean mean = mean_of(query, dout.values());
+  for (const SeenKey& key : softmax.keys) {
+    const double weight = softmax.denominator.weight(key.score.logit);
+    const double dweight = key.score.kept * dout.dot({*inputs_.v, key.row});
+    use(key, weight * (dweight - mean.value), weight * std::hypot(dweight, mean.term_size));
+  }
+}
+
+// A cap's slope is a difference from 1, so it does not shrink the terms.
 double AttentionReference::dq(std::int64_t row, std::span<double> values) const {
   const std::optional<Place> query = queries().place_of(row);
   if (!query) return 0;
-  const QueryReference softmax = attend(*query);
-  const Row dout(*inputs_.dout, row);
-  const Mean mean = mean_of(*query, dout.values());
   const double scale = scale_of(query->head);
   double squares = 0;
-  for (std::size_t i = 0; const std::int64_t key_row : softmax.key_rows) {
-    const double weight = scale * softmax.weights[i++];
-    const double dweight = dout.dot({*inputs_.v, key_row});
-    squares += Row(*inputs_.k, key_row)
-                   .add_to(values, weight * (dweight - mean.value), weight * std::hypot(dweight, mean.term_size));
+  for_each_logit_gradient(*query, [&](const SeenKey& key, double gradient, double term_size) {
+    squares += Row(*inputs_.k, key.row).add_to(values, scale * key.score.slope * gradient, scale * term_size);
+  });
+  return std::sqrt(squares);
+}
+
+// It is summed over the sequences and heads that share the row.
+double AttentionReference::dmask(std::int64_t row, std::span<double> values) const {
+  const Dims shape = in_four_dimensions(inputs_.scores.mask()->shape());
+  const Place first{row / shape[2] / shape[1], row / shape[2] % shape[1], row % shape[2]};
+  double squares = 0;
+  for (std::int64_t sequence = first.sequence; sequence < spec_.batch; sequence += shape[0]) {
+    for (std::int64_t head = first.head; head < spec_.heads; head += shape[1]) {
+      for_each_logit_gradient({sequence, head, first.position}, [&](const SeenKey& key, double gradient, double size) {
+        values[static_cast<std::size_t>(key.position)] += gradient;
+        squares += size * size;
+      });
+    }
   }
   return std::sqrt(squares);
 }
@@ -130,17 +162,18 @@ double AttentionReference::key_gradient(std::int64_t row, std::span<double> valu
   double squares = 0;
   for (std::int64_t i = 0; i < group() * length; ++i) {
     const Place query{key->sequence, (key->head * group()) + (i / length), i % length};
-    if (!sees(query, key->position)) continue;
+    if (!inputs_.scores.sees(query_at(query), key->position)) continue;
     const Row q(*inputs_.q, queries().row_of(query));
     const Row dout(*inputs_.dout, queries().row_of(query));
     const double scale = scale_of(query.head);
-    const double weight = std::exp((scale * q.dot(k)) - per_query(*inputs_.lse, query));
+    const Score score = inputs_.scores.score(query_at(query), key->position, scale * q.dot(k));
+    const double weight = denominator_of(query).weight(score.logit);
     if (of_values) {
-      squares += dout.add_to(values, weight, weight);
+      squares += dout.add_to(values, score.kept * weight, score.kept * weight);
     } else {
       const Mean mean = mean_of(query, dout.values());
-      const double dweight = dout.dot(v);
-      squares += q.add_to(values, scale * weight * (dweight - mean.value),
+      const double dweight = score.kept * dout.dot(v);
+      squares += q.add_to(values, scale * score.slope * weight * (dweight - mean.value),
                           scale * weight * std::hypot(dweight, mean.term_size));
     }
   }
@@ -152,7 +185,7 @@ double AttentionReference::dsinks(std::int64_t /*row*/, std::span<double> values
   for (std::int64_t row = 0; row < inputs_.q->rows(); ++row) {
     const std::optional<Place> query = queries().place_of(row);
     if (!query) continue;
-    const double weight = std::exp(of_head(inputs_.sinks, query->head, 0) - per_query(*inputs_.lse, *query));
+    const double weight = denominator_of(*query).weight(of_head(inputs_.sinks, query->head, 0));
     const Mean mean = mean_of(*query, Row(*inputs_.dout, row).values());
     values[static_cast<std::size_t>(query->head)] -= weight * mean.value;
     squares += std::pow(weight * mean.term_size, 2);

@@ -1,6 +1,9 @@
 // Attention and its gradients in fp64. Each function fills one row of a result, and returns the size of its terms.
 #pragma once
 
+#include <mutex>
+
+#include "ops/attention/check/cache_map.h"
 #include "ops/attention/check/query_reference.h"
 #include "ops/attention/check/spec.h"
 
@@ -21,6 +24,8 @@ struct AttentionInputs {
   // shows, since dq does not use it.
   GuardedTensor* out = nullptr;
   GuardedTensor* lse = nullptr;
+  Scores scores = {};
+  CacheMap cache = {};  // if it is paged
 };
 
 class AttentionReference {
@@ -33,6 +38,7 @@ class AttentionReference {
   double dk(std::int64_t row, std::span<double> values) const { return key_gradient(row, values, /*of_values=*/false); }
   double dv(std::int64_t row, std::span<double> values) const { return key_gradient(row, values, /*of_values=*/true); }
   double dsinks(std::int64_t row, std::span<double> values) const;
+  double dmask(std::int64_t row, std::span<double> values) const;
 
  private:
   struct Place {
@@ -65,15 +71,21 @@ class AttentionReference {
   Side keys() const { return {spec_.k_offsets, spec_.kv_heads, spec_.keys}; }
   std::int64_t group() const { return spec_.heads / spec_.kv_heads; }
 
-  bool sees(const Place& query, std::int64_t key) const;
+  Query query_at(const Place& place) const;
   double scale_of(std::int64_t head) const;
   double per_query(const GuardedTensor& tensor, const Place& query) const;
   QueryReference attend(const Place& query) const;
+  Denominator denominator_of(const Place& query) const;
   Mean mean_of(const Place& query, std::span<const double> dout) const;
+  // Calls use(key, gradient of its logit, size of that gradient's terms) for each key that the query sees.
+  template <class Use>
+  void for_each_logit_gradient(const Place& query, Use use) const;
   double key_gradient(std::int64_t row, std::span<double> values, bool of_values) const;
 
   const AttentionSpec& spec_;
   const AttentionInputs& inputs_;
+  mutable std::once_flag found_denominators_;
+  mutable std::vector<Denominator> denominators_;
 };
 
 }  // namespace ridgeline::workloads

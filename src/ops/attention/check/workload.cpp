@@ -1,29 +1,34 @@
 #include "ops/attention/check/workload.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "runtime/elements.h"
-#include "runtime/text.h"
 
 namespace ridgeline::workloads {
 namespace {
 
-TensorSpec matrices(const char* name, const AttentionSpec& spec, std::int64_t heads, std::int64_t length) {
-  if (spec.packed()) return {name, spec.dtype, {length, heads, spec.dim}, spec.layout};
-  TensorSpec tensor{name, spec.dtype, {spec.batch, heads, length, spec.dim}, spec.layout};
-  const std::int64_t token = (heads + spec.spare_heads) * spec.dim;
-  if (spec.heads_inside) tensor.layout.strides = {std::max<std::int64_t>(length, 1) * token, spec.dim, token, 1};
+TensorSpec matrices(const char* name, const AttentionSpec& spec, const Dims& shape) {
+  TensorSpec tensor{name, spec.dtype, shape, spec.layout};
+  if (shape.size() == 3 || !spec.heads_inside) return tensor;
+  const std::int64_t token = (shape[1] + spec.spare_heads) * shape[3];
+  tensor.layout.strides = {std::max<std::int64_t>(shape[2], 1) * token, shape[3], token, 1};
   return tensor;
 }
 
-TensorSpec like_q(const char* name, const AttentionSpec& spec) {
-  return matrices(name, spec, spec.heads, spec.queries);
+Dims shape_of(const AttentionSpec& spec, std::int64_t heads, std::int64_t length, std::int64_t dim) {
+  return spec.packed() ? Dims{length, heads, dim} : Dims{spec.batch, heads, length, dim};
 }
-TensorSpec like_k(const char* name, const AttentionSpec& spec) {
-  return matrices(name, spec, spec.kv_heads, spec.keys);
+
+TensorSpec of_queries(const char* name, const AttentionSpec& spec, std::int64_t dim) {
+  return matrices(name, spec, shape_of(spec, spec.heads, spec.queries, dim));
+}
+TensorSpec of_keys(const char* name, const AttentionSpec& spec, std::int64_t dim) {
+  return matrices(name, spec, shape_of(spec, spec.kv_heads, spec.keys, dim));
+}
+
+std::int64_t length_in(const std::vector<int>& offsets, std::int64_t sequence) {
+  return offsets.at(sequence + 1) - offsets.at(sequence);
 }
 
 TensorSpec like_lse(const char* name, const AttentionSpec& spec) {
@@ -33,23 +38,11 @@ TensorSpec like_lse(const char* name, const AttentionSpec& spec) {
 
 }  // namespace
 
-std::string text_of(const AttentionSpec& spec) {
-  std::string text = concat(spec.dtype, " q ", like_q("", spec).shape, " k ", like_k("", spec).shape);
-  if (spec.packed())
-    text += fmt::format(", q_offsets {}, k_offsets {}", fmt::join(spec.q_offsets, " "), fmt::join(spec.k_offsets, " "));
-  if (spec.causal) text += ", causal";
-  text += text_of_options(spec);
-  if (is_fp8(spec.dtype)) text += concat(", out ", spec.fp8_out, spec.scale_each_head ? ", a scale for each head" : "");
-  if (spec.deterministic) text += ", deterministic";
-  if (spec.dominant) text += concat(", key ", spec.dominant->index, " ahead by ", spec.dominant->gap);
-  return text + concat(", deviation ", spec.deviation);
-}
-
 AttentionWorkload::AttentionWorkload(AttentionSpec spec) : spec_(std::move(spec)) {
   declare_inputs();
   const bool fp8 = is_fp8(spec_.dtype);
   if (spec_.pass != AttentionPass::backward) {
-    TensorSpec out = like_q("out", spec_);
+    TensorSpec out = of_queries("out", spec_, spec_.v_dim);
     if (fp8) out.dtype = spec_.fp8_out;
     // The weights are e4m3 with either fp8 dtype.
     out_ = declare_output(out, &AttentionReference::out,
@@ -65,17 +58,16 @@ AttentionWorkload::AttentionWorkload(AttentionSpec spec) : spec_(std::move(spec)
 }
 
 void AttentionWorkload::declare_inputs() {
-  inputs_.q = &add_input(like_q("q", spec_), {.deviation = spec_.deviation});
-  inputs_.k = &add_input(like_k("k", spec_), {.deviation = spec_.deviation});
-  inputs_.v = &add_input(like_k("v", spec_), {.mean = spec_.dominant ? 1.0 : 0.0});
+  inputs_.q = &add_input(of_queries("q", spec_, spec_.dim), {.deviation = spec_.deviation});
+  declare_keys();
   // About as large as the log of the other weights' sum, or a kernel could lose a sink within the bound.
   if (spec_.sinks) inputs_.sinks = &add_input({"sinks", *spec_.sinks, {spec_.heads}}, {.mean = 4, .deviation = 2});
-  if (is_fp8(spec_.dtype)) {
+  if (is_fp8(inputs_.k->dtype())) {
     const auto scale = [&](const char* name, std::int64_t heads) {
       return &add_input({name, DType::fp32, {spec_.scale_each_head ? heads : 1}},
                         {.mean = 1, .deviation = spec_.dominant ? 0 : 0.2});
     };
-    inputs_.scale_q = scale("scale_q", spec_.heads);
+    if (is_fp8(spec_.dtype)) inputs_.scale_q = scale("scale_q", spec_.heads);
     inputs_.scale_k = scale("scale_k", spec_.kv_heads);
     inputs_.scale_v = scale("scale_v", spec_.kv_heads);
   }
@@ -83,21 +75,50 @@ void AttentionWorkload::declare_inputs() {
     q_offsets_ = &add_input({"q_offsets", DType::int32, {std::ssize(spec_.q_offsets)}});
     k_offsets_ = &add_input({"k_offsets", DType::int32, {std::ssize(spec_.k_offsets)}});
   }
+  if (spec_.paged()) pages_ = &add_input({"pages", DType::int32, inputs_.cache.table_shape(), spec_.layout});
+  inputs_.scores = Scores(spec_.score, Reach::of(spec_), {spec_.sequences(), spec_.heads, spec_.queries, spec_.keys},
+                          [this](TensorSpec tensor, const Normal& values) -> GuardedTensor& {
+                            return add_input(std::move(tensor), values);
+                          });
+}
+
+void AttentionWorkload::declare_keys() {
+  if (spec_.paged()) {
+    std::int64_t longest = 0;
+    for (std::int64_t i = 0; i < spec_.sequences(); ++i) longest = std::max(longest, length_in(spec_.k_offsets, i));
+    inputs_.cache = CacheMap(spec_.sequences(), spec_.kv_heads, longest, spec_.page_size, spec_.shared_pages);
+  }
+  const auto tensor_of = [&](const char* name, std::int64_t dim) {
+    TensorSpec tensor =
+        spec_.paged() ? matrices(name, spec_, inputs_.cache.cache_shape(dim)) : of_keys(name, spec_, dim);
+    tensor.dtype = spec_.kv_dtype.value_or(spec_.dtype);
+    tensor.layout = spec_.kv_layout.value_or(tensor.layout);
+    return tensor;
+  };
+  inputs_.k = &add_input(tensor_of("k", spec_.dim), {.deviation = spec_.deviation});
+  inputs_.v = &add_input(tensor_of("v", spec_.v_dim), {.mean = spec_.dominant ? 1.0 : 0.0});
 }
 
 void AttentionWorkload::declare_backward() {
-  inputs_.dout = &add_input(like_q("dy", spec_));
+  inputs_.dout = &add_input(of_queries("dy", spec_, spec_.v_dim));
   if (spec_.lse) inputs_.dlse = &add_input(like_lse("dlse", spec_));
-  inputs_.out = &add_intermediate(like_q("out", spec_));
+  inputs_.out = &add_intermediate(of_queries("out", spec_, spec_.v_dim));
   inputs_.lse = &add_intermediate(like_lse("lse", spec_));
   const double tolerance = 3 * tolerance_of(spec_.dtype);
   const std::int64_t key_terms = 16 * spec_.queries * spec_.heads / std::max<std::int64_t>(spec_.kv_heads, 1);
-  dq_ = declare_output(like_q("dq", spec_), &AttentionReference::dq, tolerance, 16 * spec_.keys);
-  dk_ = declare_output(like_k("dk", spec_), &AttentionReference::dk, tolerance, key_terms);
-  dv_ = declare_output(like_k("dv", spec_), &AttentionReference::dv, tolerance, key_terms);
+  dq_ = declare_output(of_queries("dq", spec_, spec_.dim), &AttentionReference::dq, tolerance, 16 * spec_.keys);
+  dk_ = declare_output(of_keys("dk", spec_, spec_.dim), &AttentionReference::dk, tolerance, key_terms);
+  dv_ = declare_output(of_keys("dv", spec_, spec_.v_dim), &AttentionReference::dv, tolerance, key_terms);
   if (spec_.sinks)
     dsinks_ = declare_output({"dsinks", *spec_.sinks, {spec_.heads}}, &AttentionReference::dsinks,
                              3 * tolerance_of(*spec_.sinks), 1);
+
+  const std::optional<MaskSpec>& mask = spec_.score.mask;
+  if (!mask || !mask->added() || mask->frozen) return;
+  const Dims& shape = inputs_.scores.mask()->shape();
+  if (shape.size() < 2 || shape[-2] != spec_.queries || shape[-1] != spec_.keys) return;
+  dmask_ = declare_output({"dmask", mask->dtype, shape, mask->layout}, &AttentionReference::dmask,
+                          std::max(tolerance, 3 * tolerance_of(mask->dtype)), 16 * spec_.dim);
 }
 
 const GuardedTensor* AttentionWorkload::declare_output(TensorSpec tensor, RowFunction row, double tolerance,
@@ -119,7 +140,21 @@ void AttentionWorkload::plant(const DominantKey& key) {
   set(*inputs_.v, {key.index * spec_.dim, 2, spec_.dim / 2}, 3);
 }
 
+// A page that a query sees must hold numbers from its first row on.
+void AttentionWorkload::lay_out_pages() {
+  std::vector<CacheMap::Used> used;
+  for (std::int64_t sequence = 0; sequence < spec_.sequences(); ++sequence) {
+    const std::int64_t queries = length_in(spec_.q_offsets, sequence);
+    const std::int64_t keys = length_in(spec_.k_offsets, sequence);
+    const std::int64_t first = Reach::of(spec_).first_key(keys - queries);
+    used.push_back({first - (first % spec_.page_size), queries == 0 ? 0 : keys});
+  }
+  inputs_.cache.lay_out(used, pages_, *inputs_.k, *inputs_.v);
+}
+
 void AttentionWorkload::finish_inputs() {
+  inputs_.scores.finish_inputs();
+  if (spec_.paged()) lay_out_pages();
   if (spec_.dominant) plant(*spec_.dominant);
   if (spec_.packed()) {
     for (const auto& [tensor, offsets] : {std::pair{q_offsets_, &spec_.q_offsets}, {k_offsets_, &spec_.k_offsets}}) {
@@ -141,7 +176,9 @@ void AttentionWorkload::run_forward(const Context& context, const GuardedTensor&
                                  view_if_present(lse),
                                  view_if_present(inputs_.scale_q),
                                  view_if_present(inputs_.scale_k),
-                                 view_if_present(inputs_.scale_v)};
+                                 view_if_present(inputs_.scale_v),
+                                 inputs_.scores.options(),
+                                 view_if_present(pages_)};
   const TensorView q = inputs_.q->view();
   const TensorView k = inputs_.k->view();
   const TensorView v = inputs_.v->view();
@@ -150,10 +187,15 @@ void AttentionWorkload::run_forward(const Context& context, const GuardedTensor&
 }
 
 void AttentionWorkload::run_backward(const Context& context, const GuardedTensor& out) const {
-  const AttentionGradients gradients{dq_->view(), dk_->view(), dv_->view(), view_if_present(dsinks_)};
-  const AttentionBackwardOptions options{
-      spec_.causal,       spec_.scale, spec_.window, view_if_present(inputs_.sinks), view_if_present(inputs_.dlse),
-      spec_.deterministic};
+  const AttentionGradients gradients{dq_->view(), dk_->view(), dv_->view(), view_if_present(dsinks_),
+                                     view_if_present(dmask_)};
+  const AttentionBackwardOptions options{spec_.causal,
+                                         spec_.scale,
+                                         spec_.window,
+                                         view_if_present(inputs_.sinks),
+                                         view_if_present(inputs_.dlse),
+                                         spec_.deterministic,
+                                         inputs_.scores.options()};
   const TensorView dout = inputs_.dout->view();
   const TensorView lse = inputs_.lse->view();
   const TensorView q = inputs_.q->view();
@@ -173,18 +215,15 @@ void AttentionWorkload::run(const Context& context) const {
   run_backward(context, *out_);
 }
 
-// The usual count: two GEMMs forward and five backward. A causal mask halves it, and nothing else is allowed for.
+// The usual count: two GEMMs forward and five backward. A causal mask halves it, and only windows take more away.
 double AttentionWorkload::flops() const {
-  const int products = (spec_.pass == AttentionPass::backward ? 0 : 2) + (spec_.pass == AttentionPass::forward ? 0 : 5);
-  const auto keys = static_cast<double>(spec_.keys);
-  const auto queries = static_cast<double>(spec_.queries);
-  // The area of a causal mask, for the queries that line up with the first `end` keys.
-  const auto area = [&](double end) {
-    const double ramp = std::clamp(end, 0.0, static_cast<double>(spec_.window.value_or(spec_.keys)));
-    return ramp * (end - (ramp / 2));
-  };
-  const double seen = spec_.causal && queries > 0 ? (area(keys) - area(keys - queries)) / queries : keys;
-  return 2 * products * static_cast<double>(inputs_.q->element_count()) * seen;
+  const std::int64_t forward = spec_.pass == AttentionPass::backward ? 0 : spec_.dim + spec_.v_dim;
+  const std::int64_t backward = spec_.pass == AttentionPass::forward ? 0 : (3 * spec_.dim) + (2 * spec_.v_dim);
+  const Reach reach = Reach::of(spec_);
+  double pairs = spec_.packed() ? 0 : static_cast<double>(spec_.batch) * reach.pairs(spec_.queries, spec_.keys);
+  for (std::int64_t i = 0; spec_.packed() && i < spec_.sequences(); ++i)
+    pairs += reach.pairs(length_in(spec_.q_offsets, i), length_in(spec_.k_offsets, i));
+  return 2 * static_cast<double>(forward + backward) * static_cast<double>(spec_.heads) * pairs;
 }
 
 }  // namespace ridgeline::workloads
