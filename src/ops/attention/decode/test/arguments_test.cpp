@@ -49,7 +49,9 @@ TEST_F(DecodeArguments, ShapesAndDTypes) {
   expect_refusal("k_cache is [2, 2, 5, 16]", {.k = {2, 2, 5, 16}});
   expect_refusal("v_cache is [2, 2, 4, 8]", {.v = {2, 2, 4, 8}});
   expect_refusal("q has 4 heads but k has 3", {.k = {2, 3, 5, 8}});
-  expect_refusal("dim is 12", {.q = {2, 4, 1, 12}, .k = {2, 2, 5, 12}});
+  expect_refusal("dim is 257", {.q = {1, 1, 1, 257}, .k = {1, 1, 1, 257}});
+  expect_refusal("it must be [2, 4, 1, 5]", {.v = {2, 2, 5, 5}});
+  expect_refusal("are fp16, e5m2, e5m2 and fp16", {.cache = e5m2});
   expect_refusal("are fp16, bf16, bf16 and fp16", {.cache = bf16});
   expect_refusal("they must be all fp16 or all bf16", {.input = e4m3});
 }
@@ -71,6 +73,24 @@ TEST_F(DecodeArguments, Options) {
   expect_refusal("window is 0", {.options = {.window = 0}});
   expect_refusal("it must be [4]", {.options = {.sinks = in({2}, fp32)}});
   expect_refusal("it must be [2, 4, 1] in fp32", {.options = {.lse = out({2, 4}, fp32)}});
+  expect_refusal("starts is int32 [3]", {.options = {.starts = in({3})}});
+  expect_refusal("a window needs causal", {.options = {.window = 2, .causal = false}});
+  expect_refusal("scale_k is for fp8 inputs", {.options = {.scale_k = in({1}, fp32)}});
+  expect_refusal("with one element or [2]", {.cache = e4m3, .options = {.scale_v = in({4}, fp32)}});
+  expect_refusal("out overlaps scale_k", {.cache = e4m3, .options = {.scale_k = out({1}, fp32)}});
+  expect_refusal("out overlaps scale_v", {.cache = e4m3, .options = {.scale_v = out({1}, fp32)}});
+}
+
+TEST_F(DecodeArguments, Scores) {
+  const auto expect_bad = [&](const std::string& text, const ScoreOptions& score) {
+    expect_refusal(text, {.options = {.score = score}});
+  };
+  expect_bad("a side of the window is -3", {.window_left = -3});
+  expect_bad("softcap is 0", {.softcap = 0});
+  expect_bad("it must be [4] or [2, 4] in fp32", {.alibi_slopes = in({2}, fp32)});
+  expect_bad("out overlaps alibi_slopes", {.alibi_slopes = out({4}, fp32)});
+  expect_bad("neither a mask nor dropout", {.mask = in({5}, uint8)});
+  expect_bad("neither a mask nor dropout", {.dropout = 0.5, .dropout_seed = in({2})});
 }
 
 TEST_F(DecodeArguments, AnyExtentButDimAndPageSizeMayBeZero) {

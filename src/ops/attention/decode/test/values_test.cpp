@@ -23,10 +23,10 @@ constexpr std::int64_t kDim = 8;
 class DecodeValues : public KnownValues {
  protected:
   // [outer, 1, rows, kDim], whose i-th row is all values[i]. The values repeat.
-  TensorView rows(std::int64_t outer, std::int64_t count, const std::vector<double>& values) {
+  TensorView rows(std::int64_t outer, std::int64_t count, const std::vector<double>& values, DType dtype = fp16) {
     std::vector<double> elements;
     for (const double value : values) elements.insert(elements.end(), kDim, value);
-    return input(fp16, {outer, 1, count, kDim}, elements);
+    return input(dtype, {outer, 1, count, kDim}, elements);
   }
 
   TensorView lengths(const std::vector<double>& values) { return input(int32, {std::ssize(values)}, values); }
@@ -50,6 +50,45 @@ TEST_P(DecodeValues, TheLastQueryOwnsTheLastKeyAndAWindowCountsItsOwn) {
   const TensorView cache = rows(2, 5, {1, 2, 6, 7, kNan});
   expect_means(cache, lengths({4, 1}), {}, {3, 4, 0, 1});
   expect_means(cache, lengths({4, 2}), {.window = 2}, {4, 6.5, 1, 1.5});
+}
+
+TEST_P(DecodeValues, WithoutCausalAQuerySeesTheLaterTokensInItsWindow) {
+  const TensorView cache = rows(1, 5, {1, 2, 6, 7, kNan});
+  expect_means(cache, lengths({4}), {.causal = false}, {4, 4, 4});
+  expect_means(cache, lengths({1}), {.causal = false}, {1, 1, 1});
+  expect_means(cache, lengths({4}), {.causal = false, .score = {.window_left = 0, .window_right = 1}}, {4, 6.5, 7});
+  expect_means(cache, lengths({4}), {.score = {.window_left = 0, .window_right = 1}}, {2, 6, 7});
+}
+
+TEST_P(DecodeValues, SlopesCountFromTheQuerysOwnKey) {
+  const AttentionDecodeOptions halving{.causal = false, .score = {.alibi_slopes = input(fp32, {1}, {std::log(2)})}};
+  expect_means(rows(1, 3, {7, 0, 0}), lengths({3}), halving, {4, 1.75, 1});
+}
+
+TEST_P(DecodeValues, StartsCountPlacesInThePages) {
+  const TensorView cache = rows(2, 2, {5, 7, kNan, 3});
+  const TensorView pages = input(int32, {3, 3}, {-1, 1, 0});
+  expect_means(cache, lengths({3, 2, 3}), {.pages = pages, .starts = lengths({3, 3, 4})}, {5, 4, kNan});
+  expect_means(cache, lengths({1, 1, 0}), {.pages = pages, .starts = lengths({1, -1, 6})}, {kNan, kNan, 0});
+}
+
+TEST_P(DecodeValues, AnE4m3CacheIsScaled) {
+  expect_means(rows(2, 4, {1, 2, 6, kNan}, e4m3), lengths({3, 4}), {.scale_v = input(fp32, {1}, {0.5})}, {1.5, kNan});
+}
+
+// Scaled scores of 8 and 4. Without the cap the result is 0.9820.
+TEST_P(DecodeValues, ACapSquashesTheScaledScores) {
+  const TensorView q = rows(1, 1, {1});
+  const TensorView counts = lengths({2});
+  workloads::GuardedTensor& out = make(fp16, q.shape());
+  const auto expect_capped = [&](const TensorView& k, AttentionDecodeOptions options) {
+    const TensorView v = rows(1, 2, {1, 0}, k.dtype());
+    options.score.softcap = 2;
+    const auto run = [&](const Context& context) { attention_decode(context, out.view(), q, k, v, counts, options); };
+    expect_rows("attention_decode", out, run, Each(DoubleNear(0.5176, 1e-3)));
+  };
+  expect_capped(rows(1, 2, {2, 1}), {.scale = 0.5});
+  expect_capped(rows(1, 2, {8, 4}, e4m3), {.scale = 0.5, .scale_k = input(fp32, {1}, {0.25})});
 }
 
 TEST_P(DecodeValues, PagesMayComeInAnyOrderAndBeShared) {
