@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._ops.moe import NO_GRADIENT
-from .._torch.routing import needs_gradient
+from .._torch.routing import needs_gradient, tracked
 from .._ways import refuse_gradient
 
 
@@ -69,6 +69,13 @@ def sum_for_all(partial: Tensor, group: Any) -> Tensor:
     return partial
 
 
+_send_back = tracked(
+    "collective_backward",
+    lambda _, gradient, back: back(gradient.contiguous()),
+    refuse_gradient("MoE: second derivatives are not supported"),
+)
+
+
 class _Collective(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, there: Callable[[Tensor], Tensor], back: Callable[[Tensor], Tensor]) -> Tensor:
@@ -76,9 +83,8 @@ class _Collective(torch.autograd.Function):
         return there(rows)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.back(gradient.contiguous()), None, None
+        return _send_back(gradient, ctx.back), None, None
 
 
 def with_gradients(shard: Callable[..., Tensor], tokens: Sequence[Any], capacity: int | None, group: Any) -> Tensor:

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from .. import _native
 from .._backend import chosen
 from .._torch.routing import needs_gradient, tracked
 from .._torch.saved import as_allocated
+from .._ways import refuse_gradient
 
 _SWIGLU = "stacked", 1.0, math.inf, 0.0
 
@@ -38,11 +38,13 @@ def _run(x: Tensor, last: Tensor, first: tuple[Tensor, ...], keeps: bool, backen
     return _native.linear(fused[0], last, None, backend), fused[1]
 
 
-def _forward(ctx: Any, x: Tensor, last: Tensor, *first: Tensor) -> Tensor:
+def _forward(ctx: Any, x: Tensor, last: Tensor, *first: Tensor) -> tuple[Tensor, Tensor]:
+    """As a result, `both` leads a second derivative back to x even when x is not kept."""
     ctx.backend = chosen.name
+    ctx.set_materialize_grads(False)
     out, both = _run(x.flatten(0, -2), last, first, True, ctx.backend)
     ctx.save_for_backward(x if any(ctx.needs_input_grad[2:]) else None, both, last, *first)
-    return _shaped(out, x)
+    return _shaped(out, x), both
 
 
 def _shaped(out: Tensor, x: Tensor) -> Tensor:
@@ -54,16 +56,14 @@ def _gradient_of(weight: Tensor, dy: Tensor, a: Tensor, backend: str) -> Tensor:
     return _multiply_into(torch.empty_like(weight), dy.t(), a, backend)
 
 
-@once_differentiable
-def _backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-    x, both, last, *first = ctx.saved_tensors
+def _gradients(ctx: Any, dout: Tensor, x: Tensor, both: Tensor, last: Tensor, *first: Tensor) -> tuple[Any, ...]:
     need_x, need_last, *need_first = ctx.needs_input_grad
     dy, both, backend = dout.flatten(0, -2).contiguous(), as_allocated(both), ctx.backend
     fused = _native.gated_matmul_backward(dy, last, both, None, None, None, need_last, *_SWIGLU, backend)
     if fused is None:
         ones = dy.new_ones(len(dy), dtype=torch.float32)
         fused = _native.moe_gate_backward(_native.linear(dy, last.t(), None, backend), both, ones, *_SWIGLU)
-    parts = _columns_of(fused[0], tuple(first))
+    parts = _columns_of(fused[0], first)
     dlast = _gradient_of(last, dy, fused[1], backend) if need_last else None
     del fused
     dfirst = [
@@ -78,6 +78,19 @@ def _backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
     return _shaped(dx, dout), dlast, *dfirst
 
 
+_final_gradients = tracked(
+    "gated_mlp_backward",
+    lambda _, *arguments: _gradients(*arguments),
+    refuse_gradient("gated_mlp: second derivatives are not supported"),
+)
+
+
+def _backward(ctx: Any, dout: Tensor | None, dboth: None) -> Any:
+    if dout is None:
+        return (None,) * len(ctx.needs_input_grad)
+    return (_final_gradients if torch.is_grad_enabled() else _gradients)(ctx, dout, *ctx.saved_tensors)
+
+
 _tracked = tracked("gated_mlp", _forward, _backward)
 
 
@@ -87,6 +100,6 @@ def gated_mlp(x: Tensor, last: Tensor, *first: Tensor) -> Tensor:
     It is for eager calls on plain tensors of one 16-bit dtype, whose shapes the caller has checked.
     """
     if needs_gradient((x, last, *first)):
-        out: Tensor = _tracked(x, last, *first)
+        out: Tensor = _tracked(x, last, *first)[0]
         return out
     return _shaped(_run(x.flatten(0, -2), last, first, False, chosen.name)[0], x)

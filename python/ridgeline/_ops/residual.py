@@ -22,6 +22,7 @@ def norm_on_stream(
 
 def _forward(ctx: Any, x: Tensor, weight: Tensor, bias: Any, addend: Any, options: tuple[Any, ...]) -> Any:
     *ctx.options, ctx.backend = options
+    ctx.set_materialize_grads(False)
     alone, with_sum = LAYER_NORM if options[1] is None else RMS_NORM
     if addend is None:
         out, z = alone.general(x, weight, bias, None, *options), x
@@ -31,4 +32,10 @@ def _forward(ctx: Any, x: Tensor, weight: Tensor, bias: Any, addend: Any, option
     return out, z
 
 
-_apply = tracked("norm_on_stream", _forward, norm_gradients)
+def _backward(ctx: Any, dy: Tensor | None, dz: Tensor | None) -> tuple[Tensor | None, ...]:
+    if dy is None:  # the branch was cut off
+        return dz, None, None, dz if ctx.needs_input_grad[3] else None, None
+    return norm_gradients(ctx, dy, dz)
+
+
+_apply = tracked("norm_on_stream", _forward, _backward)

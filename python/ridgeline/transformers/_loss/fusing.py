@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ..._torch.routing import autocast_dtype
+from ..._torch.routing import autocast_dtype, tracked
+from ..._ways import refuse_gradient
 from .formula import Formula, Uses
 
 _PRODUCT = "_DeferredLinearBackward"
@@ -23,23 +24,32 @@ def _products_behind(node: Any) -> float:
     return sum(_products_behind(before) for before, _ in node.next_functions)
 
 
+_final_gradient = tracked(
+    "cross_entropy_backward",
+    lambda _, unfused, dloss, link: unfused(dloss),
+    refuse_gradient("cross_entropy: second derivatives are not supported"),
+)
+
+
 class _EitherWay(torch.autograd.Function):
     """The loss's gradient goes to the fused op, or to the logits if by then something watches theirs."""
 
     @staticmethod
     def forward(
         ctx: Any, loss: Tensor, logits: Tensor, uses: list[Uses], unfused: Callable[[Tensor], Tensor]
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
         ctx.set_materialize_grads(False)
         ctx.uses, ctx.unfused = uses, unfused
-        return loss.clone()
+        link = loss.new_empty(0)  # leads a second derivative back to the logits, without keeping them
+        ctx.save_for_backward(link)
+        return loss.clone(), link
 
     @staticmethod
-    def backward(ctx: Any, dloss: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, dloss: Tensor | None, dlink: None) -> tuple[Tensor | None, ...]:
         if dloss is not None and any(uses.is_watched for uses in ctx.uses):
             if ctx.unfused is None:
                 raise RuntimeError("ask for the gradient of a patched model's logits before the first backward pass")
-            return None, ctx.unfused(dloss), None, None
+            return None, _final_gradient(ctx.unfused, dloss, *ctx.saved_tensors), None, None
         ctx.unfused = None  # which may hold a copy of the weight
         for uses in ctx.uses:
             uses.is_unwinding = True
@@ -69,4 +79,4 @@ def fused_loss(
 
     with torch.set_grad_enabled(is_tracked), torch.autocast(logits.device.type, enabled=False):
         loss = formula.loss(target, **options).to(dtype)
-    return _EitherWay.apply(loss, logits, uses, unfused) if is_tracked else loss  # type: ignore[no-untyped-call]
+    return _EitherWay.apply(loss, logits, uses, unfused)[0] if is_tracked else loss  # type: ignore[no-untyped-call]
