@@ -18,7 +18,7 @@ from torch.nn import Module
 
 from .._torch.routing import autocast_dtype, is_transformed
 from ._layers import Norm, norm
-from ._probing import FLOATS, PLAIN, is_hooked, is_setting, member, outcome
+from ._probing import FLOATS, PLAIN, is_intercepted, is_setting, member, outcome
 from ._rewriting import can_rename, our_name
 
 
@@ -42,7 +42,7 @@ def call_of(child: Any, x: Any) -> NormCall | None:
     found = vars(kind).get("_ridgeline_stand_in")
     if not isinstance(found, Norm) or found.gated or kind.forward is not kind._ridgeline_forward:
         return None
-    if kind.__call__ is not Module.__call__ or is_hooked(child) or not found.snapshot.holds_for(child):
+    if kind.__call__ is not Module.__call__ or is_intercepted(child) or not found.snapshot.holds_for(child, 1):
         return None
     if type(x) is not Tensor or x.dtype not in FLOATS or x.is_nested or x.dim() == 0 or not (x.is_cuda or x.is_cpu):
         return None

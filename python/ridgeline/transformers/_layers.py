@@ -25,7 +25,7 @@ from ._probing import (
     Left,
     Snapshot,
     agree,
-    is_hooked,
+    is_intercepted,
     member,
     noise,
     outcome,
@@ -209,9 +209,9 @@ FUSED_TOKENS = 1024
 
 
 def _is_bare_linear(layer: Any) -> bool:
-    is_ours = vars(type(layer)).get("_ridgeline_base") is torch.nn.Linear and "forward" not in vars(layer)
+    is_ours = vars(type(layer)).get("_ridgeline_base") is torch.nn.Linear
     is_torchs = torch.nn.Linear.forward.__module__ == torch.nn.Linear.__module__
-    return is_ours and is_torchs and not is_hooked(layer) and member(layer, "bias") is None
+    return is_ours and is_torchs and not is_intercepted(layer) and member(layer, "bias") is None
 
 
 class GatedMlp(NamedTuple):

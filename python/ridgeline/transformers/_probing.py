@@ -17,6 +17,7 @@ from torch.nn import Module, Parameter
 from torch.nn.modules import module as torch_module
 
 from .._backend import backend
+from ._recomputation import as_in_forward
 
 HALVES = (torch.bfloat16, torch.float16)
 FLOATS = (*HALVES, torch.float32)
@@ -33,15 +34,16 @@ def member(module: Any, name: str) -> Any:
     return parameters[name] if name in parameters else getattr(module, name)
 
 
-def is_hooked(module: Module) -> bool:
+def is_intercepted(module: Module) -> bool:
+    """Whether a hook or a wrapper would miss a call that bypassed it."""
     own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    return bool(
-        own
-        or torch_module._global_forward_hooks
+    shared = (
+        torch_module._global_forward_hooks
         or torch_module._global_forward_pre_hooks
         or torch_module._global_backward_hooks
         or torch_module._global_backward_pre_hooks
     )
+    return as_in_forward(module, bool(own or shared) or "forward" in module.__dict__)
 
 
 class Partial(NamedTuple):
@@ -50,6 +52,11 @@ class Partial(NamedTuple):
     func: Any
     args: tuple[Any, ...]
     keywords: tuple[tuple[str, Any], ...]
+
+    def matches(self, other: Any) -> bool:
+        """Field by field, as Dynamo can follow it."""
+        is_like = isinstance(other, functools.partial) and other.func is self.func
+        return is_like and tuple(other.args) == self.args and other.keywords == dict(self.keywords)
 
 
 def _by_value(value: Any) -> Any:
@@ -76,11 +83,11 @@ class Snapshot(NamedTuple):
                 return False
         for name, value in self.settings:
             own = getattr(module, name)
-            if (_by_value(own) if type(value) is Partial else own) != value:
+            if not (value.matches(own) if type(value) is Partial else own == value):
                 return False
         for name, snapshot in self.bypassed:
             child = getattr(module, name)
-            if type(child) is not snapshot.kind or is_hooked(child) or not snapshot.holds_for(child):
+            if type(child) is not snapshot.kind or is_intercepted(child) or not snapshot.holds_for(child, 1):
                 return False
         return True
 

@@ -14,7 +14,7 @@ from transformers.integrations.fsdp import is_fsdp_managed_module
 
 from ..._torch.routing import autocast_dtype, cast, is_transformed
 from .._layers import hopper_cards, run_linear
-from .._probing import FLOATS, PLAIN, is_hooked
+from .._probing import FLOATS, PLAIN, is_intercepted
 from .logits import scope, within_model
 from .product import deferred_linear
 
@@ -26,7 +26,7 @@ def _own_class(module: Module) -> Any:
 def _is_plain(module: Module) -> bool:
     """A hook or a wrapper may take a weight away once its layer has run, as sharding and offloading do."""
     known = _own_class(module).forward.__module__.startswith(("torch.nn.", "peft."))
-    return known and not is_hooked(module) and "forward" not in vars(module)
+    return known and not is_intercepted(module) and "forward" not in vars(module)
 
 
 def _layers_of(model: Any) -> list[Linear]:
