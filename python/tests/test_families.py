@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from tiny_models import error_of, ops_in, tokens, transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import ridgeline as rl
+from ridgeline.transformers import _attention
 
 DENSE = {"attention", "rms_norm", "rope", "swiglu"}
 SPARSE = {"attention", "rms_norm", "rope", "moe"}
@@ -29,13 +31,13 @@ POPULAR = {
     "cohere": DENSE - {"rms_norm"} | {"layer_norm"},
     "gpt_neox": {"attention", "layer_norm", "rope"},
     "olmo": DENSE - {"rms_norm"} | {"layer_norm"},
-    "gemma2": {"rms_norm", "rope", "geglu"},
+    "gemma2": DENSE - {"swiglu"} | {"geglu"},
     "gemma3_text": DENSE - {"swiglu"} | {"geglu"},
     "gemma4_text": DENSE - {"swiglu"} | {"geglu"},
     "phi3": DENSE,
     "glm4": DENSE,
     "glm4_moe": DENSE | SPARSE,
-    "deepseek_v3": {"attention", "rms_norm", "swiglu", "moe"},  # its values are as wide as its keys here
+    "deepseek_v3": {"attention", "rms_norm", "swiglu", "moe"},
     "gpt_oss": DENSE - {"swiglu"} | {"route", "moe_experts"},
 }
 
@@ -64,7 +66,7 @@ def cast(model, inputs, dtype):
 
 
 def compare(exact, inputs):
-    """Gives the ops that ran. fp32 shows any other maths, and bf16 reaches attention and the experts."""
+    """Gives the ops that ran. fp32 shows any other maths, and bf16 reaches the experts and all of attention."""
     right = results_of(copy.deepcopy(exact), inputs)
     for dtype in torch.float32, torch.bfloat16:
         model, own_inputs = cast(exact, inputs, dtype)
@@ -74,8 +76,10 @@ def compare(exact, inputs):
             rl.patch(model)
         for got, wanted, own in zip(results_of(model, own_inputs), right, rounding, strict=True):
             assert error_of(got, wanted) <= (2 * own + 4e-3 if dtype == torch.bfloat16 else 2 * own + 2e-4)
-    with torch.no_grad():
-        return ops_in(lambda: model(**own_inputs))
+    with torch.no_grad(), mock.patch.object(_attention, "_leave", wraps=_attention._leave) as leave:
+        ops = ops_in(lambda: model(**own_inputs))
+    assert [type(call.args[0]).__name__ for call in leave.call_args_list if call.args[1].shape[-1] <= 256] == []
+    return ops
 
 
 def text(device):

@@ -297,6 +297,23 @@ def test_fused_steps_follow_fp32(device, kind, padding, replayed):
     assert replayed == [11]
 
 
+@pytest.mark.parametrize("padding", ["none", "left", "holes"])
+@pytest.mark.parametrize(
+    ("kind", "settings", "op"),
+    [
+        ("gemma2", {}, "attention_decode"),
+        ("deepseek_v3", {}, "attention_decode"),
+        ("llama", {"head_dim": 12}, "attention"),
+    ],
+)
+def test_attention_that_one_launch_cannot_do(device, kind, settings, op, padding, replayed, launches):
+    model = tiny(kind, device, **settings)
+    exact = in_fp32(model)
+    rl.patch(model)
+    assert_follows(exact, model, prompts(device, padding))
+    assert replayed == [11] and launches[op] == 2 and not launches["append_and_attend"]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("batch", "length"), [(1, 1), (1, 2100), (2, 130), (4, 700), (9, 40), (40, 300), (70, 9), (125, 170)]

@@ -97,7 +97,7 @@ def test_the_report_names_each_module_and_reason():
 @pytest.mark.parametrize(
     ("kind", "settings", "name", "reason"),
     [
-        ("llama", {"head_dim": 12}, "model", "12 dimensions"),
+        ("llama", {"head_dim": 264}, "model", "264 dimensions"),
         ("llama", {"hidden_act": "quick_gelu"}, "model.layers.0.mlp", "not that of swiglu"),
         ("qwen3_moe", {"hidden_act": "gelu"}, "model.layers.0.mlp.experts", "its activation"),
     ],
@@ -172,7 +172,7 @@ def test_the_implementations_can_be_named_at_loading(tmp_path, device):
 
 @pytest.mark.parametrize("kind", ["gemma2", "bloom", "doge"])
 @torch.no_grad()
-def test_naming_our_attention_is_right_for_a_model_that_it_cannot_serve(kind):
+def test_naming_our_attention_is_right_for_an_unusual_model(kind):
     """These have a soft cap, no interface, and a mask that they work on."""
     import ridgeline.transformers  # noqa: F401
 

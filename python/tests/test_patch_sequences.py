@@ -204,15 +204,6 @@ def test_decoding_uses_its_own_kernel(device):
     assert "attention_decode" in ops
 
 
-@pytest.mark.parametrize("kind", ["llama", "gpt_oss"])
-def test_other_masks_go_to_transformers(device, kind):
-    model, exact = patched_and_exact(kind, device)
-    ids = tokens(device)
-    bias = torch.randn(3, 1, 13, 13, device=device).bfloat16()
-    assert_near(model(ids, attention_mask=bias).logits, exact(ids, attention_mask=bias.float()).logits)
-    assert_near(model(ids, is_causal=False).logits, exact(ids, is_causal=False).logits)
-
-
 @pytest.mark.parametrize("rows", [None, LEFT], ids=["full", "padded"])
 @pytest.mark.parametrize("own", ["sdpa", "eager"])
 def test_a_layer_that_is_not_causal_means_what_it_does_to_the_models_own_attention(device, own, rows):
@@ -241,12 +232,6 @@ def test_an_unknown_keyword_goes_to_the_models_own_attention():
     ids, bias = tokens("cpu"), torch.randn(3, 4, 13, 13).bfloat16()
     exact.set_attn_implementation("sdpa")
     assert_near(model(ids, position_bias=bias).logits, exact(ids, position_bias=bias.float()).logits)
-
-
-def test_dropout_goes_to_the_models_own_attention():
-    model, _ = patched_and_exact("llama", "cpu", attention_dropout=0.5)
-    assert "attention" in ops_in(lambda: model(tokens("cpu")))
-    assert "attention" not in ops_in(lambda: model.train()(tokens("cpu")))
 
 
 def test_an_eager_model_still_gives_its_attention_weights():

@@ -22,6 +22,19 @@ SETTINGS = {
     "qwen3_moe": {**_EXPERTS, **_WINDOWED},
     "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 4, "sliding_window": 5},
 }
+# For their attention: a soft cap that matters, and values that are narrower than keys.
+UNUSUAL = {
+    "gemma2": {
+        "attn_logit_softcapping": 0.5,
+        "query_pre_attn_scalar": 4,
+        "sliding_window": 5,
+        "attn_implementation": "eager",
+    },
+    "deepseek_v3": {
+        **{"qk_nope_head_dim": 16, "qk_rope_head_dim": 8, "head_dim": 8, "v_head_dim": 16},
+        **{"q_lora_rank": 32, "kv_lora_rank": 32, "num_key_value_heads": 4, "first_k_dense_replace": 2},
+    },
+}
 BOUND = 4e-2  # two layers in bf16, against fp32
 
 
@@ -38,7 +51,8 @@ def tiny(kind, device="cpu", dtype=torch.bfloat16, **settings):
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
     common = {"num_hidden_layers": 2, "head_dim": 16, "vocab_size": VOCABULARY, "initializer_range": 0.1}
     no_special_tokens = {"bos_token_id": None, "eos_token_id": None}
-    config = transformers.AutoConfig.for_model(kind, **sizes | common | no_special_tokens | SETTINGS[kind] | settings)
+    own = (SETTINGS | UNUSUAL)[kind]
+    config = transformers.AutoConfig.for_model(kind, **sizes | common | no_special_tokens | own | settings)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
     return perturb(model).to(device).eval()
 

@@ -10,44 +10,27 @@ from torch.nn import Module
 from torch.utils._pytree import tree_map_only
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from .._torch.routing import autocast_dtype, cast
-from . import _sequences
 from ._families import family_of
 from ._implementations import ATTENTION, NAME, is_chosen, own_implementation
 from ._masks import Description, Mask
-from ._probing import HALVES, PLAIN, Left
+from ._probing import FLOATS, HALVES, PLAIN, Left
+from ._scoring import MOST_DIM, has_unknown, operands, options_for, understands
+from ._sequences import Decoding, Whole, decoding_of_first, suits_decoding
 
+STEP = "ridgeline_step"  # the keyword under which continuous batching hands a layer its own way to attend
 _EQUAL = (None, NAME, "eager", "sdpa", "flex_attention", "flash_attention_2", "flash_attention_3", "flash_attention_4")
-_UNDERSTOOD = frozenset(
-    {
-        *("dropout", "scaling", "is_causal", "s_aux", "deterministic", "output_attentions"),
-        *("position_ids", "cu_seq_lens_q", "cu_seq_lens_k"),
-        *("sliding_window", "max_length_q", "max_length_k", "seq_idx"),  # the mask and the offsets say the same
-        # These only pass through on their way to other parts of the model.
-        *("use_cache", "cache_position", "return_dict", "output_hidden_states", "output_router_logits"),
-        *("labels", "shift_labels", "num_items_in_batch", "logits_to_keep", "token_type_ids", "mm_token_type_ids"),
-    }
-)
 
 
 def _objection(layer: Any) -> str | None:
     """What the layer's code and attributes already show. Each call is judged again."""
     family = family_of(type(layer))
-    dim = (
-        getattr(layer, "qk_head_dim", None)
-        or getattr(layer, "head_dim", None)
-        or getattr(layer, "attention_head_size", 8)
-    )
+    dim = max(getattr(layer, name, None) or 0 for name in ("qk_head_dim", "head_dim", "attention_head_size"))
     if not family.fuses:
         return "Transformers allows it no fused attention"
     for keyword in family.keywords:
-        if keyword not in _UNDERSTOOD and (keyword != "softcap" or getattr(layer, "attn_logit_softcapping", True)):
+        if not understands(family, keyword):
             return f"Ridgeline's attention takes no {keyword}"
-    if dim % 8 != 0 or dim > _sequences.MOST_DIM:
-        return f"its heads have {dim} dimensions, not a multiple of 8 up to {_sequences.MOST_DIM}"
-    if getattr(layer, "v_head_dim", dim) != dim:
-        return "its values and its keys differ in width"
-    return None
+    return f"its heads have {dim} dimensions, more than {MOST_DIM}" if dim > MOST_DIM else None
 
 
 def note_for(model: Any, layers: list[Module]) -> str:
@@ -63,13 +46,19 @@ def note_for(model: Any, layers: list[Module]) -> str:
     objections = [_objection(layer) for layer in layers]
     if all(objections):
         raise Left(objections[0])
-    return "attention" if model.dtype in HALVES else f"attention, only under autocast: it takes no {model.dtype}"
+    note = "attention" if model.dtype in HALVES else f"attention, only under autocast: it takes no {model.dtype}"
+    return note + ", with no soft cap, since sdpa ignores it" * any(map(_loses_its_cap, layers))
+
+
+def _loses_its_cap(layer: Any) -> bool:
+    has_cap = "softcap" in family_of(type(layer)).keywords and getattr(layer, "attn_logit_softcapping", True)
+    return bool(has_cap) and getattr(layer.config, ATTENTION) == "sdpa"
 
 
 def _unread_keywords(layer: Any) -> list[str]:
     """Those meant for a fused attention. The layer applies them itself only for the implementations that it knows."""
     family = family_of(type(layer))
-    return [name for name in family.keywords if name not in _UNDERSTOOD and name not in family.eager_parameters]
+    return [name for name in family.keywords if not understands(family, name) and name not in family.eager_parameters]
 
 
 def _documents(module: Any, causal: bool, query: Tensor, key: Tensor, given: dict[str, Any]) -> tuple[Any, Any]:
@@ -86,13 +75,6 @@ def _documents(module: Any, causal: bool, query: Tensor, key: Tensor, given: dic
     return (positions if positions.shape in ((1, queries), (batch, queries)) else None), None  # type: ignore[union-attr]
 
 
-def _has_unknown(given: dict[str, Any]) -> bool:
-    for name, value in given.items():  # noqa: SIM110  (a generator costs a microsecond in every layer)
-        if value is not None and name not in _UNDERSTOOD:
-            return True
-    return False
-
-
 def _wants_weights(module: Any, mask: Any, given: dict[str, Any]) -> bool:
     if "output_attentions" in given:
         return bool(given["output_attentions"])
@@ -103,63 +85,84 @@ def _may_remember(module: Module) -> bool:
     return not (is_dynamo_compiling() and module.training)  # a checkpointed layer may change nothing outside itself
 
 
-def _plan_for(module: Any, query: Tensor, key: Tensor, mask: Any, given: dict[str, Any]) -> Any:
+def _own_attention(module: Any, mask: Any, given: dict[str, Any]) -> str:
+    """The one that serves what we cannot, and so decides what a call means."""
+    name, family = own_implementation(module, ATTENTION), family_of(type(module))
+    if name in ("eager", "sdpa"):  # the others look themselves up in the config, which now names us
+        return name
+    unusual = has_unknown(family, given) or given.get("s_aux") is not None or given.get("softcap") is not None
+    return "sdpa" if family.takes_sdpa and not unusual and not _wants_weights(module, mask, given) else "eager"
+
+
+def _own_mask(module: Any, query: Tensor, key: Tensor, mask: Mask, given: dict[str, Any]) -> Any:
+    """What that attention would have been given."""
+    description, starts = mask.description, None
+    if description.is_read():
+        return mask.values()
+    if description.keys == key.shape[2]:
+        starts = description.document_starts(*_documents(module, description.causal, query, key, given))
+    built = description.build(_own_attention(module, mask, given), _may_remember(module), skip=starts is None)
+    return description.kept_apart(built, starts).to(query.device) if isinstance(built, Tensor) else built
+
+
+def _broadcasts(scores: Any, dtypes: tuple[torch.dtype, ...], query: Tensor, key: Tensor) -> bool:
+    if type(scores) not in PLAIN or scores.dim() != 4 or scores.dtype not in dtypes or scores.device != query.device:
+        return False
+    return all(
+        scores.shape[i] == 1 or scores.shape[i] == (key.shape[2] if i == 3 else query.shape[i]) for i in range(4)
+    )
+
+
+def _describes(description: Description, query: Tensor, key: Tensor, causal: bool | None) -> bool:
+    options, (batch, _, queries, _) = description.options, query.shape
+    if description.is_read() or (causal is not None and causal != description.causal):
+        return False
+    return (batch, queries, key.shape[2]) == (options["batch_size"], options["q_length"], description.keys)
+
+
+def _plan_for(module: Any, query: Tensor, key: Tensor, mask: Any, given: dict[str, Any], decodes: bool) -> Any:
+    """With a position bias it is a Whole or None."""
     causal = given.get("is_causal")
     causal = getattr(module, "is_causal", None) if causal is None else causal
-    batch, _, queries, _ = query.shape
-    keys = key.shape[2]
-    if mask is None:  # then sdpa goes by the flag, the eager attention sees every key, and only flash has a window
-        if given.get("sliding_window") is not None or given.get("cu_seq_lens_q") is not None:
-            return None
-        if queries == 1 and not torch.is_grad_enabled():
-            return _sequences.decoding_of_first(batch, keys, None, query.device)
-        if causal is False or (causal and queries == keys and own_implementation(module, ATTENTION) != "eager"):
-            return _sequences.Whole(keys, causal, None)
-        return None
+    if isinstance(mask, Mask) and _describes(description := mask.description, query, key, causal):
+        plan = description.decoding if decodes else None
+        if plan is None:
+            documents = _documents(module, description.causal, query, key, given)
+            plan = description.plan(*documents, given.get("position_bias") is not None, _may_remember(module))
+        is_near = description.device == query.device
+        return plan if is_near else tree_map_only(Tensor, lambda x: x.to(query.device), plan)
 
-    description: Description = mask.description
-    if description.read is not None or (causal is not None and causal != description.causal):
-        return None
-    if (batch, queries, keys) != (description.options["batch_size"], description.options["q_length"], description.keys):
-        return None
-    plan = description.decoding
-    if plan is None or torch.is_grad_enabled():
-        plan = description.plan(*_documents(module, description.causal, query, key, given), _may_remember(module))
-    return plan if description.device == query.device else tree_map_only(Tensor, lambda x: x.to(query.device), plan)
+    (batch, _, queries, _), keys = query.shape, key.shape[2]
+    if isinstance(mask, Mask):
+        mask = _own_mask(module, query, key, mask, given)
+    elif mask is None and (given.get("sliding_window") is not None or given.get("cu_seq_lens_q") is not None):
+        return None  # only flash attention reads those
+    if mask is not None:  # the eager attention would add a boolean one to the scores
+        dtypes = (*FLOATS, torch.bool) if _own_attention(module, mask, given) == "sdpa" else FLOATS
+        return Whole(keys, False, None, mask) if _broadcasts(mask, dtypes, query, key) else None
+    if decodes:
+        return decoding_of_first(batch, keys, None, query.device)
+    if queries == 1 or causal is False or own_implementation(module, ATTENTION) == "eager":  # which reads no flag
+        return Whole(keys, False, None)
+    return Whole(keys, True, None) if causal and queries == keys else None
 
 
 def _attend(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, given: dict[str, Any]) -> Tensor | None:
     """None for a call that our kernels cannot take."""
-    if not (mask is None or isinstance(mask, Mask)) or given.get("dropout") or _has_unknown(given):
+    options, tensors, bias = options_for(module, given), operands(q, k, v), given.get("position_bias")
+    if options is None or tensors is None or _wants_weights(module, mask, given):
         return None
-    if not family_of(type(module)).fuses or _wants_weights(module, mask, given):
+    q, k, v = tensors
+    if bias is not None and not _broadcasts(bias, FLOATS, q, k):
         return None
-    scale, sinks = given.get("scaling"), given.get("s_aux")
-    if type(q) not in PLAIN or type(k) not in PLAIN or type(v) not in PLAIN or not (q.is_cuda or q.is_cpu):
+    is_step = q.shape[2] == 1 and not torch.is_grad_enabled() and bias is None and "dropout_p" not in options
+    plan = _plan_for(module, q, k, mask, given, is_step and suits_decoding(q, v))
+    if plan is None:
         return None
-    if isinstance(scale, Tensor) or (scale is not None and scale <= 0) or not (sinks is None or type(sinks) in PLAIN):
-        return None
-    if dtype := autocast_dtype(q):
-        q, k, v = cast(q, dtype), cast(k, dtype), cast(v, dtype)
-    if q.dtype not in HALVES or k.dtype != q.dtype or v.dtype != q.dtype or q.dim() != 4 or k.dim() != 4:
-        return None
-    (batch, heads, queries, dim), shape = q.shape, k.shape
-    if shape != v.shape or shape[0] != batch or shape[3] != dim or heads % shape[1] or 0 in (batch, queries, shape[2]):
-        return None
-    plan = _plan_for(module, q, k, mask, given)
-    if plan is None or not _sequences.takes_dim(plan, dim):
-        return None
-    options = {"scale": scale, "sinks": sinks}
-    if given.get("deterministic") and not isinstance(plan, _sequences.Decoding):
+    if given.get("deterministic") and not isinstance(plan, Decoding):
         options["deterministic"] = True
-    out: Tensor = plan.attend(q, k, v, options).contiguous()
+    out: Tensor = (plan if bias is None else plan.with_bias(bias)).attend(q, k, v, options).contiguous()
     return out
-
-
-def _kept_apart(mask: Tensor, starts: Tensor, places: Tensor) -> Tensor:
-    numbers = starts.cumsum(1)
-    same = (numbers.index_select(1, places)[:, :, None] == numbers[:, None, :])[:, None]
-    return mask & same if mask.dtype == torch.bool else torch.where(same, mask, torch.finfo(mask.dtype).min)
 
 
 def _leave(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, given: dict[str, Any]) -> Any:
@@ -169,34 +172,17 @@ def _leave(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, gi
             raise ValueError(
                 f"Ridgeline's attention takes no {keyword}; load this model with another attn_implementation"
             )
-    name = own_implementation(module, ATTENTION)
-    description = mask.description if isinstance(mask, Mask) and mask.description.read is None else None
-    starts = None
-    if description is not None and description.keys == key.shape[2]:
-        positions, offsets = _documents(module, description.causal, query, key, given)
-        if positions is not None or offsets is not None:
-            starts = description.document_starts(positions, offsets)
-    if name not in ("eager", "sdpa"):  # the others look themselves up in the config, which now names us
-        unusual = _has_unknown(given) or given.get("s_aux") is not None or _wants_weights(module, mask, given)
-        name = "sdpa" if family.takes_sdpa and not unusual else "eager"
-
-    if description is not None:
-        mask = description.build(name, _may_remember(module), skip=starts is None)
-        if starts is not None:
-            mask = _kept_apart(mask, starts, description.query_places())
-        if isinstance(mask, Tensor):
-            mask = mask.to(query.device)
-    elif isinstance(mask, Mask):
-        mask = mask.values()
-    run = (
-        getattr(sys.modules[family.file], family.eager)
-        if name == "eager" and family.eager
-        else ALL_ATTENTION_FUNCTIONS["sdpa"]
-    )
+    run = ALL_ATTENTION_FUNCTIONS["sdpa"]
+    if family.eager and _own_attention(module, mask, given) == "eager":
+        run = getattr(sys.modules[family.file], family.eager)
+    if isinstance(mask, Mask):
+        mask = _own_mask(module, query, key, mask, given)
     return run(module, query, key, value, mask, **given)
 
 
 def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any = None, **given: Any) -> Any:
     """From [batch, heads, length, dim] to [batch, length, heads, dim]."""
+    if STEP in given:
+        return given.pop(STEP).attend(module, query, key, value, attention_mask, given), None
     out = _attend(module, query, key, value, attention_mask, given)
     return _leave(module, query, key, value, attention_mask, given) if out is None else (out, None)

@@ -16,14 +16,13 @@ from transformers import masking_utils
 from transformers.utils.import_utils import is_tracing
 
 from . import _sequences
-from ._sequences import Plan, Visibility
+from ._recomputation import as_in_forward
+from ._sequences import Plan, Visibility, Whole, Window
 
 _NO_SKIPPING: dict[str, Any] = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
 # All that Transformers' causal, bidirectional, sliding, chunked and packed mask functions do.
-_KNOWN_STEPS = ("new_ones", "get", "to", "and", "le", "ge", "sub", "gt", "getitem", "floordiv", "eq")
-_OPERATORS = {
-    getattr(operator, f"__{name}__"): name for name in (*_KNOWN_STEPS[3:], "or", "abs")
-}  # which Dynamo shows instead
+_KNOWN_STEPS = ("new_ones", "get", "to", "and", "le", "ge", "sub", "gt", "getitem", "floordiv", "eq", "abs")
+_OPERATORS = {getattr(operator, f"__{name}__"): name for name in (*_KNOWN_STEPS[3:], "or")}  # as Dynamo shows them
 
 
 class _Steps(torch.overrides.TorchFunctionMode):
@@ -115,22 +114,29 @@ class Description:
         self.built: dict[str, Any] = {}  # by implementation
         self.read: Tensor | None = None  # by foreign code, which may then have written to it
         self.shared = _current_pass()
-        self.planned: tuple[Any, Any, Plan | None] | None = None  # with the documents that it is for
+        self.planned: tuple[Any, Any, bool, Plan] | None = None  # after the arguments that it is for
 
         self.padding: Padding | None = None if is_dynamo_compiling() else _latest.__dict__.get("padding")
 
         steps = _steps_of(options)
-        self.causal = "le" in steps or ("ge" not in steps and "allow_is_bidirectional_skip" not in options)
+        looks_back = steps.count("le") > steps.count("abs")  # a two-sided window compares a distance
+        self.causal = looks_back or ("ge" not in steps and "allow_is_bidirectional_skip" not in options)
         self.partitioned = "eq" in steps
         self.visibility = self._visibility(steps)
         self.decoding = self._decoding() if options["q_length"] == 1 and not torch.is_grad_enabled() else None
 
+    def is_read(self) -> bool:
+        return as_in_forward(self, self.read is not None)
+
     def _visibility(self, steps: list[str]) -> Visibility | None:
         options, keys = self.options, self.keys
         batch, queries, padding = options["batch_size"], options["q_length"], options["attention_mask"]
-        if not all(step in _KNOWN_STEPS for step in steps) or ("gt" in steps and not self.causal):
+        if not all(step in _KNOWN_STEPS for step in steps) or ("abs" if self.causal else "gt") in steps:
             return None
-        used = options["q_offset"] + (queries - options["kv_offset"]) if self.causal else keys
+        end = options["q_offset"] + (queries - options["kv_offset"])
+        if "abs" in steps and (isinstance(end, Tensor) or end != keys or options.get("local_size") is None):
+            return None
+        used = end if self.causal else keys
         if not isinstance(used, Tensor) and not (queries <= used <= keys if self.causal else keys > 0):
             return None
         if self.partitioned and not self.causal and queries != keys:
@@ -142,9 +148,9 @@ class Description:
             covers = isinstance(used, Tensor) or padding.shape[1] >= options["kv_offset"] + used
             if not covers or self._may_hide_keys(padding):
                 real = _real_keys(padding, options["kv_offset"], keys)
-        window = options["local_size"] if "gt" in steps else None
-        if window is not None and window >= keys:
-            window = None
+        window: Window = None
+        if ("gt" in steps or "abs" in steps) and (size := options["local_size"]) < keys:
+            window = size if self.causal else (size, size)
         return Visibility(batch, queries, keys, used, self.causal, window, self.device, real)
 
     def _may_hide_keys(self, padding: Tensor) -> bool:
@@ -154,12 +160,13 @@ class Description:
 
     def _decoding(self) -> Plan:
         visibility, left = self.visibility, None if self.padding is None else self.padding.left
-        if left is not None and visibility is not None and self.causal and not self.partitioned:
-            starts = (left - self.options["kv_offset"]).clamp(min=0)
-            return _sequences.decoding_after(starts, visibility.used, visibility.window)
-        if visibility is None or visibility.real is not None or self.partitioned:
-            return _sequences.decoding_of(masking_utils.sdpa_mask(**self.options | _NO_SKIPPING)[:, 0, 0])
-        return _sequences.decoding_of_first(visibility.batch, visibility.used, visibility.window, self.device)
+        if visibility is not None and not self.partitioned and not isinstance(window := visibility.window, tuple):
+            if left is not None and self.causal:
+                starts = (left - self.options["kv_offset"]).clamp(min=0)
+                return _sequences.decoding_after(starts, visibility.used, window)
+            if visibility.real is None:
+                return _sequences.decoding_of_first(visibility.batch, visibility.used, window, self.device)
+        return _sequences.decoding_of(self.build("sdpa", remember=False, skip=False)[:, 0, 0])
 
     def _own_starts(self) -> Tensor:
         """A chunk or a packed sequence starts at each key that does not see the one before it."""
@@ -184,6 +191,8 @@ class Description:
 
     def document_starts(self, positions: Any, offsets: Any) -> Tensor | None:
         """[batch, keys], from our own addition to the mask. None if it is known that no row has two documents."""
+        if positions is None and offsets is None:
+            return None
         options = self.options
         batch, queries = options["batch_size"], options["q_length"]
         known = self.visibility
@@ -203,20 +212,42 @@ class Description:
             return None
         return new.new_zeros(batch, self.keys).index_copy(1, self.query_places(), new)
 
-    def plan(self, positions: Any, offsets: Any, remember: bool) -> Plan | None:
-        if self.planned is not None and self.planned[0] is positions and self.planned[1] is offsets:
-            return self.planned[2]
-        plan = None if self.visibility is None else self._plan(self.visibility, positions, offsets)
+    def kept_apart(self, mask: Tensor, starts: Tensor | None) -> Tensor:
+        if starts is None:
+            return mask
+        numbers = starts.cumsum(1)
+        same = (numbers.index_select(1, self.query_places())[:, :, None] == numbers[:, None, :])[:, None]
+        return mask & same if mask.dtype == torch.bool else torch.where(same, mask, torch.finfo(mask.dtype).min)
+
+    def plan(self, positions: Any, offsets: Any, whole: bool, remember: bool) -> Plan:
+        """`whole` asks for a Whole, which leaves every score in its place."""
+        planned = self.planned
+        if planned is not None and planned[0] is positions and planned[1] is offsets and planned[2] == whole:
+            return planned[3]
+        plan, added = None, self.document_starts(positions, offsets)
+        if self.visibility is not None and not whole and self.decoding is None:  # a step is not to copy its cache
+            starts = self._own_starts() if self.partitioned else None
+            starts = added if starts is None else starts if added is None else starts | added
+            plan = _sequences.plan_for(self.visibility._replace(starts=starts), 0 if offsets is None else len(offsets))
+        if plan is None:
+            plan = self._masked(added)
         if remember:
-            self.planned = positions, offsets, plan
+            self.planned = positions, offsets, whole, plan
         return plan
 
-    def _plan(self, visibility: Visibility, positions: Any, offsets: Any) -> Plan:
-        starts = self._own_starts() if self.partitioned else None
-        if positions is not None or offsets is not None:
-            added = self.document_starts(positions, offsets)
-            starts = added if starts is None else starts if added is None else starts | added
-        return _sequences.plan_for(visibility._replace(starts=starts), 0 if offsets is None else len(offsets))
+    def _masked(self, added: Tensor | None) -> Whole:
+        """The kernels still get causality and the window as such where they can, which saves reading the mask."""
+        known = None if self.visibility is None or isinstance(self.visibility.used, Tensor) else self.visibility
+        mask: Tensor | None
+        if known is None or self.partitioned or added is not None:
+            mask = self.kept_apart(self.build("sdpa", remember=False, skip=False), added)
+        else:
+            mask = None if known.real is None else known.real[:, None, None]
+        return (
+            Whole(self.keys, False, None, mask)
+            if known is None
+            else Whole(known.used, known.causal, known.window, mask)
+        )
 
     def build(self, implementation: str, remember: bool, skip: bool = True) -> Any:
         """The mask that one of Transformers' own implementations would have been given."""

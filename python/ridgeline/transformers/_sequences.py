@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers.utils.import_utils import is_tracing
 
+from .._backend import is_invariant
 from .._ops.attention import attention, attention_decode, attention_packed
 
-MOST_DIM = 256
-_EXTRA_DIMS = 8
+Window = int | tuple[int, int] | None  # a pair only where attention is not causal
 
 
 class Visibility(NamedTuple):
@@ -25,7 +25,7 @@ class Visibility(NamedTuple):
     keys: int
     used: Any  # the keys up to the last query's own. A static cache counts them on the device.
     causal: bool
-    window: int | None
+    window: Window
     device: torch.device
     real: Tensor | None = None  # [batch, keys]: False for padding
     starts: Tensor | None = None  # [batch, keys]: True where a document starts
@@ -42,12 +42,19 @@ def _chosen_first(chosen: Tensor) -> Tensor:
 class Whole(NamedTuple):
     used: int
     causal: bool
-    window: int | None
+    window: Window
+    mask: Tensor | None = None  # boolean or additive, with a column for every key
+
+    def with_bias(self, bias: Tensor) -> "Whole":
+        if self.mask is not None:
+            bias = torch.where(self.mask, bias, -torch.inf) if self.mask.dtype == torch.bool else bias + self.mask
+        return Whole(self.used, self.causal, self.window, bias)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
-        if self.used != k.shape[2]:
-            k, v = k[:, :, : self.used], v[:, :, : self.used]
-        out: Tensor = attention(q, k, v, causal=self.causal, window=self.window, **options)
+        used, mask = self.used, self.mask
+        if used != k.shape[2]:
+            k, v, mask = k[:, :, :used], v[:, :, :used], None if mask is None else mask[..., :used]
+        out: Tensor = attention(q, k, v, causal=self.causal, window=self.window, attn_mask=mask, **options)
         return out.transpose(1, 2)
 
 
@@ -56,7 +63,7 @@ class Packed(NamedTuple):
 
     offsets: Tensor
     causal: bool
-    window: int | None
+    window: Window
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
         tensors = _tokens(q), _tokens(k), _tokens(v), self.offsets, self.offsets
@@ -71,7 +78,7 @@ class Gathered(NamedTuple):
     key_offsets: Tensor
     query_offsets: Tensor
     causal: bool
-    window: int | None
+    window: Window
     query_order: Tensor | None = None
     query_ranks: Tensor | None = None  # undoes that
     trailing_offsets: Tensor | None = None  # of the padding after a document's real queries, which sees all its keys
@@ -88,21 +95,6 @@ class Gathered(NamedTuple):
         if self.query_ranks is not None:
             out = out.index_select(0, self.query_ranks)
         return out.unflatten(0, shape)  # type: ignore[no-untyped-call, no-any-return]
-
-
-class Muted(NamedTuple):
-    """Padding that has to keep its place. It is given scores too low to count, through further dimensions."""
-
-    lowering: Tensor  # [batch, 1, keys, 1]
-    inner: Any
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
-        dim = q.shape[-1]
-        scale = dim**-0.5 if options["scale"] is None else options["scale"]
-        k = torch.cat([k, self.lowering.to(k.dtype).expand(*k.shape[:-1], _EXTRA_DIMS)], -1)
-        q, v = pad(q, (0, _EXTRA_DIMS), value=1), pad(v, (0, _EXTRA_DIMS))
-        out: Tensor = self.inner.attend(q, k, v, options | {"scale": scale})
-        return out[..., :dim]
 
 
 def _as_pages(cache: Tensor) -> Tensor:
@@ -134,11 +126,12 @@ class Decoding(NamedTuple):
         return out.transpose(1, 2)
 
 
-Plan = Whole | Packed | Gathered | Muted | Decoding
+Plan = Whole | Packed | Gathered | Decoding
 
 
-def takes_dim(plan: Plan, dim: int) -> bool:
-    return dim % 8 == 0 and dim + (_EXTRA_DIMS if isinstance(plan, Muted) else 0) <= MOST_DIM
+def suits_decoding(q: Tensor, v: Tensor) -> bool:
+    """Its kernel for other dims is slow, but unlike a mask it gives the same bits after any padding."""
+    return (q.shape[-1] % 8 == 0 and v.shape[-1] % 8 == 0) or is_invariant()
 
 
 def decoding_of_first(batch: int, used: int | Tensor, window: int | None, device: torch.device) -> Decoding:
@@ -194,29 +187,29 @@ def _gathered(visibility: Visibility, bounds: Tensor, trailing: Tensor | None) -
     return Gathered(key_order, offsets(seen), query_offsets, True, window, order, order.argsort(), trailing_offsets)
 
 
-def plan_for(visibility: Visibility, documents: int) -> Plan:
-    """`documents` counts those that the host knows of."""
+def plan_for(visibility: Visibility, documents: int) -> Plan | None:
+    """None where it takes a mask, since padding has to keep its place. `documents` counts those that the host knows."""
     _, queries, keys, used, causal, window, device, real, starts = visibility
     if real is None and not isinstance(used, Tensor):
         if starts is None:
             return Whole(used, causal, window)
         if used == queries == keys:
             return Packed(_bounds_of(visibility, documents), causal, window)
+    if isinstance(window, tuple):
+        return None
 
     trailing = None
     if real is not None and causal:
+        if is_tracing(real):
+            return None
         places = torch.arange(keys, device=device)
         in_use = places < used
         counts = (real & in_use).cumsum(1)
         late = ~real & in_use & (counts > 0)  # padding that sees keys, and that a window counts
         if window is None:
             late = late & (places >= used - queries)
-        if is_tracing(real):
-            has_late = has_holes = True
-        else:
-            has_late, has_holes = torch.stack([late.any(), (late & (counts < counts[:, -1:])).any()]).tolist()
+        has_late, has_holes = torch.stack([late.any(), (late & (counts < counts[:, -1:])).any()]).tolist()
         if has_holes or (has_late and window is not None):
-            lowering = torch.where(real, 0.0, -(2.0**15))[:, None, :, None]
-            return Muted(lowering, plan_for(visibility._replace(real=None), documents))
+            return None
         trailing = late if has_late else None
     return _gathered(visibility, _bounds_of(visibility, documents), trailing)

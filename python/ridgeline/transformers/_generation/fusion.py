@@ -311,22 +311,27 @@ def _absorb_into_append(program: Program, node: Node) -> list[Node] | None:
     return [Node(_native.append, (count, first, None, *tail), {}, [], node.writes)]
 
 
+def _suits_one_launch(attention: Node) -> bool:
+    if attention.function is not _ours.attention_decode.default:
+        return False
+    given = {
+        one.name: value for one, value in zip(attention.function._schema.arguments, attention.arguments, strict=True)
+    }
+    dim = given["k_cache"].shape[-1]
+    return given["pages"] is None and given["softcap"] is None and dim == given["v_cache"].shape[-1] and dim % 8 == 0
+
+
 def _with_attention_absorbed(program: Program) -> Program:
     """It reads the cache while the projections are being made, so the three must follow each other."""
     nodes = list(program.nodes)
     for place, (before, append, attention) in reversed(
         list(enumerate(zip(nodes, nodes[1:], nodes[2:], strict=False), 1))
     ):
-        if (
-            _linears_in(before)
-            and append.function is _append_with_q
-            and attention.function is _ours.attention_decode.default
-        ):
+        if _linears_in(before) and append.function is _append_with_q and _suits_one_launch(attention):
             count, first, q, k, v, _ = append.arguments
-            made, keys, values, lengths, pages, *options = attention.arguments
-            if ([made.buffer], keys, values, pages) == (append.outputs, k[0], v[0], None) and attention.outputs[
-                1
-            ] not in program.readers:
+            made, keys, values, lengths, _, *options = attention.arguments
+            reads_lse = attention.outputs[1] in program.readers
+            if ([made.buffer], keys, values) == (append.outputs, k[0], v[0]) and not reads_lse:
                 arguments = count, first, q, k, v, lengths, *options
                 nodes[place : place + 2] = [
                     Node(_append_and_attend, arguments, {}, attention.outputs[:1], append.writes)
