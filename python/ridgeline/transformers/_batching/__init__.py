@@ -1,0 +1,1 @@
+"""Runs Transformers' continuous batching (`generate_batch`) on our paged kernels."""
