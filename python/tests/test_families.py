@@ -122,6 +122,14 @@ def test_vit(device):
     }
 
 
+@pytest.mark.parametrize("kind", ["moonshine", "sew-d"])
+def test_speech(device, kind):
+    """The one's layers clear their causal flag if they get a mask, and the other's activation calls a bound method."""
+    model = small_model(small_config(kind), transformers.AutoModel).to(device)
+    inputs = {"decoder_input_ids": tokens(device, 2, 7)} if model.config.is_encoder_decoder else {}
+    assert "layer_norm" in compare(model, inputs | {"input_values": torch.randn(2, 2000, device=device)})
+
+
 def qwen_with_vision(kind):
     config = small_config(kind, image_token_id=90, video_token_id=91, vision_start_token_id=92, vision_end_token_id=93)
     rotated = int(16 * config.text_config.rope_parameters.get("partial_rotary_factor", 1)) // 2

@@ -184,5 +184,8 @@ def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mas
     """From [batch, heads, length, dim] to [batch, length, heads, dim]."""
     if STEP in given:
         return given.pop(STEP).attend(module, query, key, value, attention_mask, given), None
+    if given.get("is_causal") is False and isinstance(attention_mask, Mask) and attention_mask.description.causal:
+        # A layer may clear its flag because it has a mask, where sdpa would have been given none.
+        given["is_causal"] = getattr(module, "is_causal", False)
     out = _attend(module, query, key, value, attention_mask, given)
     return _leave(module, query, key, value, attention_mask, given) if out is None else (out, None)

@@ -117,7 +117,7 @@ def is_setting(value: Any) -> bool:
 def own_method(kind: type, name: str) -> types.FunctionType:
     """Refuses an override, which may do more than a probe can see."""
     owners = [owner for owner in kind.__mro__ if name in vars(owner) and owner is not Module]
-    function = getattr(kind, name)
+    function = getattr(kind, name, None)
     if not isinstance(function, types.FunctionType) or not owners:
         raise Left(f"its {name} is no plain method")
     origin = function.__globals__.get("__name__", "")

@@ -54,7 +54,9 @@ class Served:
         with torch.autocast(model.device.type, enabled=False):  # as in the manager's thread
             ran = outcome(lambda: model.eval()(input_ids=ids, **inputs)) is not None
         trial.cached = None
-        return Served(model, trial) if ran and trial.fits and trial.layers else None
+        fits = ran and trial.fits and trial.layers
+        served: Served | None = outcome(lambda: Served(model, trial)) if fits else None  # a config may refuse flash
+        return served
 
     def can_use_block_table(self) -> bool:
         config = self.config.get_text_config()
