@@ -41,10 +41,22 @@ __all__ = [
 __version__: str = _native.version()
 
 if _arrays.HAVE_TORCH:
+    from . import flash_attn as flash_attn
     from . import nn as nn
     from ._moe.experts import moe_experts
     from ._moe.gpt_oss import load_gpt_oss_moe
     from ._moe.layer import MoE
+    from ._ops.sdpa import scaled_dot_product_attention
     from ._patch import Patch, from_pretrained, generate, patch, unpatch
 
-    __all__ += ["MoE", "Patch", "from_pretrained", "generate", "load_gpt_oss_moe", "moe_experts", "patch", "unpatch"]
+    __all__ += [
+        "MoE",
+        "Patch",
+        "from_pretrained",
+        "generate",
+        "load_gpt_oss_moe",
+        "moe_experts",
+        "patch",
+        "scaled_dot_product_attention",
+        "unpatch",
+    ]
