@@ -39,39 +39,71 @@ def rope(x, cos, sin):
     return torch.cat([turned.real, turned.imag], -1)
 
 
-def attention(q, k, v, causal=False, scale=None, window=None, sinks=None):
-    """out and lse, for [..., heads, length, dim]."""
+def _sides(window):
+    left, right = (window - 1, None) if isinstance(window, int) else window or (None, None)
+    return (torch.inf if side in (None, -1) else side for side in (left, right))
+
+
+def attention(
+    q,
+    k,
+    v,
+    causal=False,
+    scale=None,
+    window=None,
+    sinks=None,
+    softcap=None,
+    alibi_slopes=None,
+    attn_mask=None,
+    kept=None,
+):
+    """out and lse, for [..., heads, length, dim]. Dropout multiplies the weights by `kept`, which may have more."""
     k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
     queries, keys = scores.shape[-2:]
-    seen = torch.ones(queries, keys, dtype=torch.bool, device=q.device)
-    if causal:
-        seen = seen.tril(keys - queries)
-    if window is not None:
-        seen = seen.triu(keys - queries - window + 1)
+    ahead = torch.arange(keys, device=q.device) - torch.arange(keys - queries, keys, device=q.device)[:, None]
+    left, right = _sides(window)
+    seen = (ahead >= -left) & (ahead <= (0 if causal else right))
+    if softcap is not None:
+        scores = softcap * torch.tanh(scores / softcap)
+    if alibi_slopes is not None:
+        scores = scores - alibi_slopes.double()[..., None, None] * ahead.abs()
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        seen = seen & attn_mask
+    elif attn_mask is not None:
+        scores, seen = scores + attn_mask, seen & ~attn_mask.isneginf()
 
     # Without sinks, only a query that sees nothing gets one, which keeps NaN out of its gradients.
     blind = ~seen.any(-1)
     sink = torch.where(blind, 0, -torch.inf) if sinks is None else sinks[:, None]
     scores = torch.cat([scores.masked_fill(~seen, -torch.inf), sink.expand(scores.shape[:-1])[..., None]], -1)
-    lse = scores.logsumexp(-1)
-    return scores.softmax(-1)[..., :-1] @ v, lse.masked_fill(blind, -torch.inf) if sinks is None else lse
+    lse, weights = scores.logsumexp(-1), scores.softmax(-1)[..., :-1]
+    if kept is not None:
+        weights = weights * kept[..., :queries, :keys]
+    return weights @ v, lse.masked_fill(blind, -torch.inf) if sinks is None else lse
+
+
+def _of_sequence(index, options):
+    ranks = {"alibi_slopes": 2, "kept": 4}
+    return {name: x[index] if name in ranks and x.dim() == ranks[name] else x for name, x in options.items()}
 
 
 def attention_packed(q, k, v, q_offsets, k_offsets, **options):
-    out, lse = torch.zeros_like(q), q.new_full((q.shape[1], q.shape[0]), -torch.inf)
-    for queries, keys in zip(itertools.pairwise(q_offsets), itertools.pairwise(k_offsets), strict=True):
+    out, lse = q.new_zeros((*q.shape[:2], v.shape[-1])), q.new_full((q.shape[1], q.shape[0]), -torch.inf)
+    for i, (queries, keys) in enumerate(zip(itertools.pairwise(q_offsets), itertools.pairwise(k_offsets), strict=True)):
         rows = slice(*queries)
         part, lse[:, rows] = attention(
-            *(x.transpose(0, 1) for x in (q[rows], k[slice(*keys)], v[slice(*keys)])), **options
+            *(x.transpose(0, 1) for x in (q[rows], k[slice(*keys)], v[slice(*keys)])), **_of_sequence(i, options)
         )
         out[rows] = part.transpose(0, 1)
     return out, lse
 
 
-def attention_decode(q, k_cache, v_cache, lengths, **options):
-    sequences = zip(q, k_cache, v_cache, lengths, strict=True)
-    results = [attention(q, k[:, :length], v[:, :length], True, **options) for q, k, v, length in sequences]
+def attention_decode(q, k_cache, v_cache, lengths, causal=True, **options):
+    results = [
+        attention(query, k[:, :length], v[:, :length], causal, **_of_sequence(i, options))
+        for i, (query, k, v, length) in enumerate(zip(q, k_cache, v_cache, lengths, strict=True))
+    ]
     return tuple(torch.stack(parts) for parts in zip(*results, strict=True))
 
 

@@ -269,5 +269,3 @@ def test_decoding_after_padding(device, window, step):
     out = rl.attention_decode(q, k, v, int32(lengths, device), **options)
     torch.testing.assert_close(out[:4].double(), right[:4], rtol=0, atol=4e-3)
     assert out[4:].isnan().all()  # their keys do not lie in the cache
-    with pytest.raises(ValueError, match="cannot go with pages"):
-        rl.attention_decode(q, k, v, int32(lengths, device), pages=int32([[0]] * 6, device), **options)

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import numpy as np
 import oracle
 import pytest
 import torch
@@ -43,6 +44,38 @@ def test_autocast_gives_a_decoding_query_the_caches_dtype(device):
         assert torch.equal(rl.attention_decode(q.float(), k, v, lengths), rl.attention_decode(q, k, v, lengths))
 
 
+def test_autocast_leaves_caches_masks_and_slopes_as_they_are(device):
+    q, k, v, slopes = draw(device, requires_grad=False)
+    options = {"attn_mask": 100 + torch.randn(12, 12, device=device), "alibi_slopes": slopes}
+    rest = int32([0, 4, 12], device), int32([0, 9, 21], device)
+    paged = {"pages": int32([[1], [0]], device)}
+    tokens, lengths, fp8 = q[0].transpose(0, 1), int32([12, 12], device), k.to(torch.float8_e4m3fn)
+    with torch.autocast(device, torch.bfloat16):
+        masked = rl.attention(q.float(), k, v, **options)
+        prefilled = rl.attention_packed(tokens.float(), k, v, *rest, **paged)
+        decoded = rl.attention_decode(q.float(), fp8, fp8, lengths)
+    assert torch.equal(masked, rl.attention(q.bfloat16(), k.bfloat16(), v.bfloat16(), **options))
+    assert torch.equal(prefilled, rl.attention_packed(tokens, k, v, *rest, **paged))
+    assert torch.equal(decoded, rl.attention_decode(q.bfloat16(), fp8, fp8, lengths))
+
+
+def test_numpy_takes_the_options_and_has_its_own_generator():
+    q, k, v, slopes = draw("cpu", requires_grad=False)
+    tensors = {"q": q, "k": k, "v": v[..., :5], "alibi_slopes": slopes, "dropout_seed": int32([1, 2], "cpu")}
+    options = {"window": (4, 2), "softcap": 2.0, "dropout_p": 0.3}
+    for mask in (torch.rand(12, 12) < 0.7, torch.randn(4, 1, 12)):
+        arrays = {name: x.numpy() for name, x in {**tensors, "attn_mask": mask}.items()}
+        out = np.empty((2, 4, 12, 5), np.float16)
+        assert rl.attention(**arrays, **options, out=out) is out
+        assert torch.equal(torch.from_numpy(out), rl.attention(**tensors, attn_mask=mask, **options))
+
+    def dropped(seed):
+        np.random.seed(seed)
+        return rl.attention(q.numpy(), k.numpy(), v.numpy(), dropout_p=0.5)
+
+    assert np.array_equal(dropped(1), dropped(1)) and not np.array_equal(dropped(1), dropped(2))
+
+
 @contextlib.contextmanager
 def deterministic_algorithms(enabled):
     torch.use_deterministic_algorithms(enabled)
@@ -79,28 +112,48 @@ def test_deterministic_follows_torchs_setting_by_default(given, in_forward, in_b
 
 
 def registered_calls(device):
+    """Each op's leading arguments, and those of the others that are not None, False or 0."""
     q, k, v, sinks = draw(device)
     packed = [x.detach().transpose(1, 2).flatten(0, 1).requires_grad_() for x in (q, k, v)]
-    offsets = int32([0, 5, 24], device)
-    constants = [x.detach() for x in (q, k, v, sinks)]
-    out, lse = rl.attention(*constants[:3], return_lse=True)
+    offsets, lengths, pages = int32([0, 5, 17], device), int32([9, 11], device), int32([[1], [0]], device)
+    *constants, slopes = [x.detach() for x in (q, k, v, sinks)]
+    narrow, fp8 = v.detach()[..., :5], [x.to(torch.float8_e4m3fn) for x in constants[1:]]
+    mask = torch.randn(4, 12, 12, device=device)
+    scores = {"left": 5, "right": 2, "softcap": 3.0, "alibi_slopes": slopes}
+    dropout = {"dropout_p": 0.25, "dropout_seed": int32([1, 2], device)}
+    out, lse = rl.attention(*constants, return_lse=True)
+    forward = [
+        ((q, k, v), {"sinks": sinks, "causal": True, "window": 5}),
+        ((*packed, offsets, offsets), {"scale": 0.5, **dropout}),
+        ((q, k, narrow), {"attn_mask": mask.clone().requires_grad_(), **scores, **dropout}),
+        ((q, k, v), {"attn_mask": mask > 0}),
+        ((packed[0].detach(), *fp8, offsets, offsets), {"pages": pages, "scale_k": slopes[:2]}),
+    ]
+    backward = [
+        ((out, None, out, lse, *constants), {"sinks": slopes, "learns_sinks": True}),
+        ((out, lse, out, lse, *constants), {"sinks": slopes}),
+        ((out, None, out, lse, *constants), {"attn_mask": mask, "learns_mask": True, **scores, **dropout}),
+    ]
     return {
-        "attention": [
-            (q, k, v, None, None, sinks, None, None, None, True, None, 5, True, None),
-            (*packed, offsets, offsets, None, None, None, None, False, 0.5, None, True, None),
+        "attention": [(first, {"deterministic": True, **rest}) for first, rest in forward],
+        "attention_backward": [(first, {"deterministic": True, **rest}) for first, rest in backward],
+        "attention_decode": [
+            ((*constants, lengths), {"sinks": slopes, "causal": True, "window": 5}),
+            ((*constants[:2], narrow, lengths, pages), {"starts": int32([3, 1], device), **scores}),
         ],
-        "attention_backward": [
-            (out, dlse, out, lse, *constants[:3], None, None, constants[3], False, None, None, True, frozen)
-            for dlse, frozen in [(None, True), (lse, False)]
-        ],
-        "attention_decode": [(*constants[:3], int32([12, 12], device), None, constants[3], None, None, 5)],
     }
 
 
 @pytest.mark.parametrize("name", ["attention", "attention_backward", "attention_decode"])
 def test_opcheck(device, name):
-    for arguments in registered_calls(device)[name]:
-        torch.library.opcheck(getattr(torch.ops.ridgeline, name).default, (*arguments, "auto"))
+    op = getattr(torch.ops.ridgeline, name).default
+    usual = {"bool": False, "float": 0.0, "str": "auto"}
+    for first, named in registered_calls(device)[name]:
+        rest = [named.pop(one.name, usual.get(str(one.type))) for one in op._schema.arguments[len(first) :]]
+        assert not named
+        # It compares the inputs before and after by arithmetic, which fp8 lacks.
+        checks = ("test_faketensor", "test_aot_dispatch_dynamic") if first[2].itemsize == 1 else None
+        torch.library.opcheck(op, (*first, *rest), **({"test_utils": checks} if checks else {}))
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
@@ -116,6 +169,43 @@ def test_one_graph_serves_all_lengths(device, backend):
         with torch.compiler.set_stance(stance):
             inputs = draw(device, batch, length)
             check(compiled, lambda q, k, v, sinks: oracle.attention(q, k, v, sinks=sinks, **options), inputs, BOUND)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_one_graph_serves_masks_of_all_lengths(device, backend):
+    options = {"window": (7, 2), "softcap": 3.0, "alibi_slopes": torch.rand(4, device=device)}
+    compiled = torch.compile(
+        lambda q, k, v, mask: rl.attention(q, k, v[..., :9], attn_mask=mask, **options),
+        fullgraph=True,
+        dynamic=True,
+        backend=backend,
+    )
+    for batch, length, stance in [(3, 12, "default"), (5, 33, "fail_on_recompile")]:
+        with torch.compiler.set_stance(stance):
+            inputs = *draw(device, batch, length)[:3], torch.randn(4, 1, length, device=device, requires_grad=True)
+            check(
+                compiled,
+                lambda q, k, v, m: oracle.attention(q, k, v[..., :9], attn_mask=m, **options)[0],
+                inputs,
+                BOUND,
+            )
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_compiled_dropout_draws_for_each_call_and_keeps_it_for_the_gradients(device, backend):
+    q, k, _, _ = draw(device)
+    v = torch.eye(12, dtype=q.dtype, device=device).repeat(2, 4, 1, 1).requires_grad_()  # so out is the weights
+    k = k.detach().repeat(1, 2, 1, 1)
+    compiled = torch.compile(
+        lambda *x: [rl.attention(*x, dropout_p=0.5) for _ in range(2)], fullgraph=True, backend=backend
+    )
+    torch.manual_seed(1)
+    first, second = compiled(q, k, v)
+    assert not torch.equal(first, second) and not torch.equal(first, compiled(q, k, v)[0])
+    dout = torch.randn_like(first)
+    assert_close(torch.autograd.grad(first, v, dout)[0], first.double().mT @ dout.double(), BOUND)
+    torch.manual_seed(1)
+    assert torch.equal(first, compiled(q, k, v)[0])
 
 
 def test_packed_and_decode_compile(device):
@@ -163,6 +253,18 @@ def test_a_replay_follows_new_values_offsets_and_lengths():
 
 
 @pytest.mark.gpu
+def test_each_replay_drops_other_weights():
+    q, k, v, _ = draw("cuda", requires_grad=False)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = rl.attention(q, k, v, dropout_p=0.5)
+    graph.replay()
+    first = out.clone()
+    graph.replay()
+    assert not torch.equal(out, first)
+
+
+@pytest.mark.gpu
 def test_runs_on_the_tensors_own_device():
     if torch.cuda.device_count() < 2:
         pytest.skip("there is only one GPU")
@@ -175,17 +277,29 @@ def packed(x, q_offsets, k_offsets):
 
 
 FAULTS = [
-    (lambda x, n: rl.attention(x, x, x, attn_mask=x), ValueError, "attention: attn_mask is not supported"),
-    (lambda x, n: rl.attention(x, x, x, dropout_p=0.1), ValueError, "dropout is not supported"),
-    (lambda x, n: rl.attention_packed(x, x, x, n, n, dropout_p=0.1), ValueError, "attention_packed: dropout_p"),
+    (lambda x, n: rl.attention(x, x, x, attn_mask=x), ValueError, r"must broadcast to \[2, 4, 6, 6\]"),
+    (lambda x, n: rl.attention(x, x, x, attn_mask=n[:1]), ValueError, "the mask is int32"),
+    (lambda x, n: rl.attention(x, x, x, attn_mask=[[True]]), TypeError, "attn_mask has type list"),
+    (lambda x, n: rl.attention_packed(*[x[0]] * 3, n, n, attn_mask=n > 0), ValueError, "take no mask"),
+    (lambda x, n: rl.attention(x, x, x, dropout_p=1.5), ValueError, "dropout is 1.5"),
+    (lambda x, n: rl.attention(x, x, x, dropout_p="half"), TypeError, "dropout_p is 'half'"),
+    (lambda x, n: rl.attention(x, x, x, dropout_p=0.1, dropout_seed=7), TypeError, "dropout_seed has type int"),
+    (lambda x, n: rl.attention(x, x, x, dropout_p=0.1, dropout_seed=n[:1]), ValueError, r"must be \[2\] in int32"),
+    (lambda x, n: rl.attention(x, x, x, softcap=-1.0), ValueError, "softcap is -1"),
+    (lambda x, n: rl.attention(x, x, x, alibi_slopes=n.float()), ValueError, r"alibi_slopes is fp32 \[2\]"),
+    (lambda x, n: rl.attention(x, x, x, window=(1, 2, 3)), ValueError, "a number or a pair"),
+    (lambda x, n: rl.attention(x, x, x, window=(-2, 0)), ValueError, "a side of the window is -2"),
+    (lambda x, n: rl.attention_packed(x[:, :, 0], x, x, n, n, pages=n), ValueError, r"pages is int32 \[2\]"),
+    (lambda x, n: rl.attention_decode(x, x, x, n, causal=False, window=3), ValueError, "decode: a window needs"),
+    (lambda x, n: rl.attention_decode(x, x, x, n, scale_k=n[:1].float()), ValueError, "scale_k is for fp8"),
     (lambda x, n: rl.attention(x[0], x[0], x[0]), ValueError, r"\[batch, heads, length, dim\]"),
     (lambda x, n: rl.attention(x[0, 0, 0, 0], x, x), ValueError, r"q is \[\]"),
     (lambda x, n: rl.attention(x, x[:, :3], x[:, :3]), ValueError, "q has 4 heads but k has 3"),
-    (lambda x, n: rl.attention(*[x[..., :4]] * 3), ValueError, "dim is 4"),
+    (lambda x, n: rl.attention(*[x.repeat(1, 1, 1, 33)] * 3), ValueError, "dim is 264"),
     (lambda x, n: rl.attention(*[x.float()] * 3), ValueError, "fp32"),
     (lambda x, n: rl.attention(x, x, None), TypeError, "v has type NoneType"),
     (lambda x, n: rl.attention(x, x, x, window=3), ValueError, "a window needs causal"),
-    (lambda x, n: rl.attention(x, x, x, causal=True, window=(3, 0)), TypeError, r"window is \(3, 0\).* an integer"),
+    (lambda x, n: rl.attention(x, x, x, causal=True, window=(2.5, 0)), TypeError, "is 2.5.* an integer"),
     (lambda x, n: rl.attention(x, x, x, causal="yes"), TypeError, "causal is 'yes'"),
     (lambda x, n: rl.attention(x, x, x, deterministic="no"), TypeError, "deterministic is 'no'"),
     (lambda x, n: rl.attention(x, x, x, sinks=x[0, 0, 0]), ValueError, r"sinks is fp16 \[8\]"),
@@ -214,5 +328,10 @@ def test_derivatives_that_are_refused(device):
         dq.sum().backward()
     with pytest.raises(NotImplementedError, match="attention_decode has no gradient"):
         rl.attention_decode(q, k, v, int32([12, 12], device)).sum().backward()
+    with pytest.raises(NotImplementedError, match="alibi_slopes have no gradient"):
+        rl.attention(q, k, v, alibi_slopes=sinks).sum().backward()
+    with pytest.raises(NotImplementedError, match="a paged cache has no backward pass"):
+        offsets = int32([0, 2], device)
+        rl.attention_packed(q[:, :, 0], k, v, offsets, offsets, pages=int32([[1]], device)).sum().backward()
     with pytest.raises(NotImplementedError, match="fp8 inputs have no backward pass"):
         rl.attention(*(x.detach().to(torch.float8_e4m3fn) for x in (q, k, v)), sinks=sinks).sum().backward()

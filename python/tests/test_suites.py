@@ -7,6 +7,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import oracle
 import pytest
 import torch
 
@@ -75,7 +76,7 @@ def test_every_variant_of_the_row_suites_is_right(bench):
     [
         ("linear --shape 4x16x32", {"quack", "deepgemm"}),
         ("rows-large --shape 4x32", {"quack", "liger"}),
-        ("attention-models --shape 1x2x16x64", {"fa4"}),
+        ("attention-models --shape 1x2x16x128", {"fa4"}),
     ],
 )
 def test_absent_peers_are_recorded_as_skipped(bench, arguments, absent):
@@ -101,7 +102,7 @@ def test_optional_peers_are_checked_and_get_a_setting_that_works(bench, peers):
 @pytest.mark.parametrize("suite", ["attention", "attention-train", "attention-decode", "attention-models"])
 def test_every_variant_of_the_attention_suites_is_right(device, bench, suite):
     fused = {"torch"} if device == "cpu" else {"cudnn", "flash2"}
-    record = bench(f"{suite} --shape 1x16x48x64 --dtype {'bf16' if 'decode' in suite else 'fp16'}", device)
+    record = bench(f"{suite} --shape 1x16x48x128 --dtype {'bf16' if 'decode' in suite else 'fp16'}", device)
     assert record["meta"]["peers"].keys() - OPTIONAL == fused
     assert statuses(record) == {("fa4", "skipped"), *((name, "ok") for name in ("ridgeline", *fused))}
 
@@ -113,11 +114,30 @@ def test_every_variant_of_the_attention_suites_is_right(device, bench, suite):
         ("attention_train --window 8", "skipped"),
         ("attention_decode --kv-heads 2 --queries 3", "ok"),
         ("attention_decode --kv-heads 4 --window 8", "ok"),
+        ("attention_packed --kv-heads 2 --queries 5", "ok"),
+        ("attention_packed --kv-heads 2 --queries 5 --window 8", "skipped"),
     ],
 )
 def test_the_peers_follow_the_settings_of_attention(bench, arguments, peer):
     record = bench(f"{arguments} --shape 2x4x48x64 --dtype fp16")
     assert statuses(record) == {("ridgeline", "ok"), ("torch", peer), ("fa4", "skipped")}
+
+
+@pytest.mark.parametrize("suite", ["attention-models", "attention-scores", "attention-serving"])
+def test_a_peer_gets_each_option_of_attention_or_skips_the_case(bench, peers, suite):
+    caps = set()
+
+    def flash(q, k, v, causal, window_size, softcap, num_splits):
+        caps.add(softcap)
+        by_head = (x.transpose(1, 2).float() for x in (q, k, v))
+        out, lse = oracle.attention(*by_head, causal, window=window_size, softcap=softcap or None)
+        return out.transpose(1, 2).to(q.dtype), lse
+
+    peers["flash_attn.cute"] = SimpleNamespace(flash_attn_func=flash)
+    for row in bench(suite)["rows"]:
+        lacks = {"fa4": {"e4m3"}, "torch": {"e4m3", "softcap", "v_dim"}}.get(row["variant"], set())
+        assert row["status"] == ("skipped" if lacks & {row["dtype"], *row["options"]} else "ok"), row
+    assert caps == ({0, 50} if suite == "attention-scores" else {0})
 
 
 def test_every_variant_of_the_moe_suite_is_right(device, bench):
