@@ -6,9 +6,10 @@ import itertools
 import oracle
 import pytest
 import torch
+import torch.distributed as dist
 from moe_oracle import checkpoint, draw_tokens
 from oracle import OPS, as_tuple, assert_close, int32
-from rank import DEVICE, RANKS, joined
+from rank import DEVICE, RANK, RANKS, joined
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
 
@@ -72,6 +73,49 @@ def check_ops():
         check(lambda *qkv: rl.attention_decode(*qkv, lengths), cache, (dim,) * 3, 1e-2)
 
 
+def check_attentions_options():
+    def scored(q, k, v, mask, slopes):
+        return rl.attention(q, k, v, attn_mask=mask, alibi_slopes=slopes, softcap=3.0, window=(4, 1))
+
+    def paged(q, k, v, slopes):
+        return rl.attention_packed(q, k, v, offsets, offsets, pages=pages, alibi_slopes=slopes)
+
+    def decoded(q, k, v, slopes):
+        return rl.attention_decode(q, k, v, lengths, pages=pages, alibi_slopes=slopes, softcap=3.0, causal=False)
+
+    offsets, lengths = int32([0, 2, 7, 7], DEVICE), int32([3, 7, 5], DEVICE)
+    pages = int32([[2, 0], [1, 2], [0, 1]], DEVICE)
+    for dim, slopes_shape in itertools.product((0, 1, 2), [(4,), (3, 4)]):
+        slopes = torch.rand(slopes_shape, device=DEVICE)
+        for mask_shape in [(3, 4, 7, 7), (3, 1, 7, 7), (4, 1, 7), (7, 7)]:
+            inputs = halves((3, 4, 7, 16), (3, 2, 7, 16), (3, 2, 7, 8), mask_shape)
+            check(scored, [*inputs, slopes], (dim, dim, dim, None, None), 1e-2)
+        tokens, q, k, v = halves((7, 4, 16), (3, 4, 2, 16), (3, 2, 4, 16), (3, 2, 4, 8), requires_grad=False)
+        check(paged, [tokens, k, v, slopes], (dim, dim, dim, None), 1e-2)
+        check(decoded, [q, k, v, slopes], (dim, dim, dim, None), 1e-2)
+
+
+def check_that_shards_drop_different_weights_and_replicas_the_same(mesh):
+    q = torch.zeros(4, 4, 16, 16, dtype=torch.float16, device=DEVICE)
+    v = torch.eye(16, dtype=q.dtype, device=DEVICE).repeat(4, 4, 1, 1).requires_grad_()  # so out is the weights
+    drawn = functools.partial(rl.attention, dropout_p=0.5)
+    calls = [drawn, functools.partial(drawn, dropout_seed=int32([3, -4], DEVICE))]
+    if DEVICE == "cpu":
+        calls.append(torch.compile(lambda *qkv: drawn(*qkv), fullgraph=True, backend="aot_eager"))
+    splits = itertools.product((Replicate(), Shard(0), Shard(1)), repeat=mesh.ndim)
+    for placements, attend, seed in itertools.product(splits, calls, (0, RANK)):
+        torch.manual_seed(seed)
+        parts = [distribute_tensor(x.detach(), mesh, placements, src_data_rank=None) for x in (q, q, v)]
+        out = attend(*parts[:2], parts[2].requires_grad_()).full_tensor()
+        (dv,) = torch.autograd.grad(out, parts[2], v.detach())
+        assert len(out.flatten(0, 1).unique(dim=0)) == 16 and torch.equal(dv.full_tensor(), out.mT)
+        first = out.detach().clone()
+        dist.broadcast(first, 0)
+        assert torch.equal(out, first)
+        torch.compiler.reset()
+    torch.manual_seed(0)
+
+
 def check_that_the_usual_splits_move_nothing():
     x, w1, w2, weight, q = halves((6, 16), (16, 32), (32, 16), (16,), (1, 4, 7, 16))
     with CommDebugMode() as mode:
@@ -93,4 +137,6 @@ def check_that_the_usual_splits_move_nothing():
 with joined():
     MESH = init_device_mesh(DEVICE, (RANKS,))
     check_ops()
+    check_attentions_options()
+    check_that_shards_drop_different_weights_and_replicas_the_same(MESH)
     check_that_the_usual_splits_move_nothing()

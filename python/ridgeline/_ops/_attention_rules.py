@@ -59,7 +59,7 @@ _INPUTS = (
     "Tensor q, Tensor k, Tensor v, Tensor? q_offsets, Tensor? k_offsets, Tensor? sinks, Tensor? alibi_slopes,"
     " Tensor? attn_mask, Tensor? dropout_seed"
 )
-_SINKS, _SLOPES, _MASK, _SAVED, _TENSORS = 5, 6, 7, 9, 13  # places and counts among the forward op's arguments
+_SINKS, _SLOPES, _MASK, _SEED, _SAVED, _TENSORS = 5, 6, 7, 8, 9, 13  # places and counts among the forward's arguments
 _SCORING = "bool causal, float? scale, SymInt? window, SymInt? left, SymInt? right, float? softcap"
 
 _attention_backward = define(
@@ -75,7 +75,7 @@ def _dims(*arguments: Any) -> Dims:
     heads, lse, each = ("bH..", "bH.", "bH") if q_offsets is None else (".H.", "H.", ".H")
     keys = heads if pages is None else ".H.."
     modifiers = leading(slopes, each), leading(mask, "bH.."), "."
-    return Dims((heads, keys, keys, ".", ".", "H", *modifiers, "H", "H", "H", ".."), (heads, lse))
+    return Dims((heads, keys, keys, ".", ".", "H", *modifiers, "H", "H", "H", ".."), (heads, lse), _SEED)
 
 
 def _decode_dims(*arguments: Any) -> Dims:

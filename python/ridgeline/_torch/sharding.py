@@ -7,6 +7,7 @@ the tensors that have it, while the others are whole. A result that lacks the na
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 WHOLE = "."  # a dimension that is never split
@@ -17,6 +18,7 @@ class Dims(NamedTuple):
 
     inputs: Sequence[str | None]  # None for a plain tensor that every rank holds
     outputs: Sequence[str]
+    seed: int | None = None  # the place of an int32 input from which the op draws random numbers
 
 
 def leading(tensor: Tensor | None, last: str) -> str:
@@ -41,6 +43,21 @@ def _name_to_split(named: list[tuple[Any, str]], mesh_dim: int) -> str | None:
         if name != WHOLE and not uneven and tensor.numel() > most:
             best, most = name, tensor.numel()
     return best
+
+
+def _local_seed(seed: Tensor, mesh: Any, split: list[str | None]) -> Tensor:
+    """Replicas take the seed of the first of them, since their generators may differ. Each shard then varies it."""
+    from torch.distributed.tensor import DTensor, Replicate, Shard
+
+    if seed.dtype != torch.int32:
+        return seed  # for the op to refuse
+    among_replicas = [Shard(0) if name is None else Replicate() for name in split]
+    first = DTensor.from_local(seed[None], mesh, among_replicas, run_check=False).full_tensor()[0]
+    shard = 0
+    for mesh_dim, name in enumerate(split):
+        if name is not None:
+            shard = shard * mesh.size(mesh_dim) + mesh.get_local_rank(mesh_dim)
+    return first ^ (shard * 0x9E3779B1 % 2**31)  # far apart, since a caller may count its seeds up
 
 
 def run_sharded(op: str, run: Callable[..., Any], dims: Dims, arguments: Sequence[Any]) -> Any:
@@ -68,6 +85,8 @@ def run_sharded(op: str, run: Callable[..., Any], dims: Dims, arguments: Sequenc
     for i, (tensor, names) in named.items():
         moved = tensor.redistribute(mesh, placements(names, Replicate()))
         local[i] = moved.to_local(grad_placements=placements(names, Partial()))
+    if dims.seed is not None and local[dims.seed] is not None:
+        local[dims.seed] = _local_seed(local[dims.seed], mesh, split)
 
     def distributed(part: Tensor, names: str) -> Any:
         shape, strides = list(part.shape), [1] * part.dim()
