@@ -130,16 +130,37 @@ def flat_gradients(model):
 @pytest.mark.parametrize("watcher", WATCHERS)
 @pytest.mark.parametrize("name", [*WATCHED, "mlp.up_proj", "mlp.down_proj"])
 def test_a_recomputation_chooses_as_its_forward_pass_did(device, name, watcher, watched_first):
-    """Two passes, of which one was watched, share a backward pass that is like the second."""
+    """Only one of the forward and the backward pass is watched."""
     model, ids = patched("qwen3", device, False, num_hidden_layers=1, attention_bias=True), tokens(device)
     right, module = gradients_of(model, ids), model.model.layers[0].get_submodule(name)
     model.zero_grad()
     with WATCHERS[watcher](module) if watched_first else contextlib.nullcontext():
-        first = model(ids, labels=ids).loss
+        loss = model(ids, labels=ids).loss
+    with torch.no_grad():
+        model(ids)
     with contextlib.nullcontext() if watched_first else WATCHERS[watcher](module):
-        ((first + model(ids, labels=ids).loss) / 2).backward()
+        loss.backward()
     assert_same_gradients(flat_gradients(model), right)
     assert all(map(torch.equal, gradients_of(model, ids).values(), right.values()))  # so it is fused again
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("name", WATCHED)
+def test_a_recomputation_never_skips_a_hook_that_its_forward_pass_ran(device, name, reentrant):
+    """Although a later pass ran without it."""
+    model, ids = patched("qwen3", device, reentrant, num_hidden_layers=1), tokens(device)
+
+    def tripled():
+        return model.model.layers[0].get_submodule(name).register_forward_hook(lambda module, inputs, out: 3 * out)
+
+    with tripled():
+        right = gradients_of(model, ids)
+        model.zero_grad()
+        loss = model(ids, labels=ids).loss
+    model(ids)
+    with tripled():
+        loss.backward()
+    assert_same_gradients(flat_gradients(model), right)
 
 
 def test_a_global_hook_round_a_checkpoint_of_the_whole_model(device):
@@ -163,7 +184,9 @@ def test_a_later_layer_may_read_the_mask_of_a_checkpointed_one(device):
 
 
 def test_a_reentrant_recomputation_runs_the_hooks_that_it_finds(device):
-    model, ids, calls = patched("qwen3", device, True), tokens(device), []
+    model, ids, calls = patched("qwen3", device), tokens(device), []
+    model(ids)  # with gradients, and fused
+    model.gradient_checkpointing_enable({"use_reentrant": True})
     loss = model(ids, labels=ids).loss
     model.model.layers[0].mlp.act_fn.register_forward_hook(lambda *_: calls.append(1))
     loss.backward()

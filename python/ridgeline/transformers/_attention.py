@@ -97,7 +97,7 @@ def _own_attention(module: Any, mask: Any, given: dict[str, Any]) -> str:
 def _own_mask(module: Any, query: Tensor, key: Tensor, mask: Mask, given: dict[str, Any]) -> Any:
     """What that attention would have been given."""
     description, starts = mask.description, None
-    if description.is_read():
+    if description.is_read(module):
         return mask.values()
     if description.keys == key.shape[2]:
         starts = description.document_starts(*_documents(module, description.causal, query, key, given))
@@ -113,9 +113,9 @@ def _broadcasts(scores: Any, dtypes: tuple[torch.dtype, ...], query: Tensor, key
     )
 
 
-def _describes(description: Description, query: Tensor, key: Tensor, causal: bool | None) -> bool:
+def _describes(module: Any, description: Description, query: Tensor, key: Tensor, causal: bool | None) -> bool:
     options, (batch, _, queries, _) = description.options, query.shape
-    if description.is_read() or (causal is not None and causal != description.causal):
+    if description.is_read(module) or (causal is not None and causal != description.causal):
         return False
     return (batch, queries, key.shape[2]) == (options["batch_size"], options["q_length"], description.keys)
 
@@ -124,7 +124,7 @@ def _plan_for(module: Any, query: Tensor, key: Tensor, mask: Any, given: dict[st
     """With a position bias it is a Whole or None."""
     causal = given.get("is_causal")
     causal = getattr(module, "is_causal", None) if causal is None else causal
-    if isinstance(mask, Mask) and _describes(description := mask.description, query, key, causal):
+    if isinstance(mask, Mask) and _describes(module, description := mask.description, query, key, causal):
         plan = description.decoding if decodes else None
         if plan is None:
             documents = _documents(module, description.causal, query, key, given)

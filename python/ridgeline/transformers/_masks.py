@@ -16,7 +16,7 @@ from transformers import masking_utils
 from transformers.utils.import_utils import is_tracing
 
 from . import _sequences
-from ._recomputation import as_in_forward
+from ._recomputation import History, as_in_forward
 from ._sequences import Plan, Visibility, Whole, Window
 
 _NO_SKIPPING: dict[str, Any] = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
@@ -113,6 +113,7 @@ class Description:
         self.device: torch.device = torch.device(options["device"])
         self.built: dict[str, Any] = {}  # by implementation
         self.read: Tensor | None = None  # by foreign code, which may then have written to it
+        self.found_read: History = {}
         self.shared = _current_pass()
         self.planned: tuple[Any, Any, bool, Plan] | None = None  # after the arguments that it is for
 
@@ -125,8 +126,9 @@ class Description:
         self.visibility = self._visibility(steps)
         self.decoding = self._decoding() if options["q_length"] == 1 and not torch.is_grad_enabled() else None
 
-    def is_read(self) -> bool:
-        return as_in_forward(self, self.read is not None)
+    def is_read(self, module: Any) -> bool:
+        """Before that attention module ran. A later layer may have read it by the time of a recomputation."""
+        return as_in_forward(self.found_read, id(module), self.read is not None)
 
     def _visibility(self, steps: list[str]) -> Visibility | None:
         options, keys = self.options, self.keys

@@ -8,6 +8,7 @@ import contextlib
 import dis
 import functools
 import types
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,11 +18,13 @@ from torch.nn import Module, Parameter
 from torch.nn.modules import module as torch_module
 
 from .._backend import backend
-from ._recomputation import as_in_forward
+from ._recomputation import History, as_in_forward
 
 HALVES = (torch.bfloat16, torch.float16)
 FLOATS = (*HALVES, torch.float32)
 PLAIN = (Tensor, Parameter)
+
+_interceptions: History = weakref.WeakKeyDictionary()
 
 
 class Left(Exception):
@@ -43,7 +46,7 @@ def is_intercepted(module: Module) -> bool:
         or torch_module._global_backward_hooks
         or torch_module._global_backward_pre_hooks
     )
-    return as_in_forward(module, bool(own or shared) or "forward" in module.__dict__)
+    return as_in_forward(_interceptions, module, bool(own or shared) or "forward" in module.__dict__)
 
 
 class Partial(NamedTuple):

@@ -1,36 +1,45 @@
-"""Lets a checkpoint's recomputation take the path that its forward pass took.
+"""Lets a checkpoint's recomputation take the path that the latest forward pass took.
 
 Our ops save other tensors than the code that they stand for, and a non-reentrant checkpoint needs the same ones twice.
-Several forward passes may await their backward passes, so a choice is kept with the checkpoint that made it.
+Nothing tells which forward pass is being repeated. So what has ever ruled the faster path out is never overruled, and
+if passes that chose differently await their backward passes together, torch may raise its CheckpointError.
 """
 
-import inspect
-import weakref
-from typing import Any
+from collections.abc import MutableMapping
+from typing import Any, Literal
 
 from torch import is_grad_enabled
-from torch._C._autograd import _top_saved_tensors_default_hooks  # no public name tells which checkpoint is running
+from torch.autograd.graph import disable_saved_tensors_hooks
 from torch.compiler import is_dynamo_compiling
+from torch.utils.module_tracker import ModuleTracker
 
-_objections: "weakref.WeakKeyDictionary[Any, dict[int, bool]]" = weakref.WeakKeyDictionary()
+# When each subject objected in a forward pass. The latest is the latest that had gradients.
+History = MutableMapping[Any, Literal["never", "latest", "other"]]
 
-
-def _checkpoint_variables() -> dict[str, Any]:
-    hooks = _top_saved_tensors_default_hooks(False)
-    if hooks is None or getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint":
-        return {}
-    pack = inspect.unwrap(hooks[0])
-    return dict(zip(pack.__code__.co_freevars, pack.__closure__ or (), strict=True))
+_tracker = ModuleTracker()  # it is never entered, so it hooks nothing
 
 
-def as_in_forward(subject: object, objects: bool) -> bool:
+def _has_saved_tensors_hooks() -> bool:
+    """A non-reentrant checkpoint has. Any other code in a backward pass is free to choose anew."""
+    try:
+        with disable_saved_tensors_hooks("they are in use"):
+            return False
+    except RuntimeError:
+        return True
+
+
+def as_in_forward(history: History, subject: Any, objects: bool) -> bool:
     """Whether `subject` rules a faster path out. That is `objects`, unless this is a recomputation."""
-    if not is_grad_enabled() or is_dynamo_compiling():
+    if is_dynamo_compiling() or not (objects or is_grad_enabled()):
         return objects
-    variables = _checkpoint_variables()
-    if "target_frame_ref" in variables:
-        return _objections.get(variables["target_frame_ref"].cell_contents(), {}).get(id(subject), objects)
-    if "frame" in variables:
-        known = _objections.setdefault(variables["frame"].cell_contents, {})
-        objects = known[id(subject)] = objects or known.get(id(subject), False)
+    known = history.get(subject)
+    if known == ("latest" if objects else "never"):
+        return objects
+    if _tracker.is_bw:
+        is_bound = known in ("never", "latest") and _has_saved_tensors_hooks()
+        return known == "latest" if is_bound else objects
+    if objects:
+        history[subject] = "latest" if is_grad_enabled() else "other"
+    else:
+        history[subject] = "never" if known is None else "other"
     return objects
