@@ -22,7 +22,7 @@ struct ScoreOptions {
   // [heads] or [sequences, heads] in fp32. A score loses its slope times the key's distance from the query's own.
   std::optional<TensorView> alibi_slopes = {};
   // It broadcasts to [batch, heads, queries, keys]. In uint8, zero hides a key. In fp16, bf16 or fp32 it is added to
-  // the score. Packed sequences and decoding take none.
+  // the score in fp32, and a finite value below -2^126 counts as that. Packed sequences and decoding take none.
   std::optional<TensorView> mask = {};
   // The share of the weights that are dropped after the softmax, in steps of 2^-16. The others grow to make up for it.
   // Decoding takes none.

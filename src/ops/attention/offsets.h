@@ -1,5 +1,5 @@
-// What comes before any kernel for packed sequences: checking their offsets, and writing the rows that none of them
-// has.
+// What surrounds any kernel for packed sequences: checking their offsets and pages, and writing the rows that none of
+// them has.
 #pragma once
 
 #include <array>
@@ -30,5 +30,8 @@ class CheckedOffsets {
  private:
   gpu::Scratch scratch_;
 };
+
+// Follows the kernel, which reads no page that does not exist. It fills the results of such a sequence with NaN.
+void spoil_sequences_without_pages(const Problem& problem, const Context& context);
 
 }  // namespace ridgeline::ops::attention

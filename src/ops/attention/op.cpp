@@ -23,6 +23,7 @@ void run(const Context& context, const Operands& operands, const KernelTable<Pro
   const gpu::DeviceGuard guard(context.device);
   const ops::attention::CheckedOffsets offsets(operands, outputs, problem.sequences, context);
   run_kernel(kernel, problem, call);
+  spoil_sequences_without_pages(problem, context);
 }
 
 void forward(const Context& context, const Operands& operands, const AttentionOptions& options) {

@@ -76,6 +76,29 @@ struct BackwardProblem : Problem {
   bool deterministic = false;
 };
 
+// The matrices of the mask or of dmask, which sequences or heads may share.
+struct MaskMatrices {
+  int batch;
+  int heads;
+
+  RIDGELINE_HOST_DEVICE MaskMatrices(const Problem& problem, const Heads& tensor)
+      : batch(tensor.batch_stride == 0 ? 1 : problem.sequences.count),
+        heads(tensor.head_stride == 0 ? 1 : problem.heads) {}
+
+  RIDGELINE_HOST_DEVICE std::int64_t count() const { return std::int64_t{batch} * heads; }
+  RIDGELINE_HOST_DEVICE std::int64_t row_at(const Heads& tensor, int matrix, int row) const {
+    return tensor.offset(matrix / heads, matrix % heads, row);
+  }
+
+  // Calls use(sequence, head) for each that shares the matrix.
+  template <class Use>
+  RIDGELINE_HOST_DEVICE void for_each_sharer(const Problem& problem, int matrix, Use use) const {
+    for (int sequence = matrix / heads; sequence < problem.sequences.count; sequence += batch) {
+      for (int head = matrix % heads; head < problem.heads; head += heads) use(sequence, head);
+    }
+  }
+};
+
 // The tensors that both passes take. There are offsets if, and only if, the sequences are packed.
 struct Operands {
   const char* op;

@@ -38,6 +38,10 @@ struct RowTerms {
     return {.rows_per_head = std::int64_t{blocks.count()} * blocks.size};
   }
 
+  RIDGELINE_HOST_DEVICE std::int64_t index_of(const Blocks& blocks, int sequence, int head, int query) const {
+    return (head * rows_per_head) + (std::int64_t{blocks.first(sequence)} * blocks.size) + query;
+  }
+
   RIDGELINE_HOST_DEVICE RowTerm at(std::int64_t index) const {
     return {log2_totals[index], means[index], shifts == nullptr ? 0 : shifts[index]};
   }

@@ -172,7 +172,7 @@ struct ForwardRows {
     if (place.rows <= 0) return;
     const Query query(problem, place);
     const Pages& pages = problem.pages;
-    if (pages.present() && !has_its_pages(problem, place.sequence, lanes)) return query.spoil(lanes);
+    if (pages.present() && !has_its_pages(problem, place.sequence, lanes)) return;
     query.write(lanes, query.attend(lanes, problem.v_dim, [&](int key) {
       return pages.present() ? pages.locate(place.sequence, key) : query.unpaged(key);
     }));

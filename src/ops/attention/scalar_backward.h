@@ -127,29 +127,6 @@ struct SinkGradients {
   }
 };
 
-// The matrices of dmask. Each is the sum over the sequences and heads that share it.
-struct MaskMatrices {
-  int batch;
-  int heads;
-
-  RIDGELINE_HOST_DEVICE MaskMatrices(const Problem& problem, const Heads& tensor)
-      : batch(tensor.batch_stride == 0 ? 1 : problem.sequences.count),
-        heads(tensor.head_stride == 0 ? 1 : problem.heads) {}
-
-  RIDGELINE_HOST_DEVICE std::int64_t count() const { return std::int64_t{batch} * heads; }
-  RIDGELINE_HOST_DEVICE std::int64_t row_at(const Heads& tensor, int matrix, int row) const {
-    return tensor.offset(matrix / heads, matrix % heads, row);
-  }
-
-  // Calls use(sequence, head) for each that shares the matrix.
-  template <class Use>
-  RIDGELINE_HOST_DEVICE void for_each_sharer(const Problem& problem, int matrix, Use use) const {
-    for (int sequence = matrix / heads; sequence < problem.sequences.count; sequence += batch) {
-      for (int head = matrix % heads; head < problem.heads; head += heads) use(sequence, head);
-    }
-  }
-};
-
 // Follows QueryGradients. An item is a row of dmask.
 struct MaskGradients {
   BackwardProblem problem;
@@ -170,7 +147,7 @@ struct MaskGradients {
       const Query query(problem, problem.sequences.at(sequence), head, row);
       const OwnColumns q(lane, problem.dim, query.own(problem.q));
       const OwnColumns dout(lane, problem.v_dim, query.own(problem.dout));
-      const RowTerm term = terms.at((head * terms.rows_per_head) + (std::int64_t{sequence} * queries) + row);
+      const RowTerm term = terms.at(terms.index_of(problem.sequences.query_blocks(1), sequence, head, row));
       const HeadScore score = query.score();
       for (auto [key, end] = query.seen(); key < end; ++key) {
         const float dot = q.dot(query.row_at(problem.k, query.unpaged(key)));

@@ -86,7 +86,8 @@ Score Scores::score(const Query& query, std::int64_t key, double scaled) const {
     score.logit -= slope * static_cast<double>(std::abs(key - query.own_key));
   }
   // In fp32, as in torch, so that a huge penalty absorbs the score.
-  if (mask_ != nullptr && spec_.mask->added()) score.logit = static_cast<float>(score.logit + mask_at(query, key));
+  if (mask_ != nullptr && spec_.mask->added())
+    score.logit = static_cast<float>(score.logit + std::max(mask_at(query, key), -0x1p126));
   return score;
 }
 

@@ -12,6 +12,7 @@ namespace ridgeline::ops::attention::decode {
 template <class Element, int kDim, int kKeys>
 class CacheReader {
  public:
+  using Tile = GatheredTile<kKeys, kDim * sizeof(Element)>;
   static_assert(kKeys <= gpu::kWarpThreads, "a lane finds each key");
 
   __device__ __forceinline__ CacheReader(const Problem& problem, int sequence, int kv_head, KeyRange keys)
@@ -19,10 +20,10 @@ class CacheReader {
 
   // Tiles must be asked for in ascending order. Rows outside the range repeat the nearest key within it, so what lies
   // there is never read.
-  __device__ __forceinline__ void copy(int tile, GatheredTile<kKeys, kDim> k_tile, GatheredTile<kKeys, kDim> v_tile) {
+  __device__ __forceinline__ void copy(int tile, Tile k_tile, Tile v_tile) {
     const auto [k_row, v_row] = own_rows(tile);
     k_tile.gather(k_row, kKeys, problem_.dim);
-    v_tile.gather(v_row, kKeys, problem_.dim);
+    v_tile.gather(v_row, kKeys, problem_.v_dim);
   }
 
   __device__ __forceinline__ void prefetch(int tile) {
@@ -31,7 +32,7 @@ class CacheReader {
     for (int column = own_lane() / kKeys * kStride; column < problem_.dim;
          column += kStride * (gpu::kWarpThreads / kKeys)) {
       gpu::prefetch_to_l2_if(true, k_row + column);
-      gpu::prefetch_to_l2_if(true, v_row + column);
+      gpu::prefetch_to_l2_if(column < problem_.v_dim, v_row + column);
     }
   }
 

@@ -16,22 +16,25 @@ __device__ __forceinline__ int own_lane() {
 #endif
 }
 
-template <int kRows, int kDim>
-struct GatheredTile : gpu::SharedTile<kRows, 2 * kDim> {
+template <int kRows, int kRowBytes>
+struct GatheredTile : gpu::SharedTile<kRows, kRowBytes> {
   // Starts to copy `rows` rows of `dim` elements, and zeroes the rest. Lane i gives the address of row i.
   template <class Element>
   __device__ __forceinline__ void gather(const Element* own_row, int rows, int dim) const {
+    constexpr int kLanes = GatheredTile::kLineVectors;  // to a row
+    constexpr int kColumns = 16 / sizeof(Element);      // in a vector
     const int lane = own_lane();
 #pragma unroll
-    for (int first_row = 0; first_row < kRows; first_row += 4) {
-      const int row = first_row + (lane / 8);
+    for (int first_row = 0; first_row < kRows; first_row += gpu::kWarpThreads / kLanes) {
+      const int row = first_row + (lane / kLanes);
       const auto* const source = reinterpret_cast<const Element*>(
           __shfl_sync(gpu::kWholeWarp, reinterpret_cast<std::uintptr_t>(own_row), row));
 #pragma unroll
-      for (int first_vector = 0; first_vector < kDim / 8; first_vector += 8) {
-        const int vector = first_vector + (lane % 8);
-        gpu::copy_vector_async(this->start + this->offset_of(row, lane % 8) + (16 * first_vector),
-                               source + (8 * vector), row < rows && 8 * vector < dim, gpu::evict_first_policy());
+      for (int first_vector = 0; first_vector < kRowBytes / 16; first_vector += kLanes) {
+        const int vector = first_vector + (lane % kLanes);
+        gpu::copy_vector_async(this->start + this->offset_of(row, lane % kLanes) + (16 * first_vector),
+                               source + (kColumns * vector), row < rows && kColumns * vector < dim,
+                               gpu::evict_first_policy());
       }
     }
   }

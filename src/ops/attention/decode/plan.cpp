@@ -10,15 +10,9 @@
 namespace ridgeline::ops::attention::decode {
 namespace {
 
-bool has_aligned_rows(const Heads& tensor) {
-  constexpr int kVectorElements = 8;
-  return tensor.column_stride == 1 && reinterpret_cast<std::uintptr_t>(tensor.data) % 16 == 0 &&
-         (tensor.batch_stride | tensor.head_stride | tensor.row_stride) % kVectorElements == 0;
-}
-
 // The schedule's line is never longer than this. A window may start anywhere in a tile.
 std::int64_t highest_cost(const Problem& problem, const Tile& tile) {
-  const int keys = std::min(problem.capacity(), problem.sequences.window() + problem.queries() + tile.keys);
+  const int keys = std::min(problem.capacity(), problem.sequences.left + 1 + problem.queries() + tile.keys);
   return std::int64_t{problem.batch()} * TileRange::covering({0, keys}, tile.keys).cost();
 }
 
@@ -30,7 +24,7 @@ int shared_bytes_to_admit(int blocks, const DeviceFacts& device) {
 }
 
 // Of keys, and as many of values: what memory delivers while the previous kernel ends.
-constexpr int kEarlyElementsPerSm = 32 * 1024;
+constexpr int kEarlyBytesPerSm = 64 * 1024;
 
 // Gives up a few splits if the shares then end where sequences of one length do. A split that crosses from one sequence
 // to the next drains its pipeline on the way, and leaves more to merge.
@@ -47,7 +41,7 @@ Plan with_fixed_shares(Plan plan, const Problem& problem, const Tile& tile) {
   constexpr int kShareKeys = 512;
   plan.least_share = plan.granule = kShareKeys / tile.keys;
   const std::int64_t splits = problem.batch() * ceil_div(highest_cost(problem, tile) / problem.batch(), plan.granule);
-  if (2 * splits * plan.split_warps * plan.rows > std::numeric_limits<int>::max() / problem.dim)
+  if (2 * splits * plan.split_warps * plan.rows > std::numeric_limits<int>::max() / problem.v_dim)
     fail<Unsupported>("attention_decode: the cache is too large to be batch-invariant; pass a shorter slice of it");
   plan.splits = static_cast<int>(splits);
   plan.shared_bytes = tile.shared_bytes();
@@ -56,15 +50,20 @@ Plan with_fixed_shares(Plan plan, const Problem& problem, const Tile& tile) {
 
 }  // namespace
 
-std::string name_of(const Tile& tile) { return concat("sm80_split_d", tile.dim); }
+std::string name_of(const Tile& tile) {
+  return concat("sm80_split_", tile.fp8 ? "e4m3_" : tile.general ? "general_" : "", 'd', tile.dim);
+}
 
 Objection why_not_split(const Problem& problem, const Tile& tile) {
-  if (!std::ranges::all_of(std::array{problem.q, problem.k, problem.v, problem.out}, has_aligned_rows)) {
-    return cannot("it needs a contiguous dim, and addresses and other strides in multiples of 16 bytes");
+  if (tile.fp8 != is_fp8(problem.k.dtype)) return cannot("it is for another dtype of cache");
+  if (!tile.fp8 && tile.general != problem.modifiers.any()) return cannot("it is for other scores");
+  const auto is_aligned = [](const Heads& tensor) { return tensor.has_vectors_of(16); };
+  if (!std::ranges::all_of(std::array{problem.q, problem.k, problem.v, problem.out}, is_aligned) ||
+      (problem.dim | problem.v_dim) * size_of(problem.k.dtype) % 16 != 0) {
+    return cannot("it needs a contiguous dim, and addresses, dims and other strides in multiples of 16 bytes");
   }
-  if (problem.modifiers.any() || is_fp8(problem.k.dtype) || problem.dim != problem.v_dim || problem.dim % 8 != 0)
-    return cannot("it takes one dim that is a multiple of 8, in 16 bits, and plain scores");
-  const Tile& narrowest = *std::ranges::find_if(kTiles, [&](const Tile& other) { return other.dim >= problem.dim; });
+  const Tile& narrowest =
+      *std::ranges::find_if(kTiles, [&](const Tile& other) { return other.dim >= problem.widest_dim(); });
   if (tile.dim != narrowest.dim) return cannot("it is for another head dim");
   constexpr std::int64_t kLimit = 1 << 30;
   if (std::int64_t{problem.heads} * problem.queries() > kLimit || highest_cost(problem, tile) > kLimit) {
@@ -83,7 +82,7 @@ Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& devic
       std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), tile.warps_per_sm);
   const int resident_splits = std::max(device.sm_count * warps_per_sm / plan.split_warps, 1);
   plan.splits = std::min(resident_splits, ceil_div(static_cast<int>(highest_cost(problem, tile)), kSmallestShare));
-  plan.early_tiles = kEarlyElementsPerSm / (warps_per_sm * tile.keys * tile.dim);
+  plan.early_tiles = kEarlyBytesPerSm / (warps_per_sm * tile.keys * tile.row_bytes());
   align_shares(plan, problem.batch());
   plan.shared_bytes = std::max(tile.shared_bytes(), shared_bytes_to_admit(warps_per_sm, device));
   return plan;

@@ -18,13 +18,26 @@ struct Tile {
   int dim;
   int keys;
   int stages;
-  int warps_per_sm;  // where shared memory allows
+  int warps_per_sm;      // where shared memory allows
+  bool general = false;  // it takes a soft cap and ALiBi
+  bool fp8 = false;      // its cache is e4m3
 
-  constexpr int shared_bytes() const { return (kTileRows + (2 * stages * keys)) * dim * 2; }
+  RIDGELINE_HOST_DEVICE constexpr int row_bytes() const { return fp8 ? dim : 2 * dim; }  // of the cache
+  constexpr int shared_bytes() const { return (kTileRows * dim * 2) + (2 * stages * keys * row_bytes()); }
 };
 
 // Each is a row of the kernel table.
-constexpr auto kTiles = std::to_array<Tile>({{64, 32, 2, 4}, {128, 16, 2, 4}, {256, 16, 2, 2}});
+constexpr auto kTiles = std::to_array<Tile>({
+    {64, 32, 2, 4},
+    {128, 16, 2, 4},
+    {256, 16, 2, 2},
+    {64, 32, 2, 4, true},
+    {128, 16, 2, 4, true},
+    {256, 16, 2, 2, true},
+    {64, 32, 2, 8, true, true},
+    {128, 16, 2, 8, true, true},
+    {256, 16, 2, 4, true, true},
+});
 
 struct Plan {
   int row_tiles = 0;  // of queries, to a KV head

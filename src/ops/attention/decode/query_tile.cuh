@@ -5,30 +5,71 @@
 #include "kernel/vector_access.cuh"
 #include "ops/attention/decode/gathered_tile.cuh"
 #include "ops/attention/decode/results.cuh"
+#include "ops/attention/tiled/widen.cuh"
 
 namespace ridgeline::ops::attention::decode {
 
 // A lane has two rows, its upper and its lower `half`, and of each a pair in every 8 columns.
-template <class Element, int kDim, int kKeys>
+//
+// An e4m3 cache is widened in registers. A lane then holds four neighbouring columns of every 16, where mma.sync
+// expects two pairs that are 8 apart. The queries are stored in that order, and the results are read in it.
+template <class Element, int kDim, int kKeys, bool kGeneral = false, bool kFp8 = false>
 class QueryTile {
  public:
+  using Queries = GatheredTile<kTileRows, 2 * kDim>;
+  using Cached = GatheredTile<kKeys, kFp8 ? kDim : 2 * kDim>;
+
   __device__ __forceinline__ QueryTile(const Problem& problem, const QueryRows& rows, int sequence, const Mask& mask)
       : problem_(problem),
         rows_(rows),
         sequence_(sequence),
-        seen_{mask.seen_by(rows[row_of(0)].token), mask.seen_by(rows[row_of(1)].token)} {}
+        seen_{mask.seen_by(rows[row_of(0)].token), mask.seen_by(rows[row_of(1)].token)} {
+    if constexpr (!kGeneral) return;
+    score_ = problem.score.scaled_by(problem.scale_k.of_head(rows.kv_head(), 1));
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const QueryRows::Query query = rows[min(row_of(half), rows.count() - 1)];
+      slopes_[half] = problem.modifiers.slope_of(sequence, query.head);
+      own_keys_[half] = query.token + mask.keys - problem.queries();
+    }
+  }
 
-  __device__ __forceinline__ void attend(GatheredTile<kTileRows, kDim> q_tile, int first_key,
-                                         GatheredTile<kKeys, kDim> k_tile, GatheredTile<kKeys, kDim> v_tile) {
+  // Once their copies have landed. In each 16 columns, the even pairs go before the odd ones.
+  static __device__ __forceinline__ void reorder(Queries q_tile) {
+#pragma unroll 1
+    for (int i = own_lane(); i < kTileRows * kDim / 16; i += gpu::kWarpThreads) {
+      const auto vector = [&](int which) -> uint4& {
+        const int index = (2 * (i / kTileRows)) + which;
+        return *static_cast<uint4*>(__cvta_shared_to_generic(
+            q_tile.start + Queries::offset_of(i % kTileRows, index % 8) + (16 * (index & ~7))));
+      };
+      const uint4 low = vector(0);
+      const uint4 high = vector(1);
+      vector(0) = {low.x, low.z, high.x, high.z};
+      vector(1) = {low.y, low.w, high.y, high.w};
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void attend(Queries q_tile, int first_key, Cached k_tile, Cached v_tile) {
     float scores[kKeys / 8][4] = {};
 #pragma unroll
-    for (int dims = 0; dims < kDim / 16; ++dims) {
-      const auto [q] = q_tile.left(0, dims);
+    for (int patch = 0; patch < kDim / 16 / kSteps; ++patch) {
+      gpu::Patch q[kSteps];
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) q[step] = q_tile.left(0, (kSteps * patch) + step);
 #pragma unroll
       for (int keys = 0; keys < kKeys / 16; ++keys) {
-        const auto [k] = k_tile.right(keys, dims);
-        gpu::mma_16x8x16<Element>(scores[2 * keys], q, {k[0], k[1]});
-        gpu::mma_16x8x16<Element>(scores[(2 * keys) + 1], q, {k[2], k[3]});
+        const auto [k] = k_tile.right(keys, patch);
+#pragma unroll
+        for (int i = 0; i < 2 * kSteps; ++i) {
+          if constexpr (kFp8) {
+            gpu::mma_16x8x16<Element>(scores[(2 * keys) + (i / 2)], q[i % 2].words,
+                                      {widened(k[i]), widened(k[i] >> 16U)});
+          } else {
+            gpu::mma_16x8x16<Element>(scores[(2 * keys) + i], q[0].words, {k[2 * i], k[(2 * i) + 1]});
+          }
+        }
       }
     }
 
@@ -37,10 +78,20 @@ class QueryTile {
 #pragma unroll
     for (int keys = 0; keys < kKeys / 16; ++keys) {
 #pragma unroll
-      for (int dims = 0; dims < kDim / 16; ++dims) {
-        const auto [v] = v_tile.right_transposed(keys, dims);
-        gpu::mma_16x8x16<Element>(acc_[2 * dims], weights[keys], {v[0], v[1]});
-        gpu::mma_16x8x16<Element>(acc_[(2 * dims) + 1], weights[keys], {v[2], v[3]});
+      for (int patch = 0; patch < kDim / 16 / kSteps; ++patch) {
+        const auto [v] = v_tile.right_transposed(keys, patch);
+#pragma unroll
+        for (int i = 0; i < 2 * kSteps; ++i) {
+          float(&acc)[4] = acc_[(2 * kSteps * patch) + i];
+          if constexpr (kFp8) {  // a word has two columns of two keys
+            const auto column = [&, odd = i % 2](std::uint32_t word) {
+              return widened(__byte_perm(word, 0, 0x20 + (0x11 * odd)));
+            };
+            gpu::mma_16x8x16<Element>(acc, weights[keys], {column(v[i & 2]), column(v[(i & 2) + 1])});
+          } else {
+            gpu::mma_16x8x16<Element>(acc, weights[keys], {v[2 * i], v[(2 * i) + 1]});
+          }
+        }
       }
     }
   }
@@ -65,20 +116,42 @@ class QueryTile {
   __device__ __forceinline__ void write_partial(gpu::ExpSum* row_weights, float* sums) const {
     for_each_row([&](int half, gpu::ExpSum weights) {
       if (column_of(0) == 0) row_weights[row_of(half)] = weights;
-      float* const acc = sums + (row_of(half) * problem_.dim);
+      float* const acc = sums + (row_of(half) * problem_.v_dim);
       for_each_pair(half, [&](int column, float2 pair) { *reinterpret_cast<float2*>(acc + column) = pair; });
     });
   }
 
  private:
   static constexpr int kRowLanes = 4;
+  static constexpr int kSteps = kFp8 ? 2 : 1;  // of 16 columns, in a patch of the cache
+
+  // From the low half.
+  __device__ __forceinline__ static std::uint32_t widened(std::uint32_t word) {
+    constexpr DType kDType = std::is_same_v<Element, __half> ? DType::fp16 : DType::bf16;
+    return widen<kDType>(static_cast<__nv_fp8x2_storage_t>(word), DType::e4m3);
+  }
 
   __device__ __forceinline__ static int row_of(int half) { return (own_lane() / kRowLanes) + (8 * half); }
   __device__ __forceinline__ static int column_of(int pair) { return (8 * pair) + (2 * (own_lane() % kRowLanes)); }
 
+  __device__ __forceinline__ void modify(float (&dots)[kKeys / 8][4], int first_key) const {
+    const auto for_each = [&](auto use) {
+#pragma unroll
+      for (int i = 0; i < kKeys / 2; ++i) use(dots[i / 4][i % 4], i / 2 % 2, first_key + column_of(i / 4) + (i % 2));
+    };
+    const Modifiers& modifiers = problem_.modifiers;
+    for_each([&](float& dot, int, int) { dot = score_.logit(dot); });
+    if (modifiers.softcap.present()) for_each([&](float& logit, int, int) { logit = modifiers.softcap.of(logit); });
+    if (!modifiers.has_slopes()) return;
+    for_each([&](float& logit, int half, int key) {
+      logit -= slopes_[half] * static_cast<float>(abs(own_keys_[half] - key));
+    });
+  }
+
   // A step of the online softmax, which leaves the weights as the next GEMM's left operand.
   __device__ __forceinline__ void online_softmax(float (&scores)[kKeys / 8][4], int first_key,
                                                  std::uint32_t (&weights)[kKeys / 16][4]) {
+    if constexpr (kGeneral) modify(scores, first_key);
     float rescale[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -87,7 +160,7 @@ class QueryTile {
       for (int i = 0; i < kKeys / 4; ++i) {
         const int key = first_key + column_of(i / 2) + (i % 2);
         float& score = scores[i / 2][(2 * half) + (i % 2)];
-        score = problem_.score.logit(score, key, seen_[half]);
+        score = kGeneral ? Score{}.logit(score, key, seen_[half]) : problem_.score.logit(score, key, seen_[half]);
         peak = fmaxf(peak, score);
       }
       gpu::butterfly(kRowLanes,
@@ -119,9 +192,17 @@ class QueryTile {
 
   template <class Use>
   __device__ __forceinline__ void for_each_pair(int half, Use use) const {
+    const float scale = kFp8 ? problem_.scale_v.of_head(rows_.kv_head(), 1) : 1;
 #pragma unroll
     for (int i = 0; i < kDim / 8; ++i) {
-      if (8 * i < problem_.dim) use(column_of(i), float2{acc_[i][2 * half], acc_[i][(2 * half) + 1]});
+      if (8 * i >= problem_.v_dim) continue;
+      if constexpr (kFp8) {
+        const int at = (2 * half) + (i % 2);
+        use((16 * (i / 2)) + (2 * column_of(0)) + (2 * (i % 2)),
+            float2{scale * acc_[i & ~1][at], scale * acc_[i | 1][at]});
+      } else {
+        use(column_of(i), float2{acc_[i][2 * half], acc_[i][(2 * half) + 1]});
+      }
     }
   }
 
@@ -129,6 +210,9 @@ class QueryTile {
   const QueryRows& rows_;
   int sequence_;
   KeyRange seen_[2];
+  Score score_;  // these three only in a general kernel
+  float slopes_[2] = {};
+  int own_keys_[2] = {};
   float acc_[kDim / 8][4] = {};
   gpu::ExpSum weights_[2] = {gpu::ExpSum::none(), gpu::ExpSum::none()};  // the row's peak, and this lane's sum
 };

@@ -8,7 +8,7 @@
 #include "kernel/shared_memory.cuh"
 #include "ops/attention/sm80/head_rows.cuh"
 #include "ops/attention/sm80/parameters.h"
-#include "ops/attention/tiled/score.cuh"
+#include "ops/attention/tiled/modifiers.cuh"
 
 namespace ridgeline::ops::attention::sm80 {
 namespace {
@@ -53,9 +53,10 @@ class BackwardWarp {
   __device__ __forceinline__ void run() {
     if (const int steps = work_tile_.steps; steps > 0) run_steps(steps);
     const float scale = problem_.score.gradient_scale();
+    const float kept = kTile.general ? problem_.modifiers.dropout.scale : 1;
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      rows_of(problem_.dv, strip).template write<kDType>(dv_[strip], {1, 1}, problem_.dim, first_column());
+      rows_of(problem_.dv, strip).template write<kDType>(dv_[strip], {kept, kept}, problem_.v_dim, first_column());
       rows_of(problem_.dk, strip).template write<kDType>(dk_[strip], {scale, scale}, problem_.dim, first_column());
     }
   }
@@ -95,8 +96,12 @@ class BackwardWarp {
   __device__ __forceinline__ HeadRows<> rows_of(const Heads& tensor, int strip = 0) const {
     return HeadRows<>::of_keys(tensor, work_tile_.sequence, work_tile_.kv_head, first_key() + (strip * kStripRows));
   }
+  __device__ __forceinline__ ListedStep listed(int index) const {
+    return parameters_.workspace.template step_at<kTile.general>(work_tile_, index);
+  }
   __device__ __forceinline__ BackwardStep step_of(int index) const {
-    return BackwardStep::of(work_tile_, index, parameters_.group, kTile.queries, parameters_.workspace.blocks);
+    return BackwardStep::of(work_tile_, listed(index).index, parameters_.group, kTile.queries,
+                            parameters_.workspace.blocks);
   }
 
   // Steps count down.
@@ -106,7 +111,7 @@ class BackwardWarp {
 #pragma unroll 1
     for (int index = steps - 1; index >= steps - kTile.stages; --index)
       copy_queries(index, stage(index + kTile.stages));
-    rows_of(problem_.v).load(values_, problem_.dim);
+    rows_of(problem_.v).load(values_, problem_.v_dim);
     if constexpr (kTile.keys_in_registers) rows_of(problem_.k).load(keys_, problem_.dim);
     gpu::wait_for_copies<kTile.stages - 1>();
     __syncthreads();
@@ -128,15 +133,15 @@ class BackwardWarp {
 
   // Past the last step it reads no rows. A branch round it would keep its arithmetic from hiding behind dq's GEMM.
   __device__ __forceinline__ void copy_queries(int index, const Stage& to) const {
-    const auto [later_blocks, member] = parameters_.group.divide(max(index, 0));
+    const auto [later_blocks, member] = parameters_.group.divide(listed(max(index, 0)).index);
     const auto copy = [&, row = later_blocks * kTile.queries, head = static_cast<unsigned>(member)](
-                          HeadRows<> rows, const Heads& tensor, QueryTile tile) {
+                          HeadRows<> rows, const Heads& tensor, int dim, QueryTile tile) {
       rows.start += 2 * head * tensor.head_stride;
       if (index < 0) rows.count = 0;
-      rows.from(row).copy_to<kTile.threads()>(tile, problem_.dim);
+      rows.from(row).copy_to<kTile.threads()>(tile, dim);
     };
-    copy(work_tile_.q, problem_.q, to.q);
-    copy(work_tile_.dout, problem_.dout, to.dout);
+    copy(work_tile_.q, problem_.q, problem_.dim, to.q);
+    copy(work_tile_.dout, problem_.dout, problem_.v_dim, to.dout);
     if (const unsigned own = 4 * threadIdx.x; own < 2 * kTile.queries) {
       const RowTerms& terms = parameters_.workspace.terms;
       const float* from = (own < kTile.queries ? terms.log2_totals : terms.means) +
@@ -176,31 +181,62 @@ class BackwardWarp {
                                          : keys(gpu::fresh_warp_index() * kRows).left(strip, depth);
         },
         [&](int query, int depth) { return q.right(first + query, depth); });
-#pragma unroll
-    for (Scores& strip : weights) to_log2_weights(strip, problem_.score, log2_totals);
-    if (masked) {
-#pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip)
-        hide_queries(weights[strip], work_tile_.sequence, first_key() + (strip * kStripRows),
-                     step_of(index).query + (first * gpu::kPatchRows));
-    }
-
     Scores gradients[kStrips] = {};  // of the weights, and then of the scores
-    gpu::multiply_patches<kDType, kDepth>(
-        gradients, [&](int strip, int depth) { return values_[strip][depth]; },
-        [&](int query, int depth) { return dout.right(first + query, depth); });
-    for_each_score(weights, log2_totals + kTile.queries, [&](float& weight, float mean, int strip, int i) {
-      weight = quick_exp2(weight);
-      float& gradient = gradients[strip].values[i];
-      gradient = Score::gradient(weight, gradient, mean);
-    });
+    const auto multiply_values = [&, rows = dout] {
+      gpu::multiply_patches<kDType, kDepth>(
+          gradients, [&](int strip, int depth) { return values_[strip][depth]; },
+          [&](int query, int depth) { return rows.right(first + query, depth); });
+    };
 
-    multiply_along_queries(dv_, weights, dout, first);
-    multiply_along_queries(dk_, gradients, q, first);
+    if constexpr (kTile.general) {
+      static_assert(kStrips == 1);
+      const gpu::Patch kept = to_general_weights(weights[0], index, first, log2_totals);
+      multiply_along_queries(
+          dv_, [&](int) { return kept; }, dout, first);
+      multiply_values();
+      for_each_score(weights, log2_totals + kTile.queries, [&](float weight, float mean, int, int i) {
+        float& gradient = gradients[0].values[i];
+        gradient = GeneralBackwardStep::gradient(problem_.modifiers.dropout, weight, gradient, mean);
+      });
+    } else {
+#pragma unroll
+      for (Scores& strip : weights) to_log2_weights(strip, problem_.score, log2_totals);
+      if (masked) {
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip)
+          hide_queries(weights[strip], work_tile_.sequence, first_key() + (strip * kStripRows),
+                       step_of(index).query + (first * gpu::kPatchRows));
+      }
+      multiply_values();
+      for_each_score(weights, log2_totals + kTile.queries, [&](float& weight, float mean, int strip, int i) {
+        weight = quick_exp2(weight);
+        float& gradient = gradients[strip].values[i];
+        gradient = Score::gradient(weight, gradient, mean);
+      });
+      multiply_along_queries(
+          dv_, [&](int strip) { return gpu::patch_of<kDType>(weights[strip], 0); }, dout, first);
+    }
+    multiply_along_queries(
+        dk_, [&](int strip) { return gpu::patch_of<kDType>(gradients[strip], 0); }, q, first);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
       dscores(index).store((gpu::fresh_warp_index() * kStrips) + strip, first,
                            gpu::patch_of<kDType>(gradients[strip], 0));
+  }
+
+  // Returns dv's operand.
+  __device__ __forceinline__ gpu::Patch to_general_weights(Scores& dots, int index, int first,
+                                                           const float* log2_totals) const {
+    const BackwardStep step = step_of(index);
+    const int column = first * gpu::kPatchRows;
+    gpu::Patch patch;
+    GeneralBackwardStep{{problem_.modifiers, work_tile_.sequence, step.head, first_key(), step.query + column},
+                        problem_.score,
+                        log2_totals,
+                        parameters_.workspace.shifts_at(step.block, kTile.queries, column + first_own_column()),
+                        listed(index).reads_mask != 0}
+        .apply<kDType>(dots, [&](int i, std::uint32_t word) { patch.words[i] = word; });
+    return patch;
   }
 
   // Calls use(score, its query's term, strip, index in the strip).
@@ -214,11 +250,12 @@ class BackwardWarp {
     }
   }
 
-  __device__ __forceinline__ void multiply_along_queries(Accumulators (&acc)[kStrips], const Scores (&factors)[kStrips],
-                                                         QueryTile rows, int first) const {
+  template <class PatchOf>
+  __device__ __forceinline__ void multiply_along_queries(Accumulators (&acc)[kStrips], PatchOf patch_of, QueryTile rows,
+                                                         int first) const {
     rows.start += 2 * first_column();
     gpu::multiply_patches<kDType, 1>(
-        acc, [&](int strip, int query) { return gpu::patch_of<kDType>(factors[strip], query); },
+        acc, [&](int strip, int) { return patch_of(strip); },
         [&](int column, int query) { return rows.right_transposed(first + query, column); });
   }
 
@@ -255,11 +292,15 @@ class BackwardWarp {
         parameters_.workspace.turns[(step.block * kTile.tiling().block_pieces()) + (first_column() / kPieceSide)]);
   }
 
+  __device__ __forceinline__ int turn_of(int index, const BackwardStep& step) const {
+    return parameters_.workspace.template turn_of<kTile.general>(work_tile_, kTile.tiling(), index, step.query);
+  }
+
   // One thread acts for the block in each of these, so a barrier lies between them and the additions.
   __device__ __forceinline__ void wait_for_turn(int index) const {
     if (threadIdx.x != 0) return;
     const BackwardStep step = step_of(index);
-    const int turn = turn_at(work_tile_, kTile.tiling(), step.query);
+    const int turn = turn_of(index, step);
     for (int tries = 1 << 26; turns_of(step).load(cuda::memory_order_acquire) != turn;) {
       if (--tries == 0) __trap();
     }
@@ -268,7 +309,7 @@ class BackwardWarp {
   __device__ __forceinline__ void end_turn(int index) const {
     if (threadIdx.x != gpu::kWarpThreads) return;
     const BackwardStep step = step_of(index);
-    turns_of(step).store(turn_at(work_tile_, kTile.tiling(), step.query) + 1, cuda::memory_order_release);
+    turns_of(step).store(turn_of(index, step) + 1, cuda::memory_order_release);
   }
 
   const BackwardParameters& parameters_;
@@ -309,7 +350,8 @@ BackwardKernel backward_instance(std::size_t tile, DType dtype) {
     const BackwardKernel fp16[] = {attention_backward<kIndex, DType::fp16>...};
     const BackwardKernel bf16[] = {attention_backward<kIndex, DType::bf16>...};
     return dtype == DType::fp16 ? fp16[tile] : bf16[tile];
-  }(std::make_index_sequence<kBackwardTiles.size()>{});
+  }
+  (std::make_index_sequence<kBackwardTiles.size()>{});
 }
 
 }  // namespace ridgeline::ops::attention::sm80

@@ -4,8 +4,9 @@
 #include "kernel/launch_order.cuh"
 #include "kernel/shared_memory.cuh"
 #include "ops/attention/sm80/head_rows.cuh"
-#include "ops/attention/sm80/parameters.h"
+#include "ops/attention/sm80/paged_rows.cuh"
 #include "ops/attention/tiled/forward_rows.cuh"
+#include "ops/attention/tiled/modifiers.cuh"
 
 namespace ridgeline::ops::attention::sm80 {
 namespace {
@@ -21,8 +22,8 @@ struct SharedWorkTile : ForwardWorkTile {
 template <ForwardTile kTile, DType kDType>
 class ForwardWarp {
  public:
-  __device__ __forceinline__ ForwardWarp(const Problem& problem, const SharedWorkTile<kDType>& work_tile)
-      : problem_(problem), work_tile_(work_tile) {}
+  __device__ __forceinline__ ForwardWarp(const ForwardParameters& parameters, const SharedWorkTile<kDType>& work_tile)
+      : parameters_(parameters), problem_(parameters.problem), work_tile_(work_tile) {}
 
   __device__ __forceinline__ void run() {
     int step = work_tile_.steps - 1;
@@ -46,11 +47,19 @@ class ForwardWarp {
         if (step > 0) copy_keys(step - 1);
       }
 
-      if (is_masked(step)) {
+      if constexpr (kTile.general) {
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip)
+          general(strip, step).apply(scores[strip], listed(step).reads_mask);
+      } else if (is_masked(step)) {
 #pragma unroll
         for (int strip = 0; strip < kStrips; ++strip) apply_score(scores[strip], work_tile_, row_of(strip), step);
       }
       online_softmax(scores);
+      if constexpr (kTile.general) {
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip) general(strip, step).drop(scores[strip]);
+      }
       multiply_values(scores, step);
     }
     write();
@@ -94,16 +103,36 @@ class ForwardWarp {
              work_tile_.sequence.mask.shows_all(first, first + kRows - 1, {key, key + kTile.keys}));
   }
 
+  __device__ __forceinline__ ListedStep listed(int step) const {
+    return kTile.general ? parameters_.steps.at(work_tile_.first_entry, step) : ListedStep{step, 0, 0};
+  }
+  __device__ __forceinline__ GeneralForwardStep general(int strip, int step) const {
+    return {problem_.modifiers, work_tile_, row_of(strip), work_tile_.first_key + (listed(step).index * kTile.keys)};
+  }
+
+  __device__ __forceinline__ void copy_rows(KeyTile tile, const typename SharedWorkTile<kDType>::Rows& rows,
+                                            const Heads& cache, CacheLayout layout, int dim, int step) const {
+    if constexpr (kTile.general) {
+      if (problem_.pages.present()) {
+        const Sequence& sequence = work_tile_.sequence;
+        const KeyRange wanted{sequence.mask.first_key(work_tile_.first_query), sequence.mask.keys};
+        return PagedRows{problem_.pages, cache, layout, dim, sequence.index, work_tile_.kv_head, wanted}
+            .copy_to<kTile.threads(), kDType>(tile, work_tile_.first_key + (step * kTile.keys));
+      }
+    }
+    rows.from(listed(step).index * kTile.keys).template copy_to<kTile.threads()>(tile, dim);
+  }
+
   __device__ __forceinline__ void copy_keys(int step) const {
-    work_tile_.k.from(step * kTile.keys).template copy_to<kTile.threads()>(keys(step), problem_.dim);
+    copy_rows(keys(step), work_tile_.k, problem_.k, parameters_.k_layout, problem_.dim, step);
   }
   __device__ __forceinline__ void copy_values(int step) const {
     if constexpr (kTile.fp8) {
       const auto* block = static_cast<const std::byte*>(problem_.v.data) +
-                          problem_.v.offset(work_tile_.first_value_block + step, work_tile_.kv_head, 0);
+                          problem_.v.offset(work_tile_.first_entry + step, work_tile_.kv_head, 0);
       values(step).template copy_from<kTile.threads()>(block, kFp8Keys, kTile.dim, kFp8Keys);
     } else {
-      work_tile_.v.from(step * kTile.keys).template copy_to<kTile.threads()>(values(step), problem_.dim);
+      copy_rows(values(step), work_tile_.v, problem_.v, parameters_.v_layout, problem_.v_dim, step);
     }
   }
 
@@ -128,7 +157,8 @@ class ForwardWarp {
 
   // The exponentials follow the last branch, so that ptxas can spread them over the next GEMM.
   __device__ __forceinline__ void online_softmax(Scores (&scores)[kStrips]) {
-    const float scale = work_tile_.score.folded_scale();
+    const float scale = kTile.general ? GeneralForwardStep::folded_scale(problem_.modifiers, work_tile_)
+                                      : work_tile_.score.folded_scale();
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       if (Factors rescale;
@@ -155,13 +185,14 @@ class ForwardWarp {
       const auto rows = HeadRows<>::of_queries(problem_.out, work_tile_.sequence, work_tile_.head,
                                                work_tile_.first_query + row_of(strip));
       if (kTile.fp8 ? problem_.out.dtype == DType::fp16 : kDType == DType::fp16) {
-        rows.template write<DType::fp16>(acc_[strip], factors, problem_.dim);
+        rows.template write<DType::fp16>(acc_[strip], factors, problem_.v_dim);
       } else {
-        rows.template write<DType::bf16>(acc_[strip], factors, problem_.dim);
+        rows.template write<DType::bf16>(acc_[strip], factors, problem_.v_dim);
       }
     }
   }
 
+  const ForwardParameters& parameters_;
   const Problem& problem_;
   const SharedWorkTile<kDType>& work_tile_;
   gpu::Patch queries_[kStrips][kDepth];
@@ -182,12 +213,12 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   gpu::let_next_kernel_start();
   if (threadIdx.x == 0) {
     const ForwardWorkTile own =
-        listed_work_tile(problem, kTile.tiling(), parameters.order.at(static_cast<int>(blockIdx.x)));
+        listed_work_tile(problem, kTile.tiling(), parameters.order.at(static_cast<int>(blockIdx.x)), parameters.steps);
     work_tile = {own, WorkTile::Rows::of_keys(problem.k, own.sequence, own.kv_head, own.first_key),
                  WorkTile::Rows::of_keys(problem.v, own.sequence, own.kv_head, own.first_key)};
   }
   __syncthreads();
-  if (work_tile.steps != kSkip) ForwardWarp<kTile, kDType>(problem, work_tile).run();
+  if (work_tile.steps != kSkip) ForwardWarp<kTile, kDType>(parameters, work_tile).run();
 }
 
 }  // namespace
@@ -199,7 +230,8 @@ ForwardKernel forward_instance(std::size_t tile, DType dtype) {
     const ForwardKernel second[] = {attention_forward < kIndex,
                                     kForwardTiles[kIndex].fp8 ? DType::e5m2 : DType::bf16 > ...};
     return dtype == DType::fp16 || dtype == DType::e4m3 ? first[tile] : second[tile];
-  }(std::make_index_sequence<kForwardTiles.size()>{});
+  }
+  (std::make_index_sequence<kForwardTiles.size()>{});
 }
 
 }  // namespace ridgeline::ops::attention::sm80

@@ -10,6 +10,12 @@ namespace {
 
 bool can_address(const Heads& tensor, const Extents& /*extents*/, bool /*packed*/) { return tensor.has_vectors_of(16); }
 
+CacheLayout layout_of(const Heads& cache, int dim) {
+  if (dim % kVectorColumns != 0 || !cache.has_vectors_of(kVectorColumns * size_of(cache.dtype)))
+    return CacheLayout::elements;
+  return is_fp8(cache.dtype) ? CacheLayout::fp8_vectors : CacheLayout::vectors;
+}
+
 // Hopper's fp8 tensor cores are reached only by wgmma.
 bool has_fp8_mma(const DeviceFacts& device) {
   return device.compute_capability == 89 || device.compute_capability > 90;
@@ -23,25 +29,24 @@ gpu::LaunchShape shape_of(const Tile& tile, std::int64_t entries) {
 }  // namespace
 
 std::string name_of(const ForwardTile& tile) {
-  return concat("sm80_", tile.fp8 ? "fp8_" : "", tile.queries(), 'x', tile.keys, 'x', tile.dim);
+  return concat("sm80_", tile.fp8 ? "fp8_" : "", tile.general ? "general_" : "", tile.queries(), 'x', tile.keys, 'x',
+                tile.dim);
 }
-std::string name_of(const BackwardTile& tile) { return concat("sm80_", tile.queries, 'x', tile.keys(), 'x', tile.dim); }
+std::string name_of(const BackwardTile& tile) {
+  return concat("sm80_", tile.general ? "general_" : "", tile.queries, 'x', tile.keys(), 'x', tile.dim);
+}
 
 Objection why_not_forward(const Problem& problem, std::size_t tile, const DeviceFacts& device) {
   const ForwardTile& shape = kForwardTiles[tile];
-  if (problem.is_general() || problem.dim != problem.v_dim || problem.dim % 8 != 0)
-    return cannot("it takes one dim that is a multiple of 8, and plain scores");
-  if (problem.dim > shape.dim) return cannot("its tile's dim is smaller");
-  if (tile_order(problem, shape.tiling()).count() > kMaxWorkTiles) return cannot("it takes up to 2^30 tiles");
+  if (problem.widest_dim() > shape.dim) return cannot("its tile's dim is smaller");
+  if (const Objection objection = why_not_tiled(problem, shape.tiling())) return objection;
   if (shape.fp8) {
-    if (!is_fp8(problem.q.dtype)) return cannot("it takes only fp8");
     if (problem.dim % 16 != 0) return cannot("it takes dims that are multiples of 16");
     if (problem.sequences.keys.length == 0) return cannot("it needs at least one key");
-    if (TileOrder{problem.sequences.key_blocks(shape.keys), problem.kv_heads}.count() > kMaxWorkTiles)
-      return cannot("it takes up to 2^30 tiles");
     if (!has_fp8_mma(device)) return slower("this card's mma.sync has no fp8");
   }
-  if (shape.dim > 64 && problem.dim <= shape.dim / 2) return slower("a narrower tile holds the dim");
+  if (shape.general && !problem.is_general()) return slower("the scores are plain");
+  if (shape.dim > 64 && problem.widest_dim() <= shape.dim / 2) return slower("a narrower tile holds the dim");
   if (shape.blocks * (shared_bytes(shape) + kReservedSharedBytes) > device.shared_bytes_per_sm)
     return slower("an SM would hold one block, whose softmax nothing hides");
   return {};
@@ -55,13 +60,12 @@ void run_forward(Problem problem, std::size_t tile, const Call& call) {
 
   const DType dtype = shape.fp8 ? problem.q.dtype : problem.out.dtype;
   AlignedCopies copies(call.context, problem.sequences.packed(), can_address);
-  copies.for_input(problem.q, problem.q_extents(), dtype);
-  copies.for_input(problem.k, problem.k_extents(), dtype);
-  copies.for_input(problem.v, problem.k_extents(), dtype);
-  copies.for_output(problem.out, problem.q_extents());
+  copies.for_forward(problem, dtype);
+  const ListedSteps steps(problem, shape.tiling().of_mask(), call.context);
   std::optional<TransposedValues> transposed;
   if (shape.fp8) problem.v = transposed.emplace(problem, shape.dim, call.context).heads();
-  gpu::launch(forward_instance(tile, dtype), shape_of(shape, order.count()), call.context, {problem, order});
+  gpu::launch(forward_instance(tile, dtype), shape_of(shape, order.count()), call.context,
+              {problem, order, steps.lists(), layout_of(problem.k, problem.dim), layout_of(problem.v, problem.v_dim)});
   copies.write_outputs_back();
 }
 

@@ -22,11 +22,12 @@ struct ForwardTile {
   bool queries_in_registers;
   int blocks;  // that an SM has the registers for
   bool fp8 = false;
+  bool general = false;
 
   RIDGELINE_HOST_DEVICE constexpr int row_bytes() const { return fp8 ? dim : 2 * dim; }
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 32 * warps; }
   RIDGELINE_HOST_DEVICE constexpr int queries() const { return kStripRows * strips * warps; }
-  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8}; }
+  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8, general}; }
 
   // Shared memory holds the stages, each of keys and then values, and then the queries.
   RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return 2 * keys * row_bytes(); }
@@ -44,11 +45,12 @@ struct BackwardTile {
   int stages;
   bool keys_in_registers;
   int blocks;  // that an SM has the registers for
+  bool general = false;
 
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 32 * warps; }
   RIDGELINE_HOST_DEVICE constexpr int keys() const { return kStripRows * strips * warps; }
   RIDGELINE_HOST_DEVICE constexpr BackwardTiling tiling() const {
-    return {keys(), queries, dim, 1, kSectionTiles * blocks};
+    return {keys(), queries, dim, 1, general, kSectionTiles * blocks};
   }
 
   // Shared memory holds the keys, two steps' gradients of the scores, and the stages, each of q, dout and their terms.
@@ -71,12 +73,18 @@ constexpr auto kForwardTiles = std::to_array<ForwardTile>({
     {8, 1, 32, 256, 2, true, 1},
     {8, 1, kFp8Keys, 64, 2, true, 1, true},
     {8, 1, kFp8Keys, 128, 2, false, 1, true},
+    {4, 2, 64, 64, 1, false, 2, false, true},
+    {4, 1, 64, 128, 1, false, 2, false, true},
+    {8, 1, 32, 256, 1, false, 1, false, true},
 });
 
 constexpr auto kBackwardTiles = std::to_array<BackwardTile>({
     {4, 2, 32, 64, 2, false, 2},
     {8, 1, 32, 128, 3, true, 1},
     {4, 1, 16, 256, 3, false, 1},
+    {8, 1, 32, 64, 2, false, 1, true},
+    {8, 1, 32, 128, 3, false, 1, true},
+    {4, 1, 16, 256, 3, false, 1, true},
 });
 
 }  // namespace ridgeline::ops::attention::sm80

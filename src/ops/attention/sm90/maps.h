@@ -14,6 +14,9 @@ bool is_mappable(const Heads& tensor, const Extents& extents, bool packed);
 // Whether dense copies of the problem's tensors would be mappable.
 bool fits_maps(const Problem& problem);
 
+// Whether the cache can be read as it is, in boxes that each lie within a page.
+bool are_pages_mappable(const Problem& problem);
+
 // The coordinates of a sequence's first row in one head.
 struct Origin {
   int row;
@@ -38,6 +41,13 @@ struct Map {
     return of(sequence.index, kv_head, sequence.key_row, sequence.mask.keys);
   }
 
+  // A paged cache is mapped as packed rows are. Only `count` rows from that place are read.
+  RIDGELINE_HOST_DEVICE Origin of_page(KeyPlace place, int kv_head, int count) const {
+    Origin origin = of(0, kv_head, place.row, count);
+    origin.head += place.page * page_step_;
+    return origin;
+  }
+
   CUtensorMap descriptor = {};
 
  private:
@@ -49,6 +59,7 @@ struct Map {
   // In units of 16 bytes, and only for packed rows.
   int head_step_ = 0;
   int row_step_ = 0;
+  int page_step_ = 0;
 };
 
 }  // namespace ridgeline::ops::attention::sm90

@@ -6,7 +6,8 @@
 namespace ridgeline::ops::attention::sm90 {
 
 constexpr int kLineBytes = 128;
-constexpr int kGroupRows = 64;  // of a consumer warpgroup
+constexpr int kSwizzledLines = 8;  // after which the pattern repeats
+constexpr int kGroupRows = 64;     // of a consumer warpgroup
 constexpr int kMaxPipelines = 8;
 constexpr int kMaxStages = 4;
 constexpr int kStaticSharedBytes = 1024;  // the barriers and the work tiles

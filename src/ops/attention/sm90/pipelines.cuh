@@ -55,12 +55,12 @@ struct Stages {
     for (int slot = 0; slot < kPipeline.stages; ++slot) barriers()[slot].init(producers, consumers);
   }
 
-  // Only 16-bit tiles have more than one box.
-  static __device__ __forceinline__ void load(int slot, const Map& map, const Origin& origin, int row) {
+  // Only 16-bit tiles have more than one box. The map's boxes may be shorter, and then go to `line`.
+  static __device__ __forceinline__ void load(int slot, const Map& map, const Origin& origin, int row, int line = 0) {
     gpu::Barrier& full = barriers()[slot].full;
 #pragma unroll
     for (int index = 0; index < kPipeline.boxes; ++index)
-      gpu::load_box(box(slot, index), map.descriptor,
+      gpu::load_box(box(slot, index) + (line * kLineBytes), map.descriptor,
                     {index * (kLineBytes / 2), origin.row + row, origin.head, origin.batch}, full);
   }
 };

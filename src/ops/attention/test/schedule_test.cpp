@@ -135,7 +135,7 @@ RC_GTEST_PROP(AttentionSchedule, ForwardDealsEachTileOnceWithAllItsKeys, ()) {
 }
 
 TEST(AttentionSchedule, ForwardBalancesACausalMask) {
-  const Problem problem{.sequences = {3, {5000}, {5000}, true}, .heads = 20, .kv_heads = 20};
+  const Problem problem{.sequences = {3, {5000}, {5000}, kMaxLength, 0}, .heads = 20, .kv_heads = 20};
   for (const sm90::forward::Tile& tile : sm90::forward::kTiles) {
     std::vector<int> steps;
     for (const auto& work_tiles : work_tiles_by_block(problem, tile)) {

@@ -1,14 +1,16 @@
 #include <climits>
 
-#include "kernel/fragment.cuh"
 #include "ops/attention/scalar.h"
 #include "ops/attention/tiled/aligned_copies.h"
+#include "ops/attention/tiled/widen.cuh"
 #include "ops/steps.cuh"
 
 namespace ridgeline::ops::attention {
 namespace {
 
 struct CopyRows : AlignedCopies::Copy {
+  int columns;  // those past the dim are zeroed
+
   RIDGELINE_HOST_DEVICE std::int64_t items() const {
     return std::int64_t{extents.batch} * extents.heads * extents.length;
   }
@@ -20,12 +22,13 @@ struct CopyRows : AlignedCopies::Copy {
     const auto batch = static_cast<int>(matrix / extents.heads);
     const RowOf source(from, batch, head, row);
     const RowOf target(to, batch, head, row);
-    for (int column = lanes.index; column < extents.dim; column += WarpLanes::kCount) {
+    for (int column = lanes.index; column < columns; column += WarpLanes::kCount) {
+      const bool exists = column < extents.dim;
       if (is_fp8(to.dtype)) {
         static_cast<std::byte*>(to.data)[target.at(column)] =
-            static_cast<const std::byte*>(from.data)[source.at(column)];
+            exists ? static_cast<const std::byte*>(from.data)[source.at(column)] : std::byte{};
       } else {
-        to.store(target.at(column), from.load(source.at(column)));
+        to.store(target.at(column), exists ? from.load(source.at(column)) : 0);
       }
     }
   }
@@ -52,13 +55,7 @@ __global__ void __launch_bounds__(kWidenThreads) attention_widen(const __grid_co
     const auto* source = reinterpret_cast<const ushort4*>(static_cast<const std::byte*>(from.data) + start(from, row));
     auto* target = reinterpret_cast<uint4*>(static_cast<std::uint16_t*>(to.data) + start(to, row));
     for (auto i = static_cast<int>(threadIdx.x % kRowLanes); i < extents.dim / kWidenColumns; i += kRowLanes) {
-      const auto widen = [&](__nv_fp8x2_storage_t pair) {
-        const float2 both = __half22float2(from.dtype == DType::e4m3 ? __nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3)
-                                                                     : __nv_cvt_fp8x2_to_halfraw2(pair, __NV_E5M2));
-        return gpu::pack_pair<kDType>(both.x, both.y);
-      };
-      const ushort4 pairs = source[i];
-      target[i] = {widen(pairs.x), widen(pairs.y), widen(pairs.z), widen(pairs.w)};
+      target[i] = widen<kDType>(source[i], from.dtype);
     }
   }
 }
@@ -66,8 +63,9 @@ __global__ void __launch_bounds__(kWidenThreads) attention_widen(const __grid_co
 void fill(const AlignedCopies::Copy& copy, const Context& context) {
   const auto& [from, to, extents] = copy;
   const std::int64_t blocks = std::int64_t{extents.batch} * extents.heads * ceil_div(extents.length, kWidenRows);
-  if (from.dtype == to.dtype || !from.has_vectors_of(kWidenColumns) || blocks == 0 || blocks > INT_MAX)
-    return launch_step(CopyRows{copy}, context);
+  if (from.dtype == to.dtype || !from.has_vectors_of(kWidenColumns) || extents.dim % kWidenColumns != 0 ||
+      blocks == 0 || blocks > INT_MAX)
+    return launch_step(CopyRows{copy, round_up(extents.dim, kVectorColumns)}, context);
   gpu::launch(to.dtype == DType::fp16 ? attention_widen<DType::fp16> : attention_widen<DType::bf16>,
               {static_cast<unsigned>(blocks), kWidenThreads}, context, copy);
 }
@@ -75,7 +73,7 @@ void fill(const AlignedCopies::Copy& copy, const Context& context) {
 }  // namespace
 
 void AlignedCopies::for_input(Heads& tensor, const Extents& extents, DType dtype) {
-  if (tensor.dtype == dtype && can_address_(tensor, extents, packed_)) return;
+  if (tensor.dtype == dtype && extents.dim % kVectorColumns == 0 && can_address_(tensor, extents, packed_)) return;
   const std::int64_t row = round_up(extents.dim, 16);
   const std::int64_t head = row * extents.length;
   const std::int64_t batch = head * extents.heads;
@@ -93,8 +91,17 @@ void AlignedCopies::for_output(Heads& tensor, const Extents& extents) {
   if (tensor.data != original.data) outputs_.push_back({tensor, original, extents});
 }
 
+void AlignedCopies::for_forward(Problem& problem, DType dtype) {
+  for_input(problem.q, problem.q_extents(), dtype);
+  if (!problem.pages.present()) {
+    for_input(problem.k, problem.k_extents(), dtype);
+    for_input(problem.v, problem.v_extents(), dtype);
+  }
+  for_output(problem.out, problem.out_extents());
+}
+
 void AlignedCopies::write_outputs_back() const {
-  for (const Copy& copy : outputs_) launch_step(CopyRows{copy}, context_);
+  for (const Copy& copy : outputs_) launch_step(CopyRows{copy, copy.extents.dim}, context_);
 }
 
 }  // namespace ridgeline::ops::attention

@@ -2,12 +2,13 @@
 
 #include <vector>
 
-#include "ops/attention/heads.h"
+#include "ops/attention/problem.h"
 #include "runtime/cuda/scratch.h"
 
 namespace ridgeline::ops::attention {
 
-// Stand-ins in scratch for the tensors that a kernel cannot address, such as the broadcast gradient of a sum.
+// Stand-ins in scratch for the tensors that a kernel cannot address, such as the broadcast gradient of a sum. Kernels
+// move whole vectors, so other dims are padded with zeros.
 class AlignedCopies {
  public:
   using CanAddress = bool (*)(const Heads& tensor, const Extents& extents, bool packed);
@@ -18,6 +19,8 @@ class AlignedCopies {
   // These replace `tensor` if need be. An input is also converted to `dtype`.
   void for_input(Heads& tensor, const Extents& extents, DType dtype);
   void for_output(Heads& tensor, const Extents& extents);
+  // All of a forward pass's, but for a paged cache, which is too large to copy.
+  void for_forward(Problem& problem, DType dtype);
 
   void write_outputs_back() const;
 

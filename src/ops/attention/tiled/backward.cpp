@@ -11,23 +11,35 @@ std::int64_t count_pieces(const Problem& problem, const BackwardTiling& tile) {
 
 }  // namespace
 
+std::int64_t mask_gradient_tiles(const BackwardProblem& problem) {
+  const auto tiles = [](const Rows& rows) { return ceil_div(rows.length, kMaskGradientSide); };
+  if (problem.dmask.data == nullptr) return 0;
+  return MaskMatrices(problem, problem.dmask).count() * tiles(problem.sequences.queries) *
+         tiles(problem.sequences.keys);
+}
+
 Objection why_not_tiled(const BackwardProblem& problem, const BackwardTiling& tile) {
-  if (problem.is_general() || problem.dim != problem.v_dim || problem.dim % 8 != 0)
-    return cannot("it takes one dim that is a multiple of 8, and plain scores");
-  if (problem.dim > tile.dim) return cannot("its tile's dim is smaller");
-  if (std::max(tile_order(problem, tile).count(), count_pieces(problem, tile)) > kMaxWorkTiles)
-    return cannot("it takes up to 2^30 tiles");
-  return tile.dim > 64 && problem.dim <= tile.dim / 2 ? slower("a narrower tile holds the dim") : Objection{};
+  if (problem.is_general() && !tile.general) return cannot("it takes no modifiers");
+  if (problem.widest_dim() > tile.dim) return cannot("its tile's dim is smaller");
+  if (std::max({tile_order(problem, tile).count(), count_pieces(problem, tile), mask_gradient_tiles(problem)}) >
+          kMaxWorkTiles ||
+      !tile.of_mask().fits_32_bits(problem))
+    return cannot("it takes up to 2^30 tiles, and a mask whose rows lie under 2^31 apart");
+  if (tile.general && !problem.is_general()) return slower("the scores are plain");
+  return tile.dim > 64 && problem.widest_dim() <= tile.dim / 2 ? slower("a narrower tile holds the dim") : Objection{};
 }
 
 void run_tiled(BackwardProblem problem, const BackwardTiling& tile, AlignedCopies::CanAddress can_address,
                const Context& context, const std::function<void(const BackwardProblem&, const Workspace&)>& launch) {
   AlignedCopies copies(context, problem.sequences.packed(), can_address);
-  for (Heads* input : {&problem.q, &problem.out, &problem.dout})
-    copies.for_input(*input, problem.q_extents(), input->dtype);
-  for (Heads* input : {&problem.k, &problem.v}) copies.for_input(*input, problem.k_extents(), input->dtype);
+  const DType dtype = problem.q.dtype;
+  copies.for_input(problem.q, problem.q_extents(), dtype);
+  copies.for_input(problem.k, problem.k_extents(), dtype);
+  copies.for_input(problem.v, problem.v_extents(), dtype);
+  for (Heads* input : {&problem.out, &problem.dout}) copies.for_input(*input, problem.out_extents(), dtype);
   copies.for_output(problem.dq, problem.q_extents());
-  for (Heads* output : {&problem.dk, &problem.dv}) copies.for_output(*output, problem.k_extents());
+  copies.for_output(problem.dk, problem.k_extents());
+  copies.for_output(problem.dv, problem.v_extents());
 
   const Blocks blocks = problem.sequences.query_blocks(tile.queries);
   const auto entries = static_cast<int>(tile_order(problem, tile).count());
@@ -37,17 +49,21 @@ void run_tiled(BackwardProblem problem, const BackwardTiling& tile, AlignedCopie
   RowTerms terms = RowTerms::for_rows(blocks);
   float* sums = nullptr;
   int* turns = nullptr;
-  const gpu::Scratch scratch(context, {{sums, pieces * tile.piece_floats()},
-                                       {terms.log2_totals, problem.heads * terms.rows_per_head},
-                                       {terms.means, problem.heads * terms.rows_per_head},
-                                       {list.drawn, 2},
-                                       {list.work_tiles, entries},
-                                       {turns, pieces}});
-  const Workspace workspace{list, terms, blocks.count(), sums, turns};
+  const gpu::Scratch scratch(context,
+                             {{sums, pieces * tile.piece_floats()},
+                              {terms.log2_totals, problem.heads * terms.rows_per_head},
+                              {terms.means, problem.heads * terms.rows_per_head},
+                              {terms.shifts, problem.modifiers.adds_mask() ? problem.heads * terms.rows_per_head : 0},
+                              {list.drawn, 2},
+                              {list.work_tiles, entries},
+                              {turns, pieces}});
+  const ListedSteps steps(problem, tile.of_mask(), context);
+  const Workspace workspace{list, steps.lists(), terms, blocks.count(), sums, turns};
   prepare(problem, tile, workspace, context);
   if (entries > 0) launch(problem, workspace);
   write_dq(problem, tile, workspace, context);
   write_sink_gradients(problem, workspace.terms, context);
+  write_mask_gradient(problem, workspace.terms, tile.queries, context);
   copies.write_outputs_back();
 }
 

@@ -1,16 +1,16 @@
 // The two memory-bound passes around a backward kernel.
 #include "kernel/launch_order.cuh"
 #include "kernel/reduce.cuh"
+#include "ops/attention/scalar_backward.h"
 #include "ops/attention/tiled/backward.h"
 #include "ops/attention/tiled/fragments.cuh"
-#include "runtime/cuda/launch.h"
+#include "ops/steps.cuh"
 
 namespace ridgeline::ops::attention {
 namespace {
 
 constexpr int kMostThreads = 256;
 constexpr int kRowLanes = 4;
-constexpr int kVectorColumns = 8;
 
 struct PassParameters {
   BackwardProblem problem;
@@ -43,7 +43,7 @@ __device__ __forceinline__ void write_terms(const PassParameters& parameters, in
     const auto row_of = [&](const Heads& tensor) {
       return static_cast<const Element*>(tensor.data) + tensor.offset(place.sequence, head, first_row + query);
     };
-    const int columns = query < place.rows ? problem.dim : 0;
+    const int columns = query < place.rows ? problem.v_dim : 0;
     gpu::Sums<1> sum{};
 #pragma unroll 2
     for (int column = thread % kRowLanes * kVectorColumns; column < columns; column += kRowLanes * kVectorColumns) {
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kMostThreads)
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
   workspace.list.write(order, [&](const TileOrder::Entry& entry) {
-    return listed_work_tile(parameters.problem, parameters.tile, entry);
+    return listed_work_tile(parameters.problem, parameters.tile, entry, parameters.workspace.steps);
   });
 
   const auto index = static_cast<int>(blockIdx.x);
@@ -117,6 +117,24 @@ __global__ void __launch_bounds__(2 * kPieceSide)
   }
 }
 
+// An item is a query.
+struct RecountRows {
+  BackwardProblem problem;
+  RowTerms terms;
+  int term_rows;
+
+  RIDGELINE_HOST_DEVICE std::int64_t items() const { return problem.query_rows(); }
+
+  __device__ __forceinline__ void operator()(std::int64_t item, WarpLanes lanes) const {
+    const HeadRow place(problem.sequences.query_blocks(1), item);
+    const std::int64_t at =
+        terms.index_of(problem.sequences.query_blocks(term_rows), place.sequence, place.head, place.row);
+    const RowTerm term = recounted(problem, {problem, place}, terms.at(at), lanes);
+    __syncwarp();
+    if (lanes.index == 0) terms.set(at, term);
+  }
+};
+
 }  // namespace
 
 void prepare(const BackwardProblem& problem, const BackwardTiling& tile, const Workspace& workspace,
@@ -128,6 +146,7 @@ void prepare(const BackwardProblem& problem, const BackwardTiling& tile, const W
       problem.q.dtype == DType::fp16 ? attention_backward_prepare<__half> : attention_backward_prepare<__nv_bfloat16>,
       {static_cast<unsigned>(blocks), static_cast<unsigned>(threads)}, context,
       {problem, workspace, tile, tile_order(problem, tile)});
+  if (problem.modifiers.adds_mask()) launch_step(RecountRows{problem, workspace.terms, tile.queries}, context);
 }
 
 void write_dq(const BackwardProblem& problem, const BackwardTiling& tile, const Workspace& workspace,

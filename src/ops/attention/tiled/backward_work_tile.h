@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ops/attention/problem.h"
+#include "ops/attention/tiled/step_lists.h"
 #include "ops/attention/tiled/work_tile_list.h"
 #include "runtime/divisor.h"
 
@@ -16,7 +16,10 @@ struct BackwardTiling {
   int queries;  // in one step, and in a block of scratch
   int dim;
   int vector_floats;  // how many of a thread's sums of dq lie together in scratch: 1 or 4
+  bool general;
   int section_tiles = kSectionTiles;
+
+  MaskTiling of_mask() const { return {queries, keys, /*backward=*/true}; }
 
   // Registers hold up to 128 columns of dk and dv. A wider head is done in slices, each of which works out the scores.
   RIDGELINE_HOST_DEVICE constexpr int slice_columns() const { return dim < 128 ? dim : 128; }
@@ -41,6 +44,7 @@ struct alignas(16) BackwardWorkTile {
   int slice;
   int first_query;
   int first_block;  // that query's, in scratch
+  int first_entry;  // of its list of steps
 };
 
 struct BackwardStep {
@@ -65,7 +69,7 @@ inline TileOrder tile_order(const Problem& problem, const BackwardTiling& tile) 
 }
 
 RIDGELINE_HOST_DEVICE BackwardWorkTile listed_work_tile(const Problem& problem, const BackwardTiling& tile,
-                                                        const TileOrder::Entry& entry) {
+                                                        const TileOrder::Entry& entry, const StepLists& lists = {}) {
   BackwardWorkTile work_tile{};
   work_tile.steps = kSkip;
   if (entry.tile < 0) return work_tile;
@@ -73,15 +77,17 @@ RIDGELINE_HOST_DEVICE BackwardWorkTile listed_work_tile(const Problem& problem, 
   const int first_key = entry.tile * tile.keys;
   const KeyRange seeing = sequence.mask.transposed(sequence.queries)
                               .seen_by_any(first_key, std::min(first_key + tile.keys, sequence.mask.keys) - 1);
-  const int first = seeing.begin / tile.queries;
+  const int first = lists.present() ? 0 : seeing.begin / tile.queries;
+  const int first_entry = lists.first(entry.sequence, entry.head / tile.slices(), entry.tile);
   const int blocks = seeing.end > seeing.begin ? ceil_div(seeing.end, tile.queries) - first : 0;
   return {sequence,
-          blocks * problem.group(),
+          lists.present() ? lists.count(first_entry) : blocks * problem.group(),
           entry.head / tile.slices(),
           first_key,
           entry.head % tile.slices(),
           first * tile.queries,
-          problem.sequences.query_blocks(tile.queries).first(entry.sequence) + first};
+          problem.sequences.query_blocks(tile.queries).first(entry.sequence) + first,
+          first_entry};
 }
 
 // How many work tiles add to the block of queries from `query` before this one, when that must be repeatable. They are

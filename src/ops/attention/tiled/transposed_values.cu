@@ -56,7 +56,7 @@ TransposedValues::TransposedValues(const Problem& problem, int tile_dim, const C
   const Blocks blocks = problem.sequences.key_blocks(kFp8Keys);
   gpu::launch(attention_transpose_values,
               {static_cast<unsigned>(problem.kv_heads * blocks.count()), static_cast<unsigned>(2 * tile_dim)}, context,
-              {problem.v, blocks, problem.dim, reinterpret_cast<uint4*>(data_)});
+              {problem.v, blocks, problem.v_dim, reinterpret_cast<uint4*>(data_)});
 }
 
 }  // namespace ridgeline::ops::attention

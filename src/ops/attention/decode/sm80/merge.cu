@@ -24,7 +24,7 @@ __device__ __forceinline__ Part gather(const Parameters& parameters, const Split
       if (!range.includes(split + (i * step))) continue;
       const int at = parameters.partial_row(range.slot_of(split + (i * step)), member, row);
       parts[i] = {parameters.weights[at], *reinterpret_cast<const gpu::Sums<kColumns>*>(
-                                              parameters.sums + (at * parameters.problem.dim) + column)};
+                                              parameters.sums + (at * parameters.problem.v_dim) + column)};
     }
     merged = Part::of_all(parts);
   }
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(2 * kSlotThreads, 8)
     if (one.splits > 1 && one.slot_of(split) == (2 * split) + static_cast<int>(threadIdx.y)) range = one;
   });
   if (range.splits == 0) return gpu::wait_for_previous_kernel();  // the next kernel waits only for this one
-  const int row_vectors = problem.dim / kColumns;
+  const int row_vectors = problem.v_dim / kColumns;
   const MergeShare share(range, split, rows.count() * row_vectors, kSlotThreads);
   const int lane = thread % share.lanes;
   for (int first = share.begin; first < share.end; first += kSlotThreads / share.lanes) {

@@ -13,11 +13,16 @@
 namespace ridgeline::ops::attention::decode {
 namespace {
 
-template <class Element, int kDim, int kKeys, int kStages>
+template <class Element, std::size_t kIndex>
 __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __grid_constant__ Parameters parameters) {
   extern __shared__ __align__(128) std::byte shared[];
-  using KvTile = GatheredTile<kKeys, kDim>;
-  using QTile = GatheredTile<kTileRows, kDim>;
+  constexpr Tile kTile = kTiles[kIndex];
+  constexpr int kKeys = kTile.keys;
+  constexpr int kStages = kTile.stages;
+  using Attention = QueryTile<Element, kTile.dim, kKeys, kTile.general, kTile.fp8>;
+  using Cache = CacheReader<std::conditional_t<kTile.fp8, std::byte, Element>, kTile.dim, kKeys>;
+  using KvTile = typename Attention::Cached;
+  using QTile = typename Attention::Queries;
   const QTile q_tile{{static_cast<std::uint32_t>(__cvta_generic_to_shared(shared))}};
   const auto k_tile = [&](int stage) { return KvTile{{q_tile.start + QTile::kBytes + (2 * stage * KvTile::kBytes)}}; };
   const auto v_tile = [&](int stage) { return KvTile{{k_tile(stage).start + KvTile::kBytes}}; };
@@ -33,7 +38,7 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
   // Memory idles while the previous kernel ends. The lengths and pages may yet change, so this is only a guess.
   int early_tiles = plan.early_tiles;
   for_each_sequence(problem, plan, kKeys, split, [&](const SplitRange& range, int length, TileRange tiles) {
-    CacheReader<Element, kDim, kKeys> cache(problem, range.sequence, rows.kv_head(), problem.keys_read(length));
+    Cache cache(problem, range.sequence, rows.kv_head(), problem.keys_read(length));
 #pragma unroll 1
     for (int step = 0; step < tiles.count && early_tiles > 0; ++step, --early_tiles) cache.prefetch(tiles.first + step);
   });
@@ -42,7 +47,7 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
   gpu::let_next_kernel_start();  // only now, since the merging kernel reads the lengths at once
 
   for_each_sequence(problem, plan, kKeys, split, [&](const SplitRange& range, int length, TileRange tiles) {
-    CacheReader<Element, kDim, kKeys> cache(problem, range.sequence, rows.kv_head(), problem.keys_read(length));
+    Cache cache(problem, range.sequence, rows.kv_head(), problem.keys_read(length));
     const auto fill = [&](int stage, int step) {
       if (step < tiles.count) cache.copy(tiles.first + step, k_tile(stage), v_tile(stage));
       gpu::commit_copies();
@@ -54,12 +59,13 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) fill(stage, stage);
 
-    QueryTile<Element, kDim, kKeys> queries(problem, rows, range.sequence, problem.mask_of(length));
+    Attention queries(problem, rows, range.sequence, problem.mask_of(length));
     int stage = 0;
 #pragma unroll 1
     for (int step = 0; step < tiles.count; ++step) {
       gpu::wait_for_copies<kStages - 1>();
       __syncwarp();
+      if (kTile.fp8 && step == 0) Attention::reorder(q_tile);
       queries.attend(q_tile, (tiles.first + step) * kKeys, k_tile(stage), v_tile(stage));
       __syncwarp();
       fill(stage, step + kStages);
@@ -69,13 +75,13 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
     if (cache.met_missing_page() || !problem.holds_length(length)) queries.spoil();
     if (range.splits == 1) return queries.write_result();
     const int first_row = parameters.partial_row(range.slot_of(split), member, 0);
-    queries.write_partial(parameters.weights + first_row, parameters.sums + (first_row * problem.dim));
+    queries.write_partial(parameters.weights + first_row, parameters.sums + (first_row * problem.v_dim));
   });
 }
 
 template <class Element, std::size_t... kTile>
 auto instance(std::size_t tile, std::index_sequence<kTile...> /*tiles*/) {
-  return std::array{decode_split<Element, kTiles[kTile].dim, kTiles[kTile].keys, kTiles[kTile].stages>...}[tile];
+  return std::array{decode_split<Element, kTile>...}[tile];
 }
 
 }  // namespace
@@ -87,7 +93,7 @@ void run_sm80_split(const Problem& problem, std::size_t tile, const Call& call) 
   const std::int64_t slots = plan.splits > 1 ? 2 * plan.splits : 0;
   const std::int64_t rows = slots * plan.split_warps * plan.rows;
   Parameters parameters{problem, plan, nullptr, nullptr};
-  const gpu::Scratch scratch(call.context, {{parameters.sums, rows * problem.dim}, {parameters.weights, rows}});
+  const gpu::Scratch scratch(call.context, {{parameters.sums, rows * problem.v_dim}, {parameters.weights, rows}});
 
   constexpr auto kEach = std::make_index_sequence<kTiles.size()>{};
   gpu::launch(problem.q.dtype == DType::fp16 ? instance<__half>(tile, kEach) : instance<__nv_bfloat16>(tile, kEach),

@@ -99,7 +99,7 @@ class Merge {
 
 template <class T, int kDim>
 __global__ void __launch_bounds__(kThreads, 2) decode_step(const __grid_constant__ StepParameters<T> parameters) {
-  using Tile = GatheredTile<kKeys, kDim>;
+  using Tile = GatheredTile<kKeys, 2 * kDim>;
   auto& shared = *reinterpret_cast<Shared<T, kDim>*>(gpu::dynamic_shared_memory());
   const Problem& problem = parameters.problem;
   const int warp = gpu::warp_index();
@@ -198,12 +198,12 @@ bool try_step(const Problem& problem, const NewToken& token, const Call& call) {
   constexpr int kMostBlockElements = 128 * 1024;  // of keys, beyond which the split kernel's use of every SM pays
   const std::size_t tile = problem.dim == 64 ? 0 : 1;
   const bool takes = (problem.dim == 64 || problem.dim == 128) && problem.group() <= kMaxGroup && !problem.paged() &&
-                     !why_not_split(problem, kTiles[tile]);
+                     problem.v_dim == problem.dim && !why_not_split(problem, kTiles[tile]);
   if (!takes || !call.device.runs(Backend::sm90) || call.context.backend == Backend::sm80 ||
       call.context.batch_invariant)
     return false;
 
-  const int keys = std::min(problem.capacity(), problem.sequences.window());
+  const int keys = std::min(problem.capacity(), problem.sequences.left + 1);
   const std::int64_t clusters = std::int64_t{problem.batch()} * problem.kv_heads;
   int blocks =
       std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(keys, kWarps * kKeys)))), kMaxBlocks);

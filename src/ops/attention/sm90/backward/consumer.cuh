@@ -3,11 +3,17 @@
 
 #include "ops/attention/sm90/backward/parameters.h"
 #include "ops/attention/sm90/pipelines.cuh"
-#include "ops/attention/tiled/score.cuh"
+#include "ops/attention/tiled/modifiers.cuh"
 
 namespace ridgeline::ops::attention::sm90::backward {
 
 using WorkTiles = WorkTilePipeline<WorkTile>;
+
+template <Tile kTile>
+__device__ __forceinline__ BackwardStep step_of(const Parameters& parameters, const WorkTile& work_tile, int index) {
+  const ListedStep step = parameters.workspace.step_at<kTile.general>(work_tile, index);
+  return BackwardStep::of(work_tile, step.index, parameters.group, kTile.queries(), parameters.workspace.blocks);
+}
 
 // Those of one stage of dout: the log2 totals, and then the means.
 template <Tile kTile>
@@ -45,12 +51,13 @@ class Consumer {
     WorkTiles::for_each([&](const WorkTile& work_tile, int steps) {
       start(work_tile);
       if (steps > 0) run_steps(work_tile, steps);
-      write(work_tile, dv_, parameters_.problem.dv, 1);
+      const BackwardProblem& problem = parameters_.problem;
+      write(work_tile, dv_, problem.dv, problem.v_dim, kTile.general ? problem.modifiers.dropout.scale : 1);
       if (steps > 0) {
         if constexpr (kLateDq) finish_dq();
         K::release(work_tiles_++);
       }
-      write(work_tile, dk_, parameters_.problem.dk, parameters_.problem.score.gradient_scale());
+      write(work_tile, dk_, problem.dk, problem.dim, problem.score.gradient_scale());
     });
   }
 
@@ -84,7 +91,7 @@ class Consumer {
 
   __device__ __forceinline__ void run_steps(const WorkTile& work_tile, int steps) {
     K::wait_full(work_tiles_);
-    V::wait_full(work_tiles_);
+    if constexpr (!kTile.general) V::wait_full(work_tiles_);
     if constexpr (kLateDq) step</*kWithDq=*/false>(work_tile, --steps);
 #pragma unroll 1
     for (int index = steps - 1; index >= 0; --index) {
@@ -103,21 +110,31 @@ class Consumer {
     Q::wait_full(steps_);
     multiply_along_dim<K, Q>(scores, first_key);
     Dout::wait_full(steps_);
-    multiply_along_dim<V, Dout>(gradients, first_key);
+    // The modifiers need the gradients' registers, so there that GEMM follows them.
+    if constexpr (!kTile.general) multiply_along_dim<V, Dout>(gradients, first_key);
 
-    gpu::wgmma_wait<1>();
+    gpu::wgmma_wait<kTile.general ? 0 : 1>();
     scores.pin();
     const float* terms = terms_in<kTile>(Dout::slot_of(steps_)) + first_own_column();
-    to_log2_weights(scores, parameters_.problem.score, terms);
-    if (!unmasked_.contains(index)) [[unlikely]]
-      mask(scores, work_tile, index);
-    for_each_value(scores, [](float& score, int, int) { score = quick_exp2(score); });
+    Operand weights;
+    if constexpr (kTile.general) {
+      to_general_weights(scores, weights, work_tile, index, terms);
+    } else {
+      to_log2_weights(scores, parameters_.problem.score, terms);
+      if (!unmasked_.contains(index)) [[unlikely]]
+        mask(scores, work_tile, index);
+      for_each_value(scores, [](float& score, int, int) { score = quick_exp2(score); });
+    }
     scores.pin();
     // Waiting this early stops ptxas from putting the exponentials after the wait for the gradients.
     if constexpr (kWithDq) Dscores::wait_full(steps_ - 1);
 
-    Operand weights;
-    weights.pack(scores);
+    if constexpr (kTile.general) {
+      V::wait_full(work_tiles_);  // here, it keeps ptxas from starting the GEMM among the modifiers
+      multiply_along_dim<V, Dout>(gradients, gpu::uniform(index_ * kGroupRows));
+    } else {
+      weights.pack(scores);
+    }
     gpu::wgmma_begin();
     multiply_along_queries<Dout>(dv_, weights);
     gpu::wgmma_commit();
@@ -127,7 +144,11 @@ class Consumer {
     if (index == 0) V::release(work_tiles_);
     int i = 0;
     for_each_value(gradients, [&](float& gradient, int, int column) {
-      gradient = Score::gradient(scores.values[i++], gradient, of_column(terms + kQueries, column));
+      const float weight = scores.values[i++];
+      const float mean = of_column(terms + kQueries, column);
+      gradient = kTile.general
+                     ? GeneralBackwardStep::gradient(parameters_.problem.modifiers.dropout, weight, gradient, mean)
+                     : Score::gradient(weight, gradient, mean);
     });
     Operand dscores;
     dscores.pack(gradients);
@@ -198,6 +219,19 @@ class Consumer {
     }
   }
 
+  __device__ __forceinline__ void to_general_weights(Scores& dots, Operand& kept, const WorkTile& work_tile, int index,
+                                                     const float* terms) const {
+    const Workspace& workspace = parameters_.workspace;
+    const BackwardStep step = step_of<kTile>(parameters_, work_tile, index);
+    GeneralBackwardStep{{parameters_.problem.modifiers, work_tile.sequence, gpu::uniform(step.head),
+                         work_tile.first_key + warp_row_, gpu::uniform(step.query)},
+                        parameters_.problem.score,
+                        terms,
+                        workspace.shifts_at(step.block, kQueries, first_own_column()),
+                        gpu::uniform(workspace.step_at<true>(work_tile, index).reads_mask) != 0}
+        .apply<kDType>(dots, [&](int i, std::uint32_t word) { kept.set(i, word); });
+  }
+
   __device__ __forceinline__ void mask(Scores& scores, const WorkTile& work_tile, int index) const {
     const int first_key = work_tile.first_key + warp_row_;
     hide_queries(scores, work_tile.sequence, first_key,
@@ -233,7 +267,7 @@ class Consumer {
     if (gpu::lane_index() == 0) full.arrive();
   }
 
-  __device__ __forceinline__ void write(const WorkTile& work_tile, const Accumulators& acc, const Heads& to,
+  __device__ __forceinline__ void write(const WorkTile& work_tile, const Accumulators& acc, const Heads& to, int dim,
                                         float factor) const {
     const Sequence& sequence = work_tile.sequence;
     const int column = kPieceSide * kTile.piece_column(first_piece_);
@@ -242,7 +276,7 @@ class Consumer {
       const int key = work_tile.first_key + warp_row_ + own_row(row);
       write_row<kDType>(acc, row, factor, to.data,
                         to.offset(sequence.index, work_tile.kv_head, sequence.key_row + key) + column,
-                        key < sequence.mask.keys ? parameters_.problem.dim - column : 0);
+                        key < sequence.mask.keys ? dim - column : 0);
     }
   }
 

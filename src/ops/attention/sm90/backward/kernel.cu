@@ -12,11 +12,6 @@ namespace {
 enum Role : std::uint8_t { kQueryLoader, kKeyLoader, kFirstWriter };
 
 template <Tile kTile>
-__device__ __forceinline__ BackwardStep step_of(const Parameters& parameters, const WorkTile& work_tile, int index) {
-  return BackwardStep::of(work_tile, index, parameters.group, kTile.queries(), parameters.workspace.blocks);
-}
-
-template <Tile kTile>
 __device__ __forceinline__ void load_queries(const Parameters& parameters) {
   using Q = Stages<kTile.pipeline(kQ)>;
   using Dout = Stages<kTile.pipeline(kDout)>;
@@ -93,7 +88,7 @@ __device__ __forceinline__ void write_pieces(const Parameters& parameters, int c
     for (int index = steps - 1; index >= 0; --index) {
       const BackwardStep step = step_of<kTile>(parameters, work_tile, index);
       const int first = (step.block * kTile.tiling().block_pieces()) + (work_tile.slice * kStepPieces);
-      const int turn = turn_at(work_tile, kTile.tiling(), step.query);
+      const int turn = parameters.workspace.turn_of<kTile.general>(work_tile, kTile.tiling(), index, step.query);
 #pragma unroll 1
       for (int piece = consumer; piece < kStepPieces; piece += kTile.consumers, pipeline.advance()) {
         pipeline.wait_full();
@@ -152,7 +147,8 @@ KernelFunction instance(std::size_t tile, DType dtype) {
     const KernelFunction fp16[] = {attention_backward<kIndex, DType::fp16>...};
     const KernelFunction bf16[] = {attention_backward<kIndex, DType::bf16>...};
     return dtype == DType::fp16 ? fp16[tile] : bf16[tile];
-  }(std::make_index_sequence<kTiles.size()>{});
+  }
+  (std::make_index_sequence<kTiles.size()>{});
 }
 
 }  // namespace ridgeline::ops::attention::sm90::backward

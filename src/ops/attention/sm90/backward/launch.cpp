@@ -7,7 +7,7 @@ namespace ridgeline::ops::attention::sm90::backward {
 
 std::string name_of(std::size_t tile) {
   const Tile& shape = kTiles[tile];
-  return concat("sm90_", shape.queries(), 'x', shape.keys(), 'x', shape.dim);
+  return concat("sm90_", shape.general ? "general_" : "", shape.queries(), 'x', shape.keys(), 'x', shape.dim);
 }
 
 Objection why_not(const BackwardProblem& problem, std::size_t tile) {
@@ -26,8 +26,8 @@ void run(const BackwardProblem& problem, std::size_t tile, const Call& call) {
                 return Map(tensor, extents, aligned.sequences.packed(), shape.pipeline(pipeline));
               };
               const Parameters parameters{
-                  {map(aligned.q, aligned.q_extents(), kQ), map(aligned.dout, aligned.q_extents(), kDout),
-                   map(aligned.k, aligned.k_extents(), kK), map(aligned.v, aligned.k_extents(), kV)},
+                  {map(aligned.q, aligned.q_extents(), kQ), map(aligned.dout, aligned.out_extents(), kDout),
+                   map(aligned.k, aligned.k_extents(), kK), map(aligned.v, aligned.v_extents(), kV)},
                   aligned,
                   workspace,
                   Divisor(aligned.group())};

@@ -24,6 +24,7 @@ struct Tile {
   int dout_stages;
   int k_stages;
   int v_stages;
+  bool general = false;
 
   RIDGELINE_HOST_DEVICE constexpr int keys() const { return kGroupRows * consumers; }
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 128 * (consumers + 1); }
@@ -31,7 +32,7 @@ struct Tile {
   RIDGELINE_HOST_DEVICE constexpr int queries() const {
     return dim == kPieceSide ? kStepPieces * kPieceSide : kPieceSide;
   }
-  RIDGELINE_HOST_DEVICE constexpr BackwardTiling tiling() const { return {keys(), queries(), dim, 4}; }
+  RIDGELINE_HOST_DEVICE constexpr BackwardTiling tiling() const { return {keys(), queries(), dim, 4, general}; }
 
   // A block's pieces lie side by side, or else one below the other.
   RIDGELINE_HOST_DEVICE constexpr int piece_row(int piece) const { return dim == kPieceSide ? piece : 0; }
@@ -59,6 +60,9 @@ constexpr auto kTiles = std::to_array<Tile>({
     {2, 64, 3, 2, 2, 1},
     {2, 128, 2, 2, 2, 1},
     {1, 256, 2, 2, 1, 1},
+    {2, 64, 3, 2, 2, 1, true},
+    {2, 128, 2, 2, 2, 1, true},
+    {1, 256, 2, 2, 1, 1, true},
 });
 
 }  // namespace ridgeline::ops::attention::sm90::backward

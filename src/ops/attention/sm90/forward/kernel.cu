@@ -8,6 +8,7 @@
 #include "ops/attention/sm90/forward/promoted_accumulator.cuh"
 #include "ops/attention/sm90/pipelines.cuh"
 #include "ops/attention/tiled/forward_rows.cuh"
+#include "ops/attention/tiled/modifiers.cuh"
 
 namespace ridgeline::ops::attention::sm90::forward {
 namespace {
@@ -21,10 +22,36 @@ __device__ __forceinline__ void hand_out_work_tiles(const Parameters& parameters
   parameters.schedule.for_each_work_tile(
       static_cast<int>(blockIdx.x), [&](int sequence, int head, int kv_head, int tile) {
         WorkTiles::publish(pipeline, [&](WorkTile& work_tile) {
-          work_tile.assign(parameters.problem, kTile.tiling(), sequence, head, kv_head, tile);
+          work_tile.assign(parameters.problem, kTile.tiling(), sequence, head, kv_head, tile, parameters.steps);
         });
       });
   WorkTiles::publish(pipeline, [](WorkTile& work_tile) { work_tile.steps = kEnd; });
+}
+
+// Each lane loads the part of a step that lies in one page. What no query needs, or no page holds, arrives as zeros.
+template <Tile kTile, Input kInput>
+__device__ __forceinline__ void produce_pages(const Parameters& parameters, const WorkTile& work_tile, int steps,
+                                              gpu::PipelineWriter& pipeline) {
+  using Pipeline = Stages<kTile.pipeline(kInput)>;
+  const Pages& pages = parameters.problem.pages;
+  const Map& map = parameters.maps[kInput];
+#pragma unroll 1
+  for (int step = steps - 1; step >= 0; --step) {
+    const Mask& mask = work_tile.sequence.mask;
+    const int line = gpu::lane_index() * parameters.page_lines;
+    const int key = work_tile.first_key + (step * kTile.keys) + line;
+    const bool needed =
+        line < kTile.keys && key < mask.keys && key + parameters.page_lines > mask.first_key(work_tile.first_query);
+    const KeyPlace place = needed ? pages.locate(work_tile.sequence.index, key) : KeyPlace{-1, 0};
+    const Origin origin = pages.holds(place.page)
+                              ? map.of_page(place, work_tile.kv_head, min(mask.keys - key, parameters.page_lines))
+                              : map.of_page({}, 0, 0);
+    gpu::Barrier& full = pipeline.wait_empty();
+    if (line < kTile.keys) Pipeline::load(pipeline.slot(), map, origin, 0, line);
+    __syncwarp();
+    if (gpu::elect_one()) full.arrive_expecting(Pipeline::kBytes);
+    pipeline.advance();
+  }
 }
 
 template <Tile kTile, Input kInput>
@@ -38,16 +65,22 @@ __device__ __forceinline__ void produce(const Parameters& parameters) {
         Pipeline::load(slot, map, map.of_queries(work_tile.sequence, work_tile.head), work_tile.first_query);
       });
     } else {
+      if constexpr (kTile.general) {
+        if (parameters.problem.pages.present())
+          return produce_pages<kTile, kInput>(parameters, work_tile, steps, pipeline);
+      }
       constexpr bool kTransposed = kTile.fp8 && kInput == kV;
-      const Origin origin = kTransposed ? Origin{0, work_tile.kv_head, work_tile.first_value_block}
+      const Origin origin = kTransposed ? Origin{0, work_tile.kv_head, work_tile.first_entry}
                                         : map.of_keys(work_tile.sequence, work_tile.kv_head);
       const int row = kTransposed ? 0 : gpu::uniform(origin.row + work_tile.first_key);
       const int head = gpu::uniform(origin.head);
       const int batch = gpu::uniform(origin.batch);
 #pragma unroll 1
       for (int step = steps - 1; step >= 0; --step) {
+        const int index = kTile.general ? gpu::uniform(parameters.steps.at(work_tile.first_entry, step).index) : step;
         fill_next</*kEachStep=*/true>(pipeline, Pipeline::kBytes, [&](int slot) {
-          Pipeline::load(slot, map, {row, head, batch + (kTransposed ? step : 0)}, kTransposed ? 0 : step * kTile.keys);
+          Pipeline::load(slot, map, {row, head, batch + (kTransposed ? step : 0)},
+                         kTransposed ? 0 : index * kTile.keys);
         });
       }
     }
@@ -60,12 +93,13 @@ __device__ __forceinline__ void produce(const Parameters& parameters) {
 template <Tile kTile, DType kDType>
 class Consumer {
  public:
-  using Accumulators = gpu::Accumulator<kTile.dim>;
+  using Accumulators = gpu::Accumulator<kTile.v_dim>;
   using Weights = gpu::RegisterOperand<kTile.fp8 ? DType::e4m3 : kDType, kTile.keys>;
 
   // The arrays are the caller's, since the compiler leaves in local memory an object that is used as often as this.
-  __device__ __forceinline__ Consumer(const Problem& problem, int warp, Accumulators& acc, Weights& weights)
-      : problem_(problem),
+  __device__ __forceinline__ Consumer(const Parameters& parameters, int warp, Accumulators& acc, Weights& weights)
+      : problem_(parameters.problem),
+        lists_(parameters.steps),
         index_(warp / gpu::kWarpgroupWarps),
         warp_row_(kWarpRows * warp),
         acc_(acc),
@@ -108,12 +142,13 @@ class Consumer {
   static constexpr bool kTakesTurns = !kTile.fp8;
   // The words of weights that are worked out before the previous ones have been multiplied. Only this tile has both
   // idle tensor cores to fill and the registers.
-  static constexpr int kEarlyWords = !kTile.fp8 && kTile.dim == 64 && kTile.consumers == 2 ? Weights::kWords / 2 : 0;
+  static constexpr int kEarlyWords =
+      !kTile.fp8 && !kTile.general && kTile.dim == 64 && kTile.consumers == 2 ? Weights::kWords / 2 : 0;
 
   __device__ __forceinline__ void start(const WorkTile& work_tile) {
     const int first_query = work_tile.first_query + warp_row_;
     const Score score = work_tile.score;
-    scale_ = score.folded_scale();
+    scale_ = kTile.general ? GeneralForwardStep::folded_scale(problem_.modifiers, work_tile) : score.folded_scale();
     unmasked_ = score.folds()
                     ? UnmaskedSteps(work_tile.sequence.mask.seen_by_all(first_query, first_query + kWarpRows - 1),
                                     work_tile.first_key, kTile.keys)
@@ -131,6 +166,8 @@ class Consumer {
     finish_scores(scores, WorkTiles::at(work_tile_slot), index);
     Factors rescale;
     softmax_.online_softmax(scores, scale_, /*must_move=*/false, /*may_fall=*/false, rescale);
+    if constexpr (kTile.general) softmax_.rounding[0] = softmax_.rounding[1] = 0;  // or `rescale` would outlive write()
+    drop(scores, WorkTiles::at(work_tile_slot), index);
     scores.pin();
     finish_values(has_values);
     weights_.pack(scores);
@@ -148,7 +185,7 @@ class Consumer {
     const int steps = kTile.fp8 ? gpu::uniform(work_tile.steps) : 0;
     if constexpr (kEarlyWords == 0) finish_values();
     Trial trial = Trial::too_large;
-    if (Softmax::is_worth_trying(steps, index)) {
+    if (Softmax::is_worth_trying(steps, index) && !(kTile.general && problem_.modifiers.dropout.drops())) {
       trial = softmax_.template try_online_softmax<kEarlyWords>(scores, scale_, kTile.fp8 && may_fall_, weights_, [&] {
         if constexpr (kEarlyWords > 0) finish_values();
       });
@@ -158,6 +195,7 @@ class Consumer {
       Factors rescale;
       if (softmax_.online_softmax(scores, scale_, falls || Softmax::is_scouting(steps, index), falls, rescale))
         rescale_acc(rescale);
+      drop(scores, work_tile, index);
       weights_.pack(scores);
     }
     accumulates_ = !promoted_.is_due(index);
@@ -181,12 +219,28 @@ class Consumer {
   }
 
   __device__ __forceinline__ void finish_scores(Scores& scores, const WorkTile& work_tile, int index) {
+    const ListedStep step = listed(work_tile, index);
     gpu::wgmma_wait<1>();
     scores.pin();
     K::release(steps_);
     if (index == 0) Q::release(work_tiles_++);
-    if (!unmasked_.contains(index)) [[unlikely]]
+    if constexpr (kTile.general) {
+      gpu::wgmma_wait<0>();  // the modifiers need the registers of the previous weights
+      acc_.pin();
+      general(work_tile, step).apply(scores, step.reads_mask);
+    } else if (!unmasked_.contains(index)) [[unlikely]] {
       apply_score(scores, work_tile, warp_row_, index);
+    }
+  }
+
+  __device__ __forceinline__ ListedStep listed(const WorkTile& work_tile, int index) const {
+    return kTile.general ? lists_.at(work_tile.first_entry, index) : ListedStep{};
+  }
+  __device__ __forceinline__ GeneralForwardStep general(const WorkTile& work_tile, ListedStep step) const {
+    return {problem_.modifiers, work_tile, warp_row_, work_tile.first_key + (step.index * kTile.keys)};
+  }
+  __device__ __forceinline__ void drop(Scores& weights, const WorkTile& work_tile, int index) const {
+    if constexpr (kTile.general) general(work_tile, listed(work_tile, index)).drop(weights);
   }
 
   __device__ __forceinline__ void wait_for_turn() const {
@@ -242,7 +296,7 @@ class Consumer {
       const int query = work_tile.first_query + warp_row_ + own_row(row);
       const float factor = factors[row];
       const std::int64_t start = problem_.out.offset(sequence.index, work_tile.head, sequence.query_row + query);
-      const int columns = query < sequence.queries ? problem_.dim : 0;
+      const int columns = query < sequence.queries ? problem_.v_dim : 0;
       if constexpr (!kTile.fp8) {
         write_row<kDType>(acc_, row, factor, problem_.out.data, start, columns);
       } else if (problem_.out.dtype == DType::fp16) {
@@ -255,6 +309,7 @@ class Consumer {
   }
 
   const Problem& problem_;
+  const StepLists& lists_;
   int index_;
   int warp_row_;  // in the tile
   Accumulators& acc_;
@@ -301,7 +356,7 @@ __global__ void __launch_bounds__(kThreads, 1) attention_forward(const __grid_co
     using Own = Consumer<kTile, kDType>;
     typename Own::Accumulators acc;
     typename Own::Weights weights;
-    Own(parameters.problem, warp - gpu::kWarpgroupWarps, acc, weights).run();
+    Own(parameters, warp - gpu::kWarpgroupWarps, acc, weights).run();
   }
 }
 
@@ -317,7 +372,8 @@ KernelFunction instance_of(DType dtype) {
 KernelFunction instance(std::size_t tile, DType dtype) {
   return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
     return std::array{instance_of<kIndex>(dtype)...}[tile];
-  }(std::make_index_sequence<kTiles.size()>{});
+  }
+  (std::make_index_sequence<kTiles.size()>{});
 }
 
 }  // namespace ridgeline::ops::attention::sm90::forward

@@ -1,5 +1,6 @@
 #include "ops/attention/sm90/forward/launch.h"
 
+#include <numeric>
 #include <optional>
 
 #include "ops/attention/sm90/forward/parameters.h"
@@ -31,24 +32,22 @@ bool three_consumers_pay(const Problem& problem, const DeviceFacts& device) {
 
 std::string name_of(std::size_t tile) {
   const Tile& shape = kTiles[tile];
-  return concat("sm90_", shape.fp8 ? "fp8_" : "", shape.queries(), 'x', shape.keys, 'x', shape.dim);
+  return concat("sm90_", shape.fp8 ? "fp8_" : "", shape.general ? "general_" : "", shape.queries(), 'x', shape.keys,
+                'x', shape.dim);
 }
 
 Objection why_not(const Problem& problem, std::size_t tile, const DeviceFacts& device, bool batch_invariant) {
   const Tile& shape = kTiles[tile];
-  const bool fp8 = is_fp8(problem.q.dtype);
-  if (shape.fp8 && !fp8) return cannot("it takes only fp8");
+  if (const Objection objection = why_not_tiled(problem, shape.tiling())) return objection;
   if (!fits_maps(problem)) return cannot("it takes packed tensors under 32 GiB");
-  if (problem.is_general() || problem.dim != problem.v_dim || problem.dim % 8 != 0)
-    return cannot("it takes one dim that is a multiple of 8, and plain scores");
-  if (problem.dim > shape.dim) return cannot("its tile's dim is smaller");
+  if (problem.dim > shape.dim || problem.v_dim > shape.v_dim) return cannot("its tile's dim is smaller");
   if (problem.sequences.count == 0 || problem.sequences.keys.length == 0) return cannot("it needs at least one key");
-  if (std::max(tile_order(problem, shape.tiling()).count(),
-               TileOrder{problem.sequences.key_blocks(shape.keys), problem.kv_heads}.count()) > kMaxWorkTiles) {
-    return cannot("it takes up to 2^30 tiles");
-  }
-  if (fp8 && !shape.fp8 && problem.dim <= kMaxFp8Dim) return slower("it would widen fp8 first");
-  if (shape.dim > 64 && problem.dim <= shape.dim / 2) return slower("a narrower tile holds the dim");
+  if (problem.pages.present() && !are_pages_mappable(problem))
+    return cannot("it takes aligned 16-bit caches under 32 GiB, whose pages and dims are multiples of 8");
+  if (shape.dim > 64 && problem.widest_dim() <= shape.dim / 2) return slower("a narrower tile holds the dim");
+  if (shape.general) return problem.is_general() ? Objection{} : slower("the scores are plain");
+  if (is_fp8(problem.q.dtype) && !shape.fp8 && problem.widest_dim() <= kMaxFp8Dim)
+    return slower("it would widen fp8 first");
   if (shape.dim == 64 && (shape.consumers == 3) != (!batch_invariant && three_consumers_pay(problem, device)))
     return slower("another number of queries suits the lengths better");
   return {};
@@ -59,23 +58,25 @@ void run(Problem problem, std::size_t tile, const Call& call) {
   const bool packed = problem.sequences.packed();
   const DType dtype = shape.fp8 ? problem.q.dtype : problem.out.dtype;
   AlignedCopies copies(call.context, packed, is_mappable);
-  copies.for_input(problem.q, problem.q_extents(), dtype);
-  copies.for_input(problem.k, problem.k_extents(), dtype);
-  copies.for_input(problem.v, problem.k_extents(), dtype);
-  copies.for_output(problem.out, problem.q_extents());
+  copies.for_forward(problem, dtype);
+  const ListedSteps steps(problem, shape.tiling().of_mask(), call.context);
 
+  PipelineLayout boxes = shape.pipeline(kK);
+  if (problem.pages.present()) boxes.lines = std::gcd(boxes.lines, problem.pages.size.value());
   Parameters parameters{{Map(problem.q, problem.q_extents(), packed, shape.pipeline(kQ)),
-                         Map(problem.k, problem.k_extents(), packed, shape.pipeline(kK))},
+                         Map(problem.k, problem.k_extents(), packed, boxes)},
                         problem,
                         {},
-                        {}};
+                        {},
+                        steps.lists(),
+                        boxes.lines};
 
   std::optional<TransposedValues> transposed;
   if (shape.fp8) {
     transposed.emplace(problem, shape.dim, call.context);
     parameters.maps[kV] = Map(transposed->heads(), transposed->extents(), /*packed=*/false, shape.pipeline(kV));
   } else {
-    parameters.maps[kV] = Map(problem.v, problem.k_extents(), packed, shape.pipeline(kV));
+    parameters.maps[kV] = Map(problem.v, problem.v_extents(), packed, boxes);
   }
 
   const auto entries = static_cast<int>(tile_order(problem, shape.tiling()).count());

@@ -10,6 +10,8 @@ struct Parameters {
   Problem problem;
   FixedSchedule schedule;       // unless the sequences are packed,
   WorkTileList<WorkTile> list;  // and then this
+  StepLists steps;
+  int page_lines;  // of the boxes of a paged cache
 };
 
 using KernelFunction = void (*)(Parameters);

@@ -11,7 +11,7 @@ namespace ridgeline::ops::attention::sm90::forward {
 template <Tile kTile>
 class PromotedAccumulator {
  public:
-  using Accumulators = gpu::Accumulator<kTile.dim>;
+  using Accumulators = gpu::Accumulator<kTile.v_dim>;
 
   // Steps count down, and a work tile's first has no accumulators of its own yet.
   static __device__ __forceinline__ bool is_due(int step) {

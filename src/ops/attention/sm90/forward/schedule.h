@@ -25,7 +25,7 @@ class FixedSchedule {
     const int matrices = problem.sequences.count * problem.heads;
     const bool triangular =
         sequence.mask.end_key(0) < sequence.mask.keys && sequence.mask.first_key(sequence.queries - 1) == 0;
-    paired_ = triangular && matrices * tiles_ > sm_count;
+    paired_ = (triangular || problem.modifiers.has_mask()) && matrices * tiles_ > sm_count;
     per_head_ = Divisor(paired_ ? ceil_div(tiles_, 2) : tiles_);
     entries_ = matrices * per_head_.value();
     blocks_ = std::min(entries_, sm_count);

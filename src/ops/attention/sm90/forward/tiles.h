@@ -17,13 +17,15 @@ struct Tile {
   int consumers;  // warpgroups
   int keys;       // in one step
   int dim;
+  int v_dim;
   int q_stages;
   int kv_stages;
   bool fp8 = false;
+  bool general = false;
 
   RIDGELINE_HOST_DEVICE constexpr int queries() const { return kGroupRows * consumers; }
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 128 * (consumers + 1); }
-  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8}; }
+  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8, general}; }
 
   // fp8 values come transposed, with a line for each column.
   RIDGELINE_HOST_DEVICE constexpr PipelineLayout pipeline(Input input) const {
@@ -31,7 +33,7 @@ struct Tile {
     const int boxes = fp8 ? 1 : 2 * dim / kLineBytes;
     const PipelineLayout q{0, 0, q_stages, queries(), boxes, line_bytes};
     const PipelineLayout k = q.next(kv_stages, keys, boxes, line_bytes);
-    return input == kQ ? q : input == kK ? k : k.next(kv_stages, fp8 ? dim : keys, boxes);
+    return input == kQ ? q : input == kK ? k : k.next(kv_stages, fp8 ? dim : keys, fp8 ? 1 : 2 * v_dim / kLineBytes);
   }
 
   // In fp8 the pipelines are followed by promoted accumulators.
@@ -43,13 +45,17 @@ struct Tile {
 static_assert(kFp8Keys == kLineBytes);
 
 constexpr auto kTiles = std::to_array<Tile>({
-    {2, 128, 64, 2, 4},
-    {3, 128, 64, 2, 4},
-    {2, 128, 128, 2, 2},
-    {2, 64, 256, 1, 2},
-    {2, kFp8Keys, 64, 2, 4, true},
-    {3, kFp8Keys, 64, 2, 4, true},
-    {2, kFp8Keys, 128, 2, 4, true},
+    {2, 128, 64, 64, 2, 4},
+    {3, 128, 64, 64, 2, 4},
+    {2, 128, 128, 128, 2, 2},
+    {2, 128, 192, 128, 1, 2},
+    {2, 64, 256, 256, 1, 2},
+    {2, kFp8Keys, 64, 64, 2, 4, true},
+    {3, kFp8Keys, 64, 64, 2, 4, true},
+    {2, kFp8Keys, 128, 128, 2, 4, true},
+    {2, 128, 64, 64, 2, 4, false, true},
+    {2, 128, 128, 128, 2, 2, false, true},
+    {2, 64, 256, 256, 1, 2, false, true},
 });
 
 }  // namespace ridgeline::ops::attention::sm90::forward
