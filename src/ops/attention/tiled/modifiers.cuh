@@ -50,6 +50,7 @@ struct FragmentScore {
   // What lies past the sequence's end reads the last row or column.
   template <int kWidth>
   __device__ __forceinline__ void apply_mask(gpu::Fragment<kWidth>& logits) const {
+    constexpr int kPart = kTransposed ? 64 : kWidth;  // the columns whose loads there are registers for
     const Heads& mask = modifiers.mask;
     const std::int64_t down = kTransposed ? mask.column_stride : mask.row_stride;
     const auto across = static_cast<int>(kTransposed ? mask.row_stride : mask.column_stride);
@@ -61,9 +62,14 @@ struct FragmentScore {
         return elements + mask.offset(sequence.index, head, 0) + (min(own.x + (8 * row), rows - 1) * down);
       };
       const decltype(elements) starts[] = {start_of(0), start_of(1)};
-      for_each_value(logits, [&](float& logit, int row, int column) {
-        logit = HeadScore::masked(logit, starts[row][std::int64_t{min(own.y + column, last_column)} * across]);
-      });
+#pragma unroll
+      for (int part = 0; part < kWidth; part += kPart) {
+        if (part > 0 && first_column + part > last_column) break;
+        for_each_value(logits, [&](float& logit, int row, int column) {
+          if (column < part || column >= part + kPart) return;
+          logit = HeadScore::masked(logit, starts[row][std::int64_t{min(own.y + column, last_column)} * across]);
+        });
+      }
     });
   }
 
