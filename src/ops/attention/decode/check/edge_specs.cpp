@@ -132,7 +132,10 @@ void add_quick_options(Specs& specs) {
         .page_size = 5,
         .causal = false,
         .score = {.window_left = 200, .window_right = 2, .softcap = 2, .alibi = 0.02, .slopes_each_sequence = true},
-        .lse = true}});
+        .lse = true},
+       {.heads = 2, .lengths = {70}, .dim = 96, .dtype = bf16, .score = {.softcap = 3}},
+       {.heads = 2, .lengths = {70}, .dim = 192, .v_dim = 128, .score = {.alibi = 0.05}},
+       {.heads = 2, .lengths = {70}, .dim = 256, .kv_dtype = e4m3}});
 }
 
 void add_e4m3(Specs& specs) {
