@@ -33,7 +33,8 @@ struct AttentionDecodeOptions {
 // q and out are [batch, heads, queries, dim]. The caches are [batch, kv_heads, capacity, dim], or with `pages`
 // [pages, kv_heads, page_size, dim], and then the capacity is pages_per_sequence * page_size. out and v_cache may have
 // another dim than q. q and out are both fp16 or both bf16, and the caches are both that or both e4m3. Heads, dims and
-// strides are as in attention().
+// strides are as in attention(), but dim may be up to 576 and v's up to 512. That is for latent attention, and is fast
+// only if v_cache is a view of the first columns of k_cache.
 //
 // lengths is [batch] in int32: each sequence's keys, the last of which is the last query's own. A query that sees no
 // key gives zeros. Keys, values and page ids that none of a sequence's queries sees may hold anything.

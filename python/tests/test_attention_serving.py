@@ -138,3 +138,15 @@ def test_out_has_no_gradient(call):
         function(q.requires_grad_(), out=out)
     with torch.no_grad():
         assert torch.equal(function(q, out=out), function(q))
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_latent_decoding_reads_its_values_from_its_keys(device, dtype):
+    q, cache = draw(device, dtype, (2, 16, 1, 576), (2, 1, 90, 576), requires_grad=False)
+    cache[1, :, 33:] = torch.nan
+    out = rl.attention_decode(q, cache, cache[..., :512], int32([90, 33], device), scale=0.07)
+    assert out.shape == (2, 16, 1, 512)
+    for i, length in enumerate((90, 33)):
+        keys = cache[i, :, :length].double()
+        right = (0.07 * q[i].double() @ keys.mT).softmax(-1) @ keys[..., :512]
+        assert (out[i] - right).norm() < 3 * BOUNDS[dtype] * right.norm()

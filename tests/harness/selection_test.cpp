@@ -31,7 +31,7 @@ TEST(Selection, GivesTheSuitesOfModelsShapes) {
   EXPECT_THAT(select({{"rows-large"}}), SizeIs(4 * 3));
   EXPECT_THAT(select({{"attention-models"}}), SizeIs(2 * 2 * 12));
   EXPECT_THAT(select({{"attention-scores"}}), SizeIs(2 * 4 * 3));
-  EXPECT_THAT(select({{"attention-serving"}}), SizeIs(2 * (3 + 1)));
+  EXPECT_THAT(select({{"attention-serving"}}), SizeIs(2 * (3 + 1 + 1)));
 }
 
 std::unique_ptr<Workload> last_of(const char* op, const char* shape, const Options& options) {
@@ -59,6 +59,8 @@ TEST(Selection, CountsNarrowValuesAndServing) {
     const auto workload = standard_catalog().make(which);
     if (which.op == "attention_packed") {
       EXPECT_DOUBLE_EQ(workload->flops(), 4.0 * 8 * 32 * 128 * 2048 * (8192 + 1024));
+    } else if (which.op == "attention_latent") {
+      EXPECT_NEAR(workload->bytes(), 2.0 * 128 * ((4096 * 576) + (16 * (576 + 512))), 1e6);
     } else {
       const auto caches = static_cast<double>(2 * which.shape[0] * 8 * which.shape[2] * which.shape[3]);
       EXPECT_NEAR(workload->bytes(), caches, caches / 400);

@@ -13,7 +13,8 @@ from .._ops.attention import attention, attention_decode, attention_packed
 from .._timed import Case, Knob
 from ._variants import Call, Function, Inputs, Variant, Variants, bind, optional, variant_of
 
-OPS = ("attention", "attention_train", "attention_decode", "attention_packed")
+OPS = ("attention", "attention_train", "attention_decode", "attention_latent", "attention_packed")
+_LATENT_VALUES = 512
 _PEERS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash2": SDPBackend.FLASH_ATTENTION}
 _PEERS_ON_HOST = {"torch": SDPBackend.FLASH_ATTENTION}
 
@@ -64,10 +65,15 @@ def _unpaged(cache: Tensor, pages: Tensor) -> Tensor:
     return cache[pages.clamp(0, len(cache) - 1)].transpose(1, 2).flatten(2, 3)
 
 
+def _with_values(inputs: Inputs) -> Inputs:
+    """Those of a latent cache are the first columns of its keys."""
+    return {"v_cache": inputs["k_cache"][..., :_LATENT_VALUES]} | inputs
+
+
 def _bind_decoding(function: Function, window: int | None, inputs: Inputs) -> Call:
     if "scale_k" in inputs:
         raise NotImplementedError("it takes no e4m3 cache under a 16-bit q")
-    q, caches = inputs["q"], [inputs["k_cache"], inputs["v_cache"]]
+    q, caches = inputs["q"], [inputs["k_cache"], _with_values(inputs)["v_cache"]]
     if "pages" in inputs:
         caches = [_unpaged(cache, inputs["pages"]) for cache in caches]
     length = int(inputs["lengths"].max())
@@ -88,13 +94,13 @@ def _bind_packed(function: Function, batch: int, keys: int, inputs: Inputs) -> C
 
 
 def variants(case: Case, on_card: bool) -> Variants:
-    decoding, packed = case["op"] == "attention_decode", case["op"] == "attention_packed"
+    decoding, packed = case["op"] in ("attention_decode", "attention_latent"), case["op"] == "attention_packed"
     given: dict[str, Any] = case["options"]
     scoring = _Scoring(bool(given.get("causal")) or decoding, given.get("window"), given.get("softcap"))
     options = scoring._asdict()
 
     def ours(inputs: Inputs) -> Call:
-        arrays: dict[str, Any] = inputs
+        arrays: dict[str, Any] = _with_values(inputs) if decoding else inputs
         if decoding:
             return functools.partial(attention_decode, **arrays, **options)
         if packed:

@@ -91,7 +91,7 @@ def _jobs_of(cases: list[Case], run: Run) -> Iterator[_Job]:
         if "model" in case:
             continue
         # These have inputs whose values matter, and compile once for all their cases.
-        if case["op"] in _moe.OPS or case["op"] in ("attention_decode", "attention_packed"):
+        if case["op"] in _moe.OPS or case["op"] in ("attention_decode", "attention_latent", "attention_packed"):
             continue
         for peer, make in _ops.variants(case, on_card=True).items():
             if not run.has(peer):

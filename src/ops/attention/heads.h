@@ -9,6 +9,8 @@
 namespace ridgeline::ops::attention {
 
 constexpr int kMaxDim = 256;
+constexpr int kMaxLatentDim = 576;  // these two only in decoding
+constexpr int kMaxLatentValueDim = 512;
 constexpr int kVectorColumns = 8;  // in 16 bits
 
 // [batch, heads, length, dim], with zero strides for the dimensions that a tensor lacks. Null if it is absent.

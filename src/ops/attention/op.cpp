@@ -28,7 +28,7 @@ void run(const Context& context, const Operands& operands, const KernelTable<Pro
 
 void forward(const Context& context, const Operands& operands, const AttentionOptions& options) {
   const ops::attention::Problem problem = lower(operands, options);
-  const auto& [op, out, q, k, v, q_offsets, k_offsets] = operands;
+  const auto& [op, out, q, k, v, q_offsets, k_offsets, most_dim, most_v_dim] = operands;
   ops::check_memory(op, context.device, {{"out", out}, {"lse", options.lse}},
                     {{"q", q},
                      {"k", k},
@@ -53,7 +53,7 @@ void forward(const Context& context, const Operands& operands, const AttentionOp
 void backward(const Context& context, const Operands& operands, const AttentionGradients& gradients,
               const TensorView& dout, const TensorView& lse, const AttentionBackwardOptions& options) {
   const ops::attention::BackwardProblem problem = lower(operands, gradients, dout, lse, options);
-  const auto& [op, out, q, k, v, q_offsets, k_offsets] = operands;
+  const auto& [op, out, q, k, v, q_offsets, k_offsets, most_dim, most_v_dim] = operands;
   ops::check_memory(op, context.device,
                     {{"dq", gradients.dq},
                      {"dk", gradients.dk},

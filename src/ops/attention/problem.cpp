@@ -21,7 +21,7 @@ class Lowering {
   }
 
   Problem forward(const AttentionOptions& options) const {
-    const auto& [op, out, q, k, v, q_offsets, k_offsets] = operands_;
+    const auto& [op, out, q, k, v, q_offsets, k_offsets, most_dim, most_v_dim] = operands_;
     if (const Dims shape = followed_by(without_last(q.shape(), 1), v.shape()[-1]); out.shape() != shape)
       refuse("q is ", q.shape(), " and v is ", v.shape(), " but out is ", out.shape(), "; it must be ", shape);
     if (!is_half(out.dtype()) || (k.dtype() != out.dtype() && !is_fp8(k.dtype())) ||
@@ -94,8 +94,8 @@ class Lowering {
            view.shape(), "; they must be the same");
   }
 
-  void check_dim(const char* name, std::int64_t dim) const {
-    if (dim == 0 || dim > kMaxDim) refuse(name, " is ", dim, "; use 1 to ", kMaxDim);
+  void check_dim(const char* name, std::int64_t dim, int most) const {
+    if (dim == 0 || dim > most) refuse(name, " is ", dim, "; use 1 to ", most);
   }
 
   void check_values(const TensorView& k, const TensorView& v) const {
@@ -103,7 +103,7 @@ class Lowering {
       refuse("k is ", k.dtype(), ' ', k.shape(), " but v is ", v.dtype(), ' ', v.shape(),
              "; they must be the same, but for their last dimension");
     }
-    check_dim("v's dim", v.shape()[-1]);
+    check_dim("v's dim", v.shape()[-1], operands_.most_v_dim);
   }
 
   void check_shapes(const Dims& q, const Dims& k) const {
@@ -119,7 +119,7 @@ class Lowering {
     if (q[1] != k[1] && (q[1] == 0 || k[1] == 0 || q[1] % k[1] != 0)) {
       refuse("q has ", q[1], " heads but k has ", k[1], "; q's must be a multiple of k's");
     }
-    check_dim("dim", q[-1]);
+    check_dim("dim", q[-1], operands_.most_dim);
     const std::int64_t batch = packed_ ? 1 : std::max<std::int64_t>(q[0], 1);
     if (std::max({length_of(q), pages_ ? 0 : length_of(k), std::int64_t{1}}) > kMaxLength / batch ||
         q[1] > kMaxLength) {

@@ -108,6 +108,8 @@ struct Operands {
   const TensorView& v;
   std::optional<TensorView> q_offsets = {};
   std::optional<TensorView> k_offsets = {};
+  int most_dim = kMaxDim;
+  int most_v_dim = kMaxDim;
 };
 
 // These throw InvalidArgument if the shapes, dtypes or options do not fit together. They do not look at memory.

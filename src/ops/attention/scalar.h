@@ -47,7 +47,7 @@ class OwnColumns {
   }
 
  private:
-  static constexpr int kColumns = kMaxDim / Lanes::kCount;
+  static constexpr int kColumns = kMaxLatentDim / Lanes::kCount;
 
   template <class Use>
   RIDGELINE_HOST_DEVICE void for_each(Use use) const {

@@ -15,8 +15,13 @@ class CacheReader {
   using Tile = GatheredTile<kKeys, kDim * sizeof(Element)>;
   static_assert(kKeys <= gpu::kWarpThreads, "a lane finds each key");
 
+  // The start is clamped since an early look may see it change after it was checked.
   __device__ __forceinline__ CacheReader(const Problem& problem, int sequence, int kv_head, KeyRange keys)
-      : problem_(problem), sequence_(sequence), start_(problem.start_of(sequence)), kv_head_(kv_head), keys_(keys) {}
+      : problem_(problem),
+        sequence_(sequence),
+        start_(min(max(problem.start_of(sequence), 0), problem.capacity() - keys.end)),
+        kv_head_(kv_head),
+        keys_(keys) {}
 
   // Tiles must be asked for in ascending order. Rows outside the range repeat the nearest key within it, so what lies
   // there is never read.
@@ -24,6 +29,10 @@ class CacheReader {
     const auto [k_row, v_row] = own_rows(tile);
     k_tile.gather(k_row, kKeys, problem_.dim);
     v_tile.gather(v_row, kKeys, problem_.v_dim);
+  }
+
+  __device__ __forceinline__ void copy_keys(int tile, Tile k_tile) {
+    k_tile.gather(own_rows(tile)[0], kKeys, problem_.dim);
   }
 
   __device__ __forceinline__ void prefetch(int tile) {

@@ -7,7 +7,7 @@
 
 namespace ridgeline::ops::attention::decode {
 
-// In a block of one warp. The remainder tells the compiler the range.
+// In a block with a warp to each row. The remainder tells the compiler the range.
 __device__ __forceinline__ int own_lane() {
 #if __CUDA_ARCH__ >= 900
   return gpu::lane_index();

@@ -51,12 +51,14 @@ Plan with_fixed_shares(Plan plan, const Problem& problem, const Tile& tile) {
 }  // namespace
 
 std::string name_of(const Tile& tile) {
+  if (tile.latent()) return "sm80_latent";
   return concat("sm80_split_", tile.fp8 ? "e4m3_" : tile.general ? "general_" : "", 'd', tile.dim);
 }
 
 Objection why_not_split(const Problem& problem, const Tile& tile) {
   if (tile.fp8 != is_fp8(problem.k.dtype)) return cannot("it is for another dtype of cache");
-  if (!tile.fp8 && tile.general != problem.modifiers.any()) return cannot("it is for other scores");
+  if (tile.latent() && !problem.is_latent()) return cannot("it takes values that are the first columns of the keys");
+  if (!tile.fp8 && !tile.latent() && tile.general != problem.modifiers.any()) return cannot("it is for other scores");
   const auto is_aligned = [](const Heads& tensor) { return tensor.has_vectors_of(16); };
   if (!std::ranges::all_of(std::array{problem.q, problem.k, problem.v, problem.out}, is_aligned) ||
       (problem.dim | problem.v_dim) * size_of(problem.k.dtype) % 16 != 0) {
@@ -78,13 +80,13 @@ Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& devic
   plan.split_warps = problem.kv_heads * plan.row_tiles;
   if (batch_invariant) return with_fixed_shares(plan, problem, tile);
 
-  const int warps_per_sm =
-      std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), tile.warps_per_sm);
-  const int resident_splits = std::max(device.sm_count * warps_per_sm / plan.split_warps, 1);
+  const int blocks_per_sm =
+      std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), tile.blocks_per_sm);
+  const int resident_splits = std::max(device.sm_count * blocks_per_sm / plan.split_warps, 1);
   plan.splits = std::min(resident_splits, ceil_div(static_cast<int>(highest_cost(problem, tile)), kSmallestShare));
-  plan.early_tiles = kEarlyBytesPerSm / (warps_per_sm * tile.keys * tile.row_bytes());
+  plan.early_tiles = kEarlyBytesPerSm / (blocks_per_sm * tile.keys * tile.row_bytes());
   align_shares(plan, problem.batch());
-  plan.shared_bytes = std::max(tile.shared_bytes(), shared_bytes_to_admit(warps_per_sm, device));
+  plan.shared_bytes = std::max(tile.shared_bytes(), shared_bytes_to_admit(blocks_per_sm, device));
   return plan;
 }
 

@@ -13,17 +13,23 @@ namespace ridgeline::ops::attention::decode {
 
 constexpr int kTileRows = 16;  // of queries, as mma.sync has them
 
-// What a warp takes in one step. Its shared memory holds its queries, and `stages` tiles each of keys and of values.
+// What a block takes in one step. Its shared memory holds its queries, and `stages` tiles each of keys and of values. A
+// latent block holds only the keys, and its warps' parts of the dots.
 struct Tile {
   int dim;
   int keys;
   int stages;
-  int warps_per_sm;      // where shared memory allows
+  int blocks_per_sm;     // where shared memory allows
   bool general = false;  // it takes a soft cap and ALiBi
   bool fp8 = false;      // its cache is e4m3
+  int warps = 1;
 
   RIDGELINE_HOST_DEVICE constexpr int row_bytes() const { return fp8 ? dim : 2 * dim; }  // of the cache
-  constexpr int shared_bytes() const { return (kTileRows * dim * 2) + (2 * stages * keys * row_bytes()); }
+  constexpr bool latent() const { return dim > kMaxDim; }
+  constexpr int shared_bytes() const {
+    if (latent()) return (stages * keys * row_bytes()) + (warps * kTileRows * keys * 4);
+    return (kTileRows * dim * 2) + (2 * stages * keys * row_bytes());
+  }
 };
 
 // Each is a row of the kernel table.
@@ -37,7 +43,9 @@ constexpr auto kTiles = std::to_array<Tile>({
     {64, 32, 2, 8, true, true},
     {128, 16, 2, 8, true, true},
     {256, 16, 2, 4, true, true},
+    {kMaxLatentDim, 32, 2, 2, true, false, 4},
 });
+constexpr Tile kLatentTile = kTiles.back();
 
 struct Plan {
   int row_tiles = 0;  // of queries, to a KV head

@@ -45,15 +45,18 @@ Problem lower(const TensorView& out, const TensorView& q, const TensorView& k_ca
   const std::int64_t batch = q.shape()[0];
   const IndexTable checked_lengths = table_of("lengths", lengths, batch);
   if (options.score.mask || options.score.dropout != 0) refuse("it takes neither a mask nor dropout");
-  Problem problem{attention::lower({"attention_decode", out, q, k_cache, v_cache}, {.causal = options.causal,
-                                                                                    .scale = options.scale,
-                                                                                    .window = options.window,
-                                                                                    .sinks = options.sinks,
-                                                                                    .lse = options.lse,
-                                                                                    .scale_k = options.scale_k,
-                                                                                    .scale_v = options.scale_v,
-                                                                                    .score = options.score,
-                                                                                    .pages = pages})};
+  Problem problem{
+      attention::lower({"attention_decode", out, q, k_cache, v_cache, {}, {}, kMaxLatentDim, kMaxLatentValueDim},
+                       {.causal = options.causal,
+                        .scale = options.scale,
+                        .window = options.window,
+                        .sinks = options.sinks,
+                        .lse = options.lse,
+                        .scale_k = options.scale_k,
+                        .scale_v = options.scale_v,
+                        .score = options.score,
+                        .pages = pages})};
+  if (pages && problem.pages.count == 0) problem.sequences.keys.length = 0;  // page 0 cannot stand in for a missing one
   problem.lengths = checked_lengths;
   if (options.starts) problem.starts = table_of("starts", *options.starts, batch);
   return problem;

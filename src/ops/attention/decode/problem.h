@@ -18,6 +18,12 @@ struct Problem : attention::Problem {
   RIDGELINE_HOST_DEVICE int capacity() const { return sequences.keys.length; }
   RIDGELINE_HOST_DEVICE bool paged() const { return pages.present(); }
 
+  // Whether the values are the first columns of the keys.
+  bool is_latent() const {
+    return v.data == k.data && v_dim <= dim && v.batch_stride == k.batch_stride && v.head_stride == k.head_stride &&
+           v.row_stride == k.row_stride;
+  }
+
   RIDGELINE_HOST_DEVICE int start_of(int sequence) const { return starts.data == nullptr ? 0 : starts.at(sequence); }
 
   // -1 if the sequence does not fit after its start.

@@ -19,10 +19,13 @@ class QueryTile {
   using Queries = GatheredTile<kTileRows, 2 * kDim>;
   using Cached = GatheredTile<kKeys, kFp8 ? kDim : 2 * kDim>;
 
-  __device__ __forceinline__ QueryTile(const Problem& problem, const QueryRows& rows, int sequence, const Mask& mask)
+  // It has kDim columns of the values, from `first_column` on.
+  __device__ __forceinline__ QueryTile(const Problem& problem, const QueryRows& rows, int sequence, const Mask& mask,
+                                       int first_column = 0)
       : problem_(problem),
         rows_(rows),
         sequence_(sequence),
+        first_column_(first_column),
         seen_{mask.seen_by(rows[row_of(0)].token), mask.seen_by(rows[row_of(1)].token)} {
     if constexpr (!kGeneral) return;
     score_ = problem.score.scaled_by(problem.scale_k.of_head(rows.kv_head(), 1));
@@ -72,7 +75,11 @@ class QueryTile {
         }
       }
     }
+    add_values(scores, first_key, v_tile);
+  }
 
+  template <class Values>
+  __device__ __forceinline__ void add_values(float (&scores)[kKeys / 8][4], int first_key, Values v_tile) {
     std::uint32_t weights[kKeys / 16][4];
     online_softmax(scores, first_key, weights);
 #pragma unroll
@@ -99,11 +106,18 @@ class QueryTile {
   // Makes out and lse NaN, also through a merge.
   __device__ __forceinline__ void spoil() { weights_[0].sum = weights_[1].sum = NAN; }
 
+  // The result itself, unless other splits share the sequence.
+  __device__ __forceinline__ void write(const Parameters& parameters, const SplitRange& range, int split,
+                                        int member) const {
+    if (range.splits == 1) return write_result();
+    const int first_row = parameters.partial_row(range.slot_of(split), member, 0);
+    write_partial(parameters.weights + first_row, parameters.sums + (first_row * problem_.v_dim));
+  }
+
   __device__ __forceinline__ void write_result() const {
     for_each_row([&](int half, gpu::ExpSum weights) {
       const QueryRows::Query query = rows_[row_of(half)];
-      const float factor =
-          normalise(problem_, sequence_, query, weights, sink_of(problem_, query.head), column_of(0) == 0);
+      const float factor = normalise(problem_, sequence_, query, weights, sink_of(problem_, query.head), is_first());
       Element* const out =
           static_cast<Element*>(problem_.out.data) + problem_.out.offset(sequence_, query.head, query.token);
       for_each_pair(half, [&](int column, float2 pair) {
@@ -115,7 +129,7 @@ class QueryTile {
   // To [rows] and [rows, dim].
   __device__ __forceinline__ void write_partial(gpu::ExpSum* row_weights, float* sums) const {
     for_each_row([&](int half, gpu::ExpSum weights) {
-      if (column_of(0) == 0) row_weights[row_of(half)] = weights;
+      if (is_first()) row_weights[row_of(half)] = weights;
       float* const acc = sums + (row_of(half) * problem_.v_dim);
       for_each_pair(half, [&](int column, float2 pair) { *reinterpret_cast<float2*>(acc + column) = pair; });
     });
@@ -133,6 +147,8 @@ class QueryTile {
 
   __device__ __forceinline__ static int row_of(int half) { return (own_lane() / kRowLanes) + (8 * half); }
   __device__ __forceinline__ static int column_of(int pair) { return (8 * pair) + (2 * (own_lane() % kRowLanes)); }
+
+  __device__ __forceinline__ bool is_first() const { return first_column_ + column_of(0) == 0; }
 
   __device__ __forceinline__ void modify(float (&dots)[kKeys / 8][4], int first_key) const {
     const auto for_each = [&](auto use) {
@@ -195,13 +211,13 @@ class QueryTile {
     const float scale = kFp8 ? problem_.scale_v.of_head(rows_.kv_head(), 1) : 1;
 #pragma unroll
     for (int i = 0; i < kDim / 8; ++i) {
-      if (8 * i >= problem_.v_dim) continue;
+      if (first_column_ + (8 * i) >= problem_.v_dim) continue;
       if constexpr (kFp8) {
         const int at = (2 * half) + (i % 2);
         use((16 * (i / 2)) + (2 * column_of(0)) + (2 * (i % 2)),
             float2{scale * acc_[i & ~1][at], scale * acc_[i | 1][at]});
       } else {
-        use(column_of(i), float2{acc_[i][2 * half], acc_[i][(2 * half) + 1]});
+        use(first_column_ + column_of(i), float2{acc_[i][2 * half], acc_[i][(2 * half) + 1]});
       }
     }
   }
@@ -209,6 +225,7 @@ class QueryTile {
   const Problem& problem_;
   const QueryRows& rows_;
   int sequence_;
+  int first_column_;
   KeyRange seen_[2];
   Score score_;  // these three only in a general kernel
   float slopes_[2] = {};

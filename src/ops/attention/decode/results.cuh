@@ -117,6 +117,9 @@ struct Part {
   }
 };
 
+using SplitKernel = void (*)(Parameters);
+SplitKernel latent_instance(DType dtype);
+
 // Queues the kernel that merges the split sequences' partial results.
 void merge_splits(const Parameters& parameters, int tile_keys, const Context& context);
 

@@ -135,7 +135,42 @@ void add_quick_options(Specs& specs) {
         .lse = true},
        {.heads = 2, .lengths = {70}, .dim = 96, .dtype = bf16, .score = {.softcap = 3}},
        {.heads = 2, .lengths = {70}, .dim = 192, .v_dim = 128, .score = {.alibi = 0.05}},
-       {.heads = 2, .lengths = {70}, .dim = 256, .kv_dtype = e4m3}});
+       {.heads = 2, .lengths = {70}, .dim = 256, .kv_dtype = e4m3},
+       {.batch = 3,
+        .heads = 20,
+        .kv_heads = 1,
+        .lengths = {330, 1, 33},
+        .spare = 7,
+        .dim = 576,
+        .v_dim = 512,
+        .latent = true,
+        .dtype = bf16,
+        .page_size = 16,
+        .lse = true}});
+}
+
+void add_latent(Specs& specs) {
+  for (const auto& [dim, v_dim] : {std::pair{576, 512}, {320, 256}, {264, 264}, {512, 8}, {96, 64}}) {
+    for (const std::int64_t page_size : {0, 1, 64}) {
+      specs.push_back({.batch = 4,
+                       .heads = 6,
+                       .kv_heads = page_size == 1 ? 2 : 1,
+                       .queries = 3,
+                       .lengths = {700, 0, 2, 64},
+                       .starts = {0, 5},
+                       .spare = 9,
+                       .dim = dim,
+                       .v_dim = v_dim,
+                       .latent = true,
+                       .dtype = page_size == 0 ? bf16 : fp16,
+                       .page_size = page_size,
+                       .window = page_size == 1 ? std::optional(150) : std::nullopt,
+                       .sinks = fp32,
+                       .score = page_size == 0 ? ScoreSpec{.softcap = 2, .alibi = 0.02} : ScoreSpec{},
+                       .lse = true});
+    }
+  }
+  specs.push_back({.heads = 2, .kv_heads = 1, .lengths = {40}, .dim = 576, .v_dim = 512});
 }
 
 void add_e4m3(Specs& specs) {
@@ -276,6 +311,7 @@ Specs decode_edge_specs(bool quick) {
   add_quick_options(specs);
   if (quick) return specs;
   add_e4m3(specs);
+  add_latent(specs);
   add_scores(specs);
   add_starts(specs);
   return specs;

@@ -41,6 +41,30 @@ Series decoding(const char* dtype) {
           .options = paged_and_not({})};
 }
 
+// DeepSeek's: one KV head, whose keys end in 64 columns of RoPE that the values lack.
+std::unique_ptr<Workload> make_latent(const Case& which) {
+  return std::make_unique<DecodeWorkload>(DecodeSpec{.batch = which.shape[0],
+                                                     .heads = which.shape[1],
+                                                     .kv_heads = 1,
+                                                     .queries = which.number("queries").value_or(1),
+                                                     .lengths = {which.shape[2]},
+                                                     .dim = 576,
+                                                     .v_dim = 512,
+                                                     .latent = true,
+                                                     .dtype = dtype_named(which.dtype).value(),
+                                                     .page_size = which.has_option("paged") ? kBenchmarkPageSize : 0});
+}
+
+Series latent() {
+  return {.op = "attention_latent",
+          .shapes = {{128, 16, 4096}},
+          .cpu_shapes = {{2, 16, 64}},
+          .dtypes = {"bf16"},
+          .options = [](const std::string&) {
+            return std::vector<Options>{{{"paged", false}}, {{"paged", true}}};
+          }};
+}
+
 Series prefill() {
   return {.op = "attention_packed",
           .shapes = {{8, 32, 8192 + 2048, 128}},
@@ -61,12 +85,21 @@ void add_attention_decode(Catalog& catalog) {
                                 why_not_attention,
                                 true,
                                 {{"queries", {}}, {"window", {}}, {"softcap", {}}, {"v_dim", {}}}});
+  catalog.benchmarks.push_back({"attention_latent",
+                                "attention_decode",
+                                "BxHxS",
+                                {"fp16", "bf16"},
+                                make_latent,
+                                why_not_attention,
+                                true,
+                                {{"queries", {}}}});
   catalog.suites.push_back({"attention-decode",
                             "one new token against 4096 to 32768 cached ones, contiguous and in shuffled pages of 16",
                             {decoding("bf16")}});
-  catalog.suites.push_back({"attention-serving",
-                            "the same with an e4m3 cache, and a prefill of 8 x 2048 tokens after 8192, paged and not",
-                            {decoding("e4m3"), prefill()}});
+  catalog.suites.push_back(
+      {"attention-serving",
+       "the same with an e4m3 cache, latent decoding, and a prefill of 8 x 2048 tokens after 8192, paged and not",
+       {decoding("e4m3"), latent(), prefill()}});
   catalog.edge_cases.push_back(edge_cases_of<DecodeWorkload>("attention_decode", decode_edge_specs));
 }
 

@@ -18,6 +18,7 @@ struct DecodeSpec {
   std::int64_t spare = 0;                  // capacity beyond the longest
   std::int64_t dim = 64;
   std::int64_t v_dim = dim;
+  bool latent = false;  // the values are the first columns of the keys
   DType dtype = DType::fp16;
   std::optional<DType> kv_dtype = {};  // e4m3
   std::int64_t page_size = 0;          // zero for a contiguous cache; pages lie in shuffled order

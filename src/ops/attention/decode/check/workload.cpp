@@ -40,6 +40,7 @@ std::string text_of(const DecodeSpec& spec) {
       concat(spec.dtype, " q ", Dims{spec.batch, spec.heads, spec.queries, spec.dim}, ", ", spec.kv_heads,
              " KV heads, lengths [", list_of(spec.lengths), "] and ", spec.spare, " spare");
   if (!spec.starts.empty()) text += concat(", starts [", list_of(spec.starts), ']');
+  if (spec.latent) text += ", latent";
   if (!spec.causal) text += ", not causal";
   return text + text_of_options(spec) + concat(", deviation ", spec.deviation);
 }
@@ -50,7 +51,10 @@ DecodeWorkload::DecodeWorkload(const DecodeSpec& spec)
       cache_(spec.batch, spec.kv_heads, capacity_, spec.page_size, spec.shared_pages) {
   declare_inputs();
   const auto out = row_by_row([this](std::int64_t row, std::span<double> values) {
-    return reference_of(row).add_out(*v_, of_head(scale_v_, kv_head_of(row), 1), values);
+    std::vector<double> whole(static_cast<std::size_t>(v_->columns()));  // a latent cache has more
+    const double size = reference_of(row).add_out(*v_, of_head(scale_v_, kv_head_of(row), 1), whole);
+    std::copy_n(whole.begin(), values.size(), values.begin());
+    return size * std::sqrt(static_cast<double>(values.size()) / static_cast<double>(whole.size()));
   });
   out_ = &add_output(tensor_spec("out", spec, {spec.batch, spec.heads, spec.queries, spec.v_dim}),
                      {out, 3 * tolerance_of(spec.dtype), 8 * capacity_});
@@ -74,7 +78,7 @@ void DecodeWorkload::declare_inputs() {
     return tensor;
   };
   k_ = &add_input(cache("k_cache", spec_.dim), {.deviation = spec_.deviation});
-  v_ = &add_input(cache("v_cache", spec_.v_dim));
+  v_ = spec_.latent ? k_ : &add_input(cache("v_cache", spec_.v_dim));
   lengths_ = &add_input({"lengths", DType::int32, {spec_.batch}, spec_.layout});
   if (spec_.page_size > 0) pages_ = &add_input({"pages", DType::int32, cache_.table_shape(), spec_.layout});
   // About as large as the log of the other weights' sum, or a kernel could lose a sink within the bound.
@@ -104,7 +108,7 @@ std::int64_t DecodeWorkload::kv_head_of(std::int64_t row) const {
 
 double DecodeWorkload::bytes() const {
   const double unread = static_cast<double>(first_key(0)) / static_cast<double>(k_->shape()[0] * k_->shape()[2]);
-  const auto caches = static_cast<double>(k_->element_bytes() + v_->element_bytes());
+  const auto caches = static_cast<double>(k_->element_bytes() + (spec_.latent ? 0 : v_->element_bytes()));
   return Workload::bytes() - (caches * unread * static_cast<double>(spec_.batch));
 }
 
@@ -134,7 +138,9 @@ QueryReference DecodeWorkload::reference_of(std::int64_t row) const {
 }
 
 void DecodeWorkload::run(const Context& context) const {
-  attention_decode(context, out_->view(), q_->view(), k_->view(), v_->view(), lengths_->view(),
+  const TensorView whole = v_->view();
+  const TensorView values{whole.data(), whole.dtype(), cache_.cache_shape(spec_.v_dim), whole.strides()};
+  attention_decode(context, out_->view(), q_->view(), k_->view(), values, lengths_->view(),
                    {.pages = view_if_present(pages_),
                     .scale = spec_.scale,
                     .window = spec_.window,

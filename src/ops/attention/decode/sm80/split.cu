@@ -73,9 +73,7 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
     }
 
     if (cache.met_missing_page() || !problem.holds_length(length)) queries.spoil();
-    if (range.splits == 1) return queries.write_result();
-    const int first_row = parameters.partial_row(range.slot_of(split), member, 0);
-    queries.write_partial(parameters.weights + first_row, parameters.sums + (first_row * problem.v_dim));
+    queries.write(parameters, range, split, member);
   });
 }
 
@@ -95,9 +93,13 @@ void run_sm80_split(const Problem& problem, std::size_t tile, const Call& call) 
   Parameters parameters{problem, plan, nullptr, nullptr};
   const gpu::Scratch scratch(call.context, {{parameters.sums, rows * problem.v_dim}, {parameters.weights, rows}});
 
-  constexpr auto kEach = std::make_index_sequence<kTiles.size()>{};
-  gpu::launch(problem.q.dtype == DType::fp16 ? instance<__half>(tile, kEach) : instance<__nv_bfloat16>(tile, kEach),
-              {static_cast<unsigned>(plan.warps()), gpu::kWarpThreads, plan.shared_bytes}, call.context, parameters);
+  constexpr auto kEach = std::make_index_sequence<kTiles.size() - 1>{};
+  const DType dtype = problem.q.dtype;
+  const SplitKernel kernel = kTiles[tile].latent()  ? latent_instance(dtype)
+                             : dtype == DType::fp16 ? instance<__half>(tile, kEach)
+                                                    : instance<__nv_bfloat16>(tile, kEach);
+  const dim3 threads(gpu::kWarpThreads, kTiles[tile].warps);
+  gpu::launch(kernel, {static_cast<unsigned>(plan.warps()), threads, plan.shared_bytes}, call.context, parameters);
   if (plan.splits > 1) merge_splits(parameters, kTiles[tile].keys, call.context);
 }
 

@@ -49,7 +49,7 @@ TEST_F(DecodeArguments, ShapesAndDTypes) {
   expect_refusal("k_cache is [2, 2, 5, 16]", {.k = {2, 2, 5, 16}});
   expect_refusal("v_cache is [2, 2, 4, 8]", {.v = {2, 2, 4, 8}});
   expect_refusal("q has 4 heads but k has 3", {.k = {2, 3, 5, 8}});
-  expect_refusal("dim is 257", {.q = {1, 1, 1, 257}, .k = {1, 1, 1, 257}});
+  expect_refusal("dim is 577", {.q = {1, 1, 1, 577}, .k = {1, 1, 1, 577}});
   expect_refusal("it must be [2, 4, 1, 5]", {.v = {2, 2, 5, 5}});
   expect_refusal("are fp16, e5m2, e5m2 and fp16", {.cache = e5m2});
   expect_refusal("are fp16, bf16, bf16 and fp16", {.cache = bf16});

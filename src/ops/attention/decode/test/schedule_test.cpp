@@ -103,7 +103,7 @@ TEST(DecodePlan, OneLongSequenceFillsEachCardEvenlyInOneWave) {
   for (const DeviceFacts& card : cards()) {
     for (const Tile& tile : kTiles) {
       SCOPED_TRACE(card.name + ' ' + name_of(tile));
-      const Plan plan = plan_for(problem_of({1, 32, 1, tile.dim}, {1, 8, 1 << 16, tile.dim}), tile, card);
+      const Plan plan = plan_for(problem_of({1, 32, 1, 64}, {1, 8, 1 << 16, 64}), tile, card);
       EXPECT_GE(plan.shared_bytes, tile.shared_bytes());
       EXPECT_LE(plan.shared_bytes, card.shared_bytes_per_block);
       const int places = card.sm_count * (card.shared_bytes_per_sm / (plan.shared_bytes + kReservedSharedBytes));
@@ -120,6 +120,17 @@ TEST(DecodePlan, SharesEndWhereSequencesOfOneLengthDo) {
     const int share = Shares(batch * cost, plan.splits).end(0);
     EXPECT_EQ(std::max(cost, share) % std::min(cost, share), 0) << batch;
   }
+}
+
+TEST(DecodePlan, NothingIsReadFromACacheWithoutPages) {
+  const auto absent = [](DType dtype, const Dims& shape) {
+    return TensorView(static_cast<void*>(nullptr), dtype, shape);
+  };
+  const TensorView q = absent(DType::fp16, {1, 1, 1, 64});
+  const TensorView cache = absent(DType::fp16, {0, 1, 16, 64});
+  const Problem problem = lower(q, q, cache, cache, absent(DType::int32, {1}), {.pages = absent(DType::int32, {1, 2})});
+  EXPECT_FALSE(problem.holds_length(1));
+  EXPECT_EQ(problem.keys_read(1).end, 0);
 }
 
 TEST(DecodePlan, AShortCacheIsNotSplit) {
