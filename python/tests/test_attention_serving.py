@@ -149,4 +149,4 @@ def test_latent_decoding_reads_its_values_from_its_keys(device, dtype):
     for i, length in enumerate((90, 33)):
         keys = cache[i, :, :length].double()
         right = (0.07 * q[i].double() @ keys.mT).softmax(-1) @ keys[..., :512]
-        assert (out[i] - right).norm() < 3 * BOUNDS[dtype] * right.norm()
+        assert (out[i] - right).norm() < SLACK * BOUNDS[dtype] * right.norm()

@@ -53,7 +53,7 @@ class BackwardWarp {
   __device__ __forceinline__ void run() {
     if (const int steps = work_tile_.steps; steps > 0) run_steps(steps);
     const float scale = problem_.score.gradient_scale();
-    const float kept = kTile.general ? problem_.modifiers.dropout.scale : 1;
+    const float kept = kTile.general ? GeneralBackwardStep::dv_scale<kDType>(problem_.modifiers.dropout) : 1;
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       rows_of(problem_.dv, strip).template write<kDType>(dv_[strip], {kept, kept}, problem_.v_dim, first_column());

@@ -150,6 +150,15 @@ struct GeneralBackwardStep {
   const float* shifts;       // may be null
   bool reads_mask;
 
+  // In fp16, a key that a bias holds down would have only subnormal weights. So dv's operand is lifted by this.
+  template <DType kDType>
+  static constexpr float kLift = kDType == DType::fp16 ? 1024 : 1;
+
+  template <DType kDType>
+  static __device__ __forceinline__ float dv_scale(const Dropout& dropout) {
+    return dropout.scale / kLift<kDType>;
+  }
+
   // Calls set(i, word) for dv's operand, and leaves in place of the transposed dots the factors for gradient(): the
   // weights times the soft cap's derivative, and negative where they were dropped.
   template <DType kDType, int kQueries, class Set>
@@ -174,7 +183,7 @@ struct GeneralBackwardStep {
     site.for_each_dropped(dots, [](float& weight) { weight = -weight; });
 #pragma unroll
     for (int i = 0; i < kWords; ++i)
-      set(i, gpu::operand_word<kDType>(i, [&](int at) { return values[at] < 0 ? 0 : values[at]; }));
+      set(i, gpu::operand_word<kDType>(i, [&](int at) { return values[at] < 0 ? 0 : kLift<kDType> * values[at]; }));
     if (!cap.present()) return;
 #pragma unroll
     for (int i = 0; i < 2 * kWords; ++i) values[i] *= gpu::unpack<__half>(slopes[i / 2], i % 2);

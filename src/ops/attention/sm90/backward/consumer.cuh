@@ -52,7 +52,8 @@ class Consumer {
       start(work_tile);
       if (steps > 0) run_steps(work_tile, steps);
       const BackwardProblem& problem = parameters_.problem;
-      write(work_tile, dv_, problem.dv, problem.v_dim, kTile.general ? problem.modifiers.dropout.scale : 1);
+      write(work_tile, dv_, problem.dv, problem.v_dim,
+            kTile.general ? GeneralBackwardStep::dv_scale<kDType>(problem.modifiers.dropout) : 1);
       if (steps > 0) {
         if constexpr (kLateDq) finish_dq();
         K::release(work_tiles_++);
