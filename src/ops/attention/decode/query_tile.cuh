@@ -89,7 +89,7 @@ class QueryTile {
         const auto [v] = v_tile.right_transposed(keys, patch);
 #pragma unroll
         for (int i = 0; i < 2 * kSteps; ++i) {
-          float(&acc)[4] = acc_[(2 * kSteps * patch) + i];
+          float (&acc)[4] = acc_[(2 * kSteps * patch) + i];
           if constexpr (kFp8) {  // a word has two columns of two keys
             const auto column = [&, odd = i % 2](std::uint32_t word) {
               return widened(__byte_perm(word, 0, 0x20 + (0x11 * odd)));

@@ -138,7 +138,7 @@ class BackwardWarp {
                           HeadRows<> rows, const Heads& tensor, int dim, QueryTile tile) {
       rows.start += 2 * head * tensor.head_stride;
       if (index < 0) rows.count = 0;
-      rows.from(row).copy_to<kTile.threads()>(tile, dim);
+      rows.from(row).template copy_to<kTile.threads()>(tile, dim);
     };
     copy(work_tile_.q, problem_.q, problem_.dim, to.q);
     copy(work_tile_.dout, problem_.dout, problem_.v_dim, to.dout);
@@ -191,8 +191,7 @@ class BackwardWarp {
     if constexpr (kTile.general) {
       static_assert(kStrips == 1);
       const gpu::Patch kept = to_general_weights(weights[0], index, first, log2_totals);
-      multiply_along_queries(
-          dv_, [&](int) { return kept; }, dout, first);
+      multiply_along_queries(dv_, [&](int) { return kept; }, dout, first);
       multiply_values();
       for_each_score(weights, log2_totals + kTile.queries, [&](float weight, float mean, int, int i) {
         float& gradient = gradients[0].values[i];
@@ -213,11 +212,9 @@ class BackwardWarp {
         float& gradient = gradients[strip].values[i];
         gradient = Score::gradient(weight, gradient, mean);
       });
-      multiply_along_queries(
-          dv_, [&](int strip) { return gpu::patch_of<kDType>(weights[strip], 0); }, dout, first);
+      multiply_along_queries(dv_, [&](int strip) { return gpu::patch_of<kDType>(weights[strip], 0); }, dout, first);
     }
-    multiply_along_queries(
-        dk_, [&](int strip) { return gpu::patch_of<kDType>(gradients[strip], 0); }, q, first);
+    multiply_along_queries(dk_, [&](int strip) { return gpu::patch_of<kDType>(gradients[strip], 0); }, q, first);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
       dscores(index).store((gpu::fresh_warp_index() * kStrips) + strip, first,
@@ -350,8 +347,7 @@ BackwardKernel backward_instance(std::size_t tile, DType dtype) {
     const BackwardKernel fp16[] = {attention_backward<kIndex, DType::fp16>...};
     const BackwardKernel bf16[] = {attention_backward<kIndex, DType::bf16>...};
     return dtype == DType::fp16 ? fp16[tile] : bf16[tile];
-  }
-  (std::make_index_sequence<kBackwardTiles.size()>{});
+  }(std::make_index_sequence<kBackwardTiles.size()>{});
 }
 
 }  // namespace ridgeline::ops::attention::sm80

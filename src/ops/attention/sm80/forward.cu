@@ -230,8 +230,7 @@ ForwardKernel forward_instance(std::size_t tile, DType dtype) {
     const ForwardKernel second[] = {attention_forward < kIndex,
                                     kForwardTiles[kIndex].fp8 ? DType::e5m2 : DType::bf16 > ...};
     return dtype == DType::fp16 || dtype == DType::e4m3 ? first[tile] : second[tile];
-  }
-  (std::make_index_sequence<kForwardTiles.size()>{});
+  }(std::make_index_sequence<kForwardTiles.size()>{});
 }
 
 }  // namespace ridgeline::ops::attention::sm80

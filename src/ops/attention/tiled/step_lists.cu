@@ -44,12 +44,11 @@ struct MaskTiles {
 
 constexpr int kScanWarps = 8;
 
-// A block takes a tile. A warp stops once it has seen both bits, so most of a bias is never read here.
-__global__ void __launch_bounds__(kScanWarps* gpu::kWarpThreads)
-    attention_scan_mask(const __grid_constant__ MaskTiles tiles) {
+// A warp's part of the block's tile. It stops once it has seen both bits, so most of a bias is never read here.
+template <class Element>
+__device__ __forceinline__ unsigned scan_rows(const MaskTiles& tiles, const Element* elements) {
   constexpr int kRowsAtOnce = 4;
-  const Modifiers& modifiers = tiles.problem.modifiers;
-  const Heads& mask = modifiers.mask;
+  const Heads& mask = tiles.problem.modifiers.mask;
   const Sequence sequence = tiles.problem.sequences.at(0);
   const auto block = static_cast<int>(blockIdx.x);
   const int first_key = block % tiles.across * tiles.tile.keys;
@@ -57,32 +56,37 @@ __global__ void __launch_bounds__(kScanWarps* gpu::kWarpThreads)
   const int last = min(first + tiles.tile.queries, sequence.queries) - 1;
   const int matrix = block / tiles.across / tiles.down;
   const bool one_row = mask.row_stride == 0;
-  const int end_row = one_row ? first + 1 : last + 1;
-  gpu::wait_for_previous_kernel();
-  gpu::let_next_kernel_start();
+  const auto state_at = [&](int query, int key) -> unsigned {
+    const KeyRange seen = one_row ? sequence.mask.seen_by_any(first, last) : sequence.mask.seen_by(query);
+    const float bias = bias_of(
+        elements[tiles.matrices.row_at(mask, matrix, query) + (min(key, sequence.mask.keys - 1) * mask.column_stride)]);
+    const unsigned state = (bias == -INFINITY ? 0 : kShows) | (bias == 0 ? 0 : kChanges);
+    return key >= seen.begin && key < seen.end ? state : 0;
+  };
 
   unsigned state = 0;
-  modifiers.with_mask([&](const auto* elements) {
-    for (int row = first + (kRowsAtOnce * gpu::warp_index()); row < end_row && state != (kShows | kChanges);
-         row += kRowsAtOnce * kScanWarps) {
+  for (int row = first + (kRowsAtOnce * gpu::warp_index());
+       row <= (one_row ? first : last) && state != (kShows | kChanges); row += kRowsAtOnce * kScanWarps) {
 #pragma unroll 4
-      for (int key = first_key + gpu::lane_index(); key < first_key + tiles.tile.keys; key += gpu::kWarpThreads) {
+    for (int key = first_key + gpu::lane_index(); key < first_key + tiles.tile.keys; key += gpu::kWarpThreads) {
 #pragma unroll
-        for (int i = 0; i < kRowsAtOnce; ++i) {
-          const int query = min(row + i, last);
-          const KeyRange seen = one_row ? sequence.mask.seen_by_any(first, last) : sequence.mask.seen_by(query);
-          const float bias = bias_of(elements[tiles.matrices.row_at(mask, matrix, query) +
-                                              (min(key, sequence.mask.keys - 1) * mask.column_stride)]);
-          if (key >= seen.begin && key < seen.end)
-            state |= (bias == -INFINITY ? 0 : kShows) | (bias == 0 ? 0 : kChanges);
-        }
-      }
-      state = __reduce_or_sync(gpu::kWholeWarp, state);
+      for (int i = 0; i < kRowsAtOnce; ++i) state |= state_at(min(row + i, last), key);
     }
-  });
+    state = __reduce_or_sync(gpu::kWholeWarp, state);
+  }
+  return state;
+}
+
+// A block takes a tile.
+__global__ void __launch_bounds__(kScanWarps* gpu::kWarpThreads)
+    attention_scan_mask(const __grid_constant__ MaskTiles tiles) {
+  gpu::wait_for_previous_kernel();
+  gpu::let_next_kernel_start();
+  unsigned state = 0;
+  tiles.problem.modifiers.with_mask([&](const auto* elements) { state = scan_rows(tiles, elements); });
   const bool shows = __syncthreads_or(static_cast<int>(state & kShows)) != 0;
   const bool changes = __syncthreads_or(static_cast<int>(state & kChanges)) != 0;
-  if (threadIdx.x == 0) tiles.states[block] = (shows ? kShows : 0) | (changes ? kChanges : 0);
+  if (threadIdx.x == 0) tiles.states[blockIdx.x] = (shows ? kShows : 0) | (changes ? kChanges : 0);
 }
 
 // An item is a list.

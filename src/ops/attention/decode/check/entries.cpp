@@ -60,9 +60,7 @@ Series latent() {
           .shapes = {{128, 16, 4096}},
           .cpu_shapes = {{2, 16, 64}},
           .dtypes = {"bf16"},
-          .options = [](const std::string&) {
-            return std::vector<Options>{{{"paged", false}}, {{"paged", true}}};
-          }};
+          .options = [](const std::string&) { return std::vector<Options>{{{"paged", false}}, {{"paged", true}}}; }};
 }
 
 Series prefill() {

@@ -123,12 +123,10 @@ TEST(DecodePlan, SharesEndWhereSequencesOfOneLengthDo) {
 }
 
 TEST(DecodePlan, NothingIsReadFromACacheWithoutPages) {
-  const auto absent = [](DType dtype, const Dims& shape) {
-    return TensorView(static_cast<void*>(nullptr), dtype, shape);
-  };
-  const TensorView q = absent(DType::fp16, {1, 1, 1, 64});
-  const TensorView cache = absent(DType::fp16, {0, 1, 16, 64});
-  const Problem problem = lower(q, q, cache, cache, absent(DType::int32, {1}), {.pages = absent(DType::int32, {1, 2})});
+  const TensorView q = unbacked(DType::fp16, {1, 1, 1, 64});
+  const TensorView cache = unbacked(DType::fp16, {0, 1, 16, 64});
+  const Problem problem =
+      lower(q, q, cache, cache, unbacked(DType::int32, {1}), {.pages = unbacked(DType::int32, {1, 2})});
   EXPECT_FALSE(problem.holds_length(1));
   EXPECT_EQ(problem.keys_read(1).end, 0);
 }

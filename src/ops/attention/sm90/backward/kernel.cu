@@ -147,8 +147,7 @@ KernelFunction instance(std::size_t tile, DType dtype) {
     const KernelFunction fp16[] = {attention_backward<kIndex, DType::fp16>...};
     const KernelFunction bf16[] = {attention_backward<kIndex, DType::bf16>...};
     return dtype == DType::fp16 ? fp16[tile] : bf16[tile];
-  }
-  (std::make_index_sequence<kTiles.size()>{});
+  }(std::make_index_sequence<kTiles.size()>{});
 }
 
 }  // namespace ridgeline::ops::attention::sm90::backward

@@ -55,34 +55,39 @@ __device__ __forceinline__ void produce_pages(const Parameters& parameters, cons
 }
 
 template <Tile kTile, Input kInput>
+__device__ __forceinline__ void produce_steps(const Parameters& parameters, const WorkTile& work_tile, int steps,
+                                              gpu::PipelineWriter& pipeline) {
+  using Pipeline = Stages<kTile.pipeline(kInput)>;
+  constexpr bool kTransposed = kTile.fp8 && kInput == kV;
+  const Map& map = parameters.maps[kInput];
+  const Origin origin = kTransposed ? Origin{0, work_tile.kv_head, work_tile.first_entry}
+                                    : map.of_keys(work_tile.sequence, work_tile.kv_head);
+  const int row = kTransposed ? 0 : gpu::uniform(origin.row + work_tile.first_key);
+  const int head = gpu::uniform(origin.head);
+  const int batch = gpu::uniform(origin.batch);
+#pragma unroll 1
+  for (int step = steps - 1; step >= 0; --step) {
+    const int index = kTile.general ? gpu::uniform(parameters.steps.at(work_tile.first_entry, step).index) : step;
+    fill_next</*kEachStep=*/true>(pipeline, Pipeline::kBytes, [&](int slot) {
+      Pipeline::load(slot, map, {row, head, batch + (kTransposed ? step : 0)}, kTransposed ? 0 : index * kTile.keys);
+    });
+  }
+}
+
+template <Tile kTile, Input kInput>
 __device__ __forceinline__ void produce(const Parameters& parameters) {
   using Pipeline = Stages<kTile.pipeline(kInput)>;
-  const Map& map = parameters.maps[kInput];
   gpu::PipelineWriter pipeline = Pipeline::writer();
   WorkTiles::for_each([&](const WorkTile& work_tile, int steps) {
     if constexpr (kInput == kQ) {
+      const Map& map = parameters.maps[kQ];
       fill_next</*kEachStep=*/false>(pipeline, Pipeline::kBytes, [&](int slot) {
         Pipeline::load(slot, map, map.of_queries(work_tile.sequence, work_tile.head), work_tile.first_query);
       });
+    } else if (kTile.general && parameters.problem.pages.present()) {
+      produce_pages<kTile, kInput>(parameters, work_tile, steps, pipeline);
     } else {
-      if constexpr (kTile.general) {
-        if (parameters.problem.pages.present())
-          return produce_pages<kTile, kInput>(parameters, work_tile, steps, pipeline);
-      }
-      constexpr bool kTransposed = kTile.fp8 && kInput == kV;
-      const Origin origin = kTransposed ? Origin{0, work_tile.kv_head, work_tile.first_entry}
-                                        : map.of_keys(work_tile.sequence, work_tile.kv_head);
-      const int row = kTransposed ? 0 : gpu::uniform(origin.row + work_tile.first_key);
-      const int head = gpu::uniform(origin.head);
-      const int batch = gpu::uniform(origin.batch);
-#pragma unroll 1
-      for (int step = steps - 1; step >= 0; --step) {
-        const int index = kTile.general ? gpu::uniform(parameters.steps.at(work_tile.first_entry, step).index) : step;
-        fill_next</*kEachStep=*/true>(pipeline, Pipeline::kBytes, [&](int slot) {
-          Pipeline::load(slot, map, {row, head, batch + (kTransposed ? step : 0)},
-                         kTransposed ? 0 : index * kTile.keys);
-        });
-      }
+      produce_steps<kTile, kInput>(parameters, work_tile, steps, pipeline);
     }
   });
   if (kInput != kQ) pipeline.wait_until_drained();
@@ -372,8 +377,7 @@ KernelFunction instance_of(DType dtype) {
 KernelFunction instance(std::size_t tile, DType dtype) {
   return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
     return std::array{instance_of<kIndex>(dtype)...}[tile];
-  }
-  (std::make_index_sequence<kTiles.size()>{});
+  }(std::make_index_sequence<kTiles.size()>{});
 }
 
 }  // namespace ridgeline::ops::attention::sm90::forward
