@@ -135,8 +135,8 @@ def test_a_peer_gets_each_option_of_attention_or_skips_the_case(bench, peers, su
 
     peers["flash_attn.cute"] = SimpleNamespace(flash_attn_func=flash)
     for row in bench(suite)["rows"]:
-        lacks = {"fa4": {"e4m3"}, "torch": {"e4m3", "softcap", "v_dim"}}.get(row["variant"], set())
-        assert row["status"] == ("skipped" if lacks & {row["dtype"], *row["options"]} else "ok"), row
+        lacks = {"fa4": {"e4m3"}, "torch": {"e4m3", "softcap", "v_dim", "attention_latent"}}.get(row["variant"], set())
+        assert row["status"] == ("skipped" if lacks & {row["op"], row["dtype"], *row["options"]} else "ok"), row
     assert caps == ({0, 50} if suite == "attention-scores" else {0})
 
 
