@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "harness/workloads/drawn.h"
 #include "runtime/elements.h"
 
@@ -34,7 +36,9 @@ ScoreSpec draw_score(const Random& random, std::int64_t longest, bool has_window
   if (!has_window && random.one_in(3)) score.window_left = random(0, longest);
   if (!has_window && random.one_in(3)) score.window_right = random(0, longest >> random(0, 4));
   if (random.one_in(2)) score.softcap = random.pick(0.5F, 3.0F, 50.0F, 1e6F);
-  if (random.one_in(3)) score.alibi = random.pick(0.01, 0.3, -0.02);
+  // The steepest leaves the farthest key a weight that fp32 holds, since a result may consist of only that.
+  const double steep = std::min(0.3, 20.0 / static_cast<double>(longest));
+  if (random.one_in(3)) score.alibi = random.pick(0.01, steep, -0.02);
   score.slopes_each_sequence = random.one_in(2);
   return score;
 }
