@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import FAMILIES
+from .._backend import batch_invariant
 from .._patch import generate, patch
 from .._timed import Case, Run, TimedVariant, refused
 from ._random_models import GPT_OSS, LLAMA, QWEN3_MOE, compact_model, in_fp32, in_mxfp4, separate_experts, twin_of
@@ -91,10 +92,15 @@ def timed_variants(case: Case, right: Tensor, out: Tensor, run: Run) -> list[Tim
     right.copy_(_right_logits(stock, prompts[-1], forced))
     gc.collect()
 
+    @functools.cache
     def ours() -> Any:
         model = in_mxfp4(stock) if sizes["mxfp4"] else twin_of(separate_experts(stock))
         patch(model)
         return functools.partial(generate, model)
+
+    def invariant(*prompts: Tensor, **options: Any) -> Any:
+        with batch_invariant():
+            return ours()(*prompts, **options)
 
     def theirs(cache: str | None) -> Any:
         return functools.partial(twin_of(separate_experts(stock)).generate, cache_implementation=cache)
@@ -105,6 +111,10 @@ def timed_variants(case: Case, right: Tensor, out: Tensor, run: Run) -> list[Tim
         except excuse as error:
             return refused(name, error, FAMILIES[Tensor])
 
-    own = variant("ridgeline", ours, _NEW_TOKENS if out.is_cuda else _FEWER_TOKENS, torch.OutOfMemoryError)
+    own = {"ridgeline": ours} | ({"ridgeline:batch_invariant": lambda: invariant} if len(prompts) > 1 else {})
+    new_tokens = _NEW_TOKENS if out.is_cuda else _FEWER_TOKENS
     peers = {name: functools.partial(theirs, cache) for name, cache in PEERS.items() if run.has(name)}
-    return [own, *(variant(name, make, _FEWER_TOKENS, Exception) for name, make in peers.items())]
+    return [
+        *(variant(name, make, new_tokens, torch.OutOfMemoryError) for name, make in own.items()),
+        *(variant(name, make, _FEWER_TOKENS, Exception) for name, make in peers.items()),
+    ]

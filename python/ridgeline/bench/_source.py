@@ -72,7 +72,7 @@ class TorchVariants(VariantSource):
                 for name, make in variants.items()
                 if self.run.has(name)
             ]
-        self._peers.update(one.name for one in found if one.name != "ridgeline")
+        self._peers.update(one.name for one in found if not one.name.startswith("ridgeline"))
         return found
 
     def _timed_variant(
