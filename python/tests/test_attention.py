@@ -255,7 +255,7 @@ def test_a_backward_pass_beyond_2_to_the_31_elements():
 
 
 @pytest.mark.parametrize("window", [None, 50])
-@pytest.mark.parametrize("step", [1, 2])  # the second takes the scalar kernel
+@pytest.mark.parametrize("step", [1, 2])  # the second takes the ragged kernel
 def test_decoding_after_padding(device, window, step):
     starts, lengths = [0, 17, 199, 200, -1, 101], [200, 120, 1, 0, 5, 100]
     q, k, v = draw(device, torch.float16, (6, 4, 1, 64 * step), *[(6, 2, 200, 64 * step)] * 2, requires_grad=False)

@@ -28,17 +28,21 @@ def check_options(inputs, **options):
     check_attention(functools.partial(rl.attention, **options), lambda *x: oracle.attention(*x, **options)[0], inputs)
 
 
+def from_rounded(rounded, out, lse):
+    """`out`, with the gradients of a backward pass that starts from `rounded`."""
+    lse = lse.nan_to_num(neginf=0)[..., None]
+    return out - (lse - lse.detach()) * (rounded.detach() - out.detach())
+
+
 def check_peaked(inputs, **options):
     """For rows that one key dominates. Their gradients cancel against dout . out, which is taken of the rounded out.
 
     That costs torch's own kernel as much, so here the reference takes it of the same out.
     """
-    rounded = rl.attention(*inputs, **options).detach()
+    rounded = rl.attention(*inputs, **options)
 
     def right(*exact):
-        out, lse = oracle.attention(*exact, **options)
-        lse = lse.nan_to_num(neginf=0)[..., None]
-        return out - (lse - lse.detach()) * (rounded - out.detach())  # it changes only the gradients
+        return from_rounded(rounded, *oracle.attention(*exact, **options))
 
     check_attention(functools.partial(rl.attention, **options), right, inputs)
 
@@ -65,12 +69,20 @@ def test_the_oracle_agrees_with_torchs_attention():
 
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
-    "window", [(5, 3), [0, 4], (None, 2), (-1, 2), (7, None), (7, -1), (-1, -1), (2**40, 0)], ids=str
+    "window", [(5, 3), [2, 4], (None, 2), (-1, 2), (7, None), (7, -1), (-1, -1), (2**40, 0)], ids=str
 )
 @pytest.mark.parametrize(("queries", "keys"), [(37, 45), (45, 20)])
 def test_two_sided_windows(device, queries, keys, window, causal):
     check = check_peaked if queries > keys else check_options  # those rows have few keys
     check(qkv(device, queries=queries, keys=keys), window=window, causal=causal)
+
+
+def test_a_window_of_one_key_passes_its_value_on(device):
+    q, k, v = draw(device, torch.float16, *[(2, 4, 45, 16)] * 3)
+    out, dout = rl.attention(q, k, v, window=(0, 4), causal=True), torch.randn_like(q)
+    dq, dk, dv = torch.autograd.grad(out, (q, k, v), dout)
+    assert torch.equal(out, v) and torch.equal(dv, dout)
+    assert max(dq.abs().max(), dk.abs().max()) < 1e-5  # two sums of the same terms cancel, in fp32
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
@@ -105,11 +117,13 @@ def test_an_added_mask_broadcasts_and_learns(device, shape, dtype):
         dirty_the_allocator(device)
         return rl.attention(q, k, v, attn_mask=mask, sinks=sinks, causal=True)
 
-    check_attention(
-        ours,
-        lambda q, k, v, mask: oracle.attention(q, k, v, attn_mask=mask, sinks=sinks.double(), causal=True)[0],
-        [*qkv(device), *draw(device, dtype, shape)],
-    )
+    def right(q, k, v, mask):
+        return from_rounded(
+            ours(*inputs), *oracle.attention(q, k, v, attn_mask=mask, sinks=sinks.double(), causal=True)
+        )
+
+    inputs = [*qkv(device), *draw(device, dtype, shape)]
+    check_attention(ours, right, inputs)
 
 
 @pytest.mark.parametrize(

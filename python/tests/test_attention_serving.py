@@ -150,3 +150,11 @@ def test_latent_decoding_reads_its_values_from_its_keys(device, dtype):
         keys = cache[i, :, :length].double()
         right = (0.07 * q[i].double() @ keys.mT).softmax(-1) @ keys[..., :512]
         assert (out[i] - right).norm() < SLACK * BOUNDS[dtype] * right.norm()
+
+
+@pytest.mark.parametrize("size", [2.0**-60, 2.0**60])
+def test_an_e4m3_cache_takes_queries_beyond_fp16(device, size):
+    cache = Cache(device, torch.float8_e4m3fn)
+    (q,) = draw(device, torch.bfloat16, (4, 4, 1, 40), requires_grad=False)
+    out = rl.attention_decode(size * q, *cache.tensors, int32(LENGTHS, device), scale=0.2 / size, **cache.options)
+    assert_close(out, oracle.attention_decode(q.double(), *cache.exact, LENGTHS, scale=0.2)[0], SLACK * BOUNDS[q.dtype])

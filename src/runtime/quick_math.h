@@ -36,6 +36,15 @@ RIDGELINE_HOST_DEVICE float inverse_sqrt(float x) {
 #endif
 }
 
+// Clamped to [0, 1], which a GPU does within the instruction before. NaN gives 0.
+RIDGELINE_HOST_DEVICE float saturated(float x) {
+#ifdef __CUDA_ARCH__
+  return __saturatef(x);
+#else
+  return std::fmin(std::fmax(x, 0.0F), 1.0F);
+#endif
+}
+
 // Unlike fminf, this gives NaN if x is.
 RIDGELINE_HOST_DEVICE float at_most(float x, float limit) {
 #ifdef __CUDA_ARCH__

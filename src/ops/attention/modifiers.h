@@ -1,5 +1,5 @@
 // The part of the Score policy that most calls do without: the soft cap, ALiBi, the mask tensor and dropout. The tiled
-// kernels have it only in their general instances, and tiled/modifiers.cuh applies it to a whole fragment.
+// kernels have all of it only in their general instances, and tiled/modifiers.cuh applies it to a whole fragment.
 #pragma once
 
 #include <cmath>
@@ -9,35 +9,18 @@
 #include "ops/attention/heads.h"
 #include "ops/attention/score.h"
 #include "ops/attention/sequences.h"
+#include "ops/attention/softcap.h"
 
 namespace ridgeline::ops::attention {
 
-// tanh.approx has 11 bits, too few for a cap that is far above the scores. So small ratios take a polynomial.
-struct SoftCap {
-  static constexpr float kSmall = 0.55F;
+// What an instance of a tiled kernel does to a score besides the scale and the window: nothing, a soft cap, or
+// anything.
+enum class Scoring : std::uint8_t { plain, capped, general };
 
-  float cap = 0;  // zero if there is none
-  float inverse = 0;
-
-  RIDGELINE_HOST_DEVICE bool present() const { return cap != 0; }
-
-  RIDGELINE_HOST_DEVICE float of_small(float score) const {
-    const float ratio = score * inverse;
-    const float u = ratio * ratio;
-    return score * fmaf(fmaf(fmaf(fmaf(0.016432009F, u, -0.052668026F), u, 0.13320643F), u, -0.33332941F), u, 1);
-  }
-  RIDGELINE_HOST_DEVICE bool is_small(float score) const { return fabsf(score * inverse) < kSmall; }
-  RIDGELINE_HOST_DEVICE float of(float score) const {
-    const float large = cap * fmaf(-2, quick_reciprocal(quick_exp2(2 * kLog2E * inverse * score) + 1), 1);
-    return is_small(score) ? of_small(score) : large;
-  }
-
-  // The derivative, from the result.
-  RIDGELINE_HOST_DEVICE float slope(float capped) const {
-    const float tanh = capped * inverse;
-    return fmaxf(fmaf(-tanh, tanh, 1), 0);
-  }
-};
+// In a kernel's name.
+inline const char* prefix_of(Scoring scoring) {
+  return scoring == Scoring::plain ? "" : scoring == Scoring::capped ? "capped_" : "general_";
+}
 
 // What an element of the mask adds to a score. A dtype's lowest value would overflow in units of log 2.
 template <class Element>
@@ -56,6 +39,7 @@ struct Modifiers {
   Heads slopes = {};
   Heads mask = {};  // a row for each query, and a column for each key
   Dropout dropout = {};
+  bool mask_has_pairs = false;  // which are aligned in every row
 
   RIDGELINE_HOST_DEVICE bool has_slopes() const { return slopes.data != nullptr; }
   RIDGELINE_HOST_DEVICE bool has_mask() const { return mask.data != nullptr; }

@@ -184,8 +184,10 @@ class Lowering {
   Modifiers modifiers(const ScoreOptions& options, std::int64_t sequences) const {
     if (options.softcap && !(std::isnormal(*options.softcap) && *options.softcap > 0))
       refuse("softcap is ", *options.softcap, "; it must be positive and finite");
-    return {options.softcap ? SoftCap{*options.softcap, 1 / *options.softcap} : SoftCap{},
-            slopes(options.alibi_slopes, sequences), mask(options.mask), dropout(options)};
+    Modifiers all{options.softcap ? SoftCap(*options.softcap) : SoftCap{}, slopes(options.alibi_slopes, sequences),
+                  mask(options.mask), dropout(options)};
+    all.mask_has_pairs = all.mask.has_vectors_of(2 * size_of(all.mask.dtype));
+    return all;
   }
 
   Heads slopes(const std::optional<TensorView>& view, std::int64_t sequences) const {

@@ -37,8 +37,15 @@ struct Problem {
     return score.scaled_by(scale_q.of_head(head, 1)).scaled_by(scale_k.of_head(kv_head, 1));
   }
 
-  // Whether only the general instances of the tiled kernels take it.
-  RIDGELINE_HOST_DEVICE bool is_general() const { return modifiers.any() || pages.present(); }
+  // The cheapest that will do. A capped kernel caps the dots, so all heads must share one positive scale.
+  Scoring scoring() const {
+    if (!modifiers.any()) return Scoring::plain;
+    const bool only_cap = !modifiers.has_slopes() && !modifiers.has_mask() && !modifiers.dropout.drops();
+    const bool one_scale = scale_q.data == nullptr && scale_k.data == nullptr && score.folds();
+    return only_cap && one_scale && std::isnormal(dot_cap().cap()) ? Scoring::capped : Scoring::general;
+  }
+  bool suits(Scoring instance) const { return instance == Scoring::general || instance == scoring(); }
+  SoftCap dot_cap() const { return SoftCap(modifiers.softcap.cap() / score.scale); }
 
   // A paged sequence's keys start at its own first page, and those that pass its table are left out.
   RIDGELINE_HOST_DEVICE Sequence sequence_at(int index) const {

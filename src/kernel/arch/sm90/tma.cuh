@@ -43,7 +43,7 @@ __device__ __forceinline__ void add_box(const CUtensorMap& map, const int (&at)[
                                          shared);
 }
 
-// These four move contiguous bytes, in multiples of 16 and so aligned.
+// These five move contiguous bytes, in multiples of 16 and so aligned.
 __device__ __forceinline__ void load_bytes(void* shared, const void* global, int bytes, Barrier& full) {
   cuda::ptx::cp_async_bulk(cuda::ptx::space_cluster, cuda::ptx::space_global, shared, global,
                            static_cast<std::uint32_t>(bytes), full.word());
@@ -65,6 +65,10 @@ __device__ __forceinline__ void add_floats(float* global, const float* shared, i
                    __cvta_generic_to_global(global)),
                "r"(shared_address(shared)), "r"(bytes)
                : "memory");
+}
+
+__device__ __forceinline__ void store_bytes(void* global, const void* shared, int bytes) {
+  cuda::ptx::cp_async_bulk(cuda::ptx::space_global, cuda::ptx::space_shared, global, shared, bytes);
 }
 
 __device__ __forceinline__ void commit_stores() { cuda::ptx::cp_async_bulk_commit_group(); }

@@ -102,10 +102,11 @@ void add_windows(Specs& specs) {
 
 void add_caps_and_slopes(Specs& specs) {
   // The scores' deviation is the square of q's and k's.
-  for (const auto& [cap, deviation] : {std::pair{0.25F, 1.5}, {30.0F, 1.0}, {30.0F, 4.0}, {50.0F, 2.0}, {1e6F, 1.5}}) {
-    for (const std::int64_t dim : {64, 128}) {
+  for (const auto& [cap, deviation] :
+       {std::pair{0.25F, 1.5}, {6.0F, 1.0}, {30.0F, 1.0}, {30.0F, 4.0}, {50.0F, 2.0}, {1e6F, 1.5}, {1e30F, 1.5}}) {
+    for (const std::int64_t dim : {64, 128, 256}) {
       specs.push_back(ragged(dim, dim, {.softcap = cap}));
-      specs.back().causal = dim == 128;
+      specs.back().causal = dim > 64;
       specs.back().deviation = deviation;
     }
   }

@@ -31,6 +31,12 @@ class CacheReader {
     v_tile.gather(v_row, kKeys, problem_.v_dim);
   }
 
+  __device__ __forceinline__ void copy_elements(int tile, Tile k_tile, Tile v_tile, int dim, int v_dim) {
+    const auto [k_row, v_row] = own_rows(tile);
+    k_tile.gather_elements(k_row, dim, problem_.k.column_stride);
+    v_tile.gather_elements(v_row, v_dim, problem_.v.column_stride);
+  }
+
   __device__ __forceinline__ void copy_keys(int tile, Tile k_tile) {
     k_tile.gather(own_rows(tile)[0], kKeys, problem_.dim);
   }

@@ -38,6 +38,41 @@ struct GatheredTile : gpu::SharedTile<kRows, kRowBytes> {
       }
     }
   }
+
+  // The same for whole rows of any alignment and stride, through registers. It returns once they have arrived.
+  template <class Element>
+  __device__ __forceinline__ void gather_elements(const Element* own_row, int dim, std::int64_t stride) const {
+    using Bits = std::conditional_t<sizeof(Element) == 1, std::uint8_t, std::uint16_t>;
+    constexpr int kLanes = GatheredTile::kLineBytes / 4;  // to a row
+    constexpr int kLines = kRowBytes / GatheredTile::kLineBytes;
+    constexpr int kPacked = 4 / sizeof(Bits);  // in a word
+    constexpr int kPassRows = gpu::kWarpThreads / kLanes;
+    constexpr int kLoads = kLines * kPacked > 4 ? 16 : 64;  // in flight; the widest heads leave fewer registers
+    constexpr int kPasses = std::min(kRows / kPassRows, kLoads / kPacked / kLines);
+    const int lane = own_lane() % kLanes;
+#pragma unroll 1
+    for (int first_row = own_lane() / kLanes; first_row < kRows; first_row += kPasses * kPassRows) {
+      std::uint32_t words[kPasses][kLines] = {};
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) {
+        const auto* const source = reinterpret_cast<const Bits*>(
+            __shfl_sync(gpu::kWholeWarp, reinterpret_cast<std::uintptr_t>(own_row), first_row + (pass * kPassRows)));
+#pragma unroll
+        for (int i = 0; i < kLines * kPacked; ++i) {
+          const int column = (kPacked * ((i / kPacked * kLanes) + lane)) + (i % kPacked);
+          const std::uint32_t bits = column < dim ? __ldcs(source + (column * stride)) : 0;
+          words[pass][i / kPacked] |= bits << (32 / kPacked * (i % kPacked));
+        }
+      }
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) {
+        auto* const target = static_cast<std::uint32_t*>(
+            __cvta_shared_to_generic(this->start + this->offset_of(first_row + (pass * kPassRows), lane / 4)));
+#pragma unroll
+        for (int line = 0; line < kLines; ++line) target[(line * kLanes) + (lane % 4)] = words[pass][line];
+      }
+    }
+  }
 };
 
 }  // namespace ridgeline::ops::attention::decode

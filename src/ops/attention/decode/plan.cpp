@@ -10,6 +10,11 @@
 namespace ridgeline::ops::attention::decode {
 namespace {
 
+bool is_ragged(const Problem& problem) {
+  return !problem.k.has_vectors_of(16) || !problem.v.has_vectors_of(16) ||
+         (problem.dim | problem.v_dim) * size_of(problem.k.dtype) % 16 != 0;
+}
+
 // The schedule's line is never longer than this. A window may start anywhere in a tile.
 std::int64_t highest_cost(const Problem& problem, const Tile& tile) {
   const int keys = std::min(problem.capacity(), problem.sequences.left + 1 + problem.queries() + tile.keys);
@@ -41,7 +46,7 @@ Plan with_fixed_shares(Plan plan, const Problem& problem, const Tile& tile) {
   constexpr int kShareKeys = 512;
   plan.least_share = plan.granule = kShareKeys / tile.keys;
   const std::int64_t splits = problem.batch() * ceil_div(highest_cost(problem, tile) / problem.batch(), plan.granule);
-  if (2 * splits * plan.split_warps * plan.rows > std::numeric_limits<int>::max() / problem.v_dim)
+  if (2 * splits * plan.split_warps * plan.rows > std::numeric_limits<int>::max() / round_up(problem.v_dim, 16))
     fail<Unsupported>("attention_decode: the cache is too large to be batch-invariant; pass a shorter slice of it");
   plan.splits = static_cast<int>(splits);
   plan.shared_bytes = tile.shared_bytes();
@@ -52,18 +57,18 @@ Plan with_fixed_shares(Plan plan, const Problem& problem, const Tile& tile) {
 
 std::string name_of(const Tile& tile) {
   if (tile.latent()) return "sm80_latent";
+  if (tile.ragged) return concat("sm80_split_ragged_", tile.fp8 ? "e4m3_" : "", 'd', tile.dim);
   return concat("sm80_split_", tile.fp8 ? "e4m3_" : tile.general ? "general_" : "", 'd', tile.dim);
 }
 
 Objection why_not_split(const Problem& problem, const Tile& tile) {
   if (tile.fp8 != is_fp8(problem.k.dtype)) return cannot("it is for another dtype of cache");
   if (tile.latent() && !problem.is_latent()) return cannot("it takes values that are the first columns of the keys");
-  if (!tile.fp8 && !tile.latent() && tile.general != problem.modifiers.any()) return cannot("it is for other scores");
-  const auto is_aligned = [](const Heads& tensor) { return tensor.has_vectors_of(16); };
-  if (!std::ranges::all_of(std::array{problem.q, problem.k, problem.v, problem.out}, is_aligned) ||
-      (problem.dim | problem.v_dim) * size_of(problem.k.dtype) % 16 != 0) {
+  if (!tile.ragged && is_ragged(problem))
     return cannot("it needs a contiguous dim, and addresses, dims and other strides in multiples of 16 bytes");
-  }
+  if (tile.ragged && !is_ragged(problem)) return cannot("it is for a cache that is not aligned");
+  if (!tile.fp8 && !tile.latent() && !tile.ragged && tile.general != problem.modifiers.any())
+    return cannot("it is for other scores");
   const Tile& narrowest =
       *std::ranges::find_if(kTiles, [&](const Tile& other) { return other.dim >= problem.widest_dim(); });
   if (tile.dim != narrowest.dim) return cannot("it is for another head dim");
@@ -84,7 +89,7 @@ Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& devic
       std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), tile.blocks_per_sm);
   const int resident_splits = std::max(device.sm_count * blocks_per_sm / plan.split_warps, 1);
   plan.splits = std::min(resident_splits, ceil_div(static_cast<int>(highest_cost(problem, tile)), kSmallestShare));
-  plan.early_tiles = kEarlyBytesPerSm / (blocks_per_sm * tile.keys * tile.row_bytes());
+  plan.early_tiles = tile.ragged ? 0 : kEarlyBytesPerSm / (blocks_per_sm * tile.keys * tile.row_bytes());
   align_shares(plan, problem.batch());
   plan.shared_bytes = std::max(tile.shared_bytes(), shared_bytes_to_admit(blocks_per_sm, device));
   return plan;

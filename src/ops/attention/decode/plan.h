@@ -22,6 +22,7 @@ struct Tile {
   int blocks_per_sm;     // where shared memory allows
   bool general = false;  // it takes a soft cap and ALiBi
   bool fp8 = false;      // its cache is e4m3
+  bool ragged = false;   // its cache is not made of aligned vectors, and passes through registers
   int warps = 1;
 
   RIDGELINE_HOST_DEVICE constexpr int row_bytes() const { return fp8 ? dim : 2 * dim; }  // of the cache
@@ -43,7 +44,13 @@ constexpr auto kTiles = std::to_array<Tile>({
     {64, 32, 2, 8, true, true},
     {128, 16, 2, 8, true, true},
     {256, 16, 2, 4, true, true},
-    {kMaxLatentDim, 32, 2, 2, true, false, 4},
+    {64, 32, 1, 8, true, false, true},
+    {128, 16, 1, 8, true, false, true},
+    {256, 16, 1, 8, true, false, true},
+    {64, 32, 1, 8, true, true, true},
+    {128, 16, 1, 8, true, true, true},
+    {256, 16, 1, 8, true, true, true},
+    {kMaxLatentDim, 32, 2, 2, true, false, false, 4},
 });
 constexpr Tile kLatentTile = kTiles.back();
 

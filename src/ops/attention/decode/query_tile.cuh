@@ -11,8 +11,9 @@ namespace ridgeline::ops::attention::decode {
 
 // A lane has two rows, its upper and its lower `half`, and of each a pair in every 8 columns.
 //
-// An e4m3 cache is widened in registers. A lane then holds four neighbouring columns of every 16, where mma.sync
-// expects two pairs that are 8 apart. The queries are stored in that order, and the results are read in it.
+// An e4m3 cache is widened to fp16 in registers, which takes a quarter of the instructions that bf16 would. A lane then
+// holds four neighbouring columns of every 16, where mma.sync expects two pairs that are 8 apart. The queries are
+// stored in that order, and the results are read in it.
 template <class Element, int kDim, int kKeys, bool kGeneral = false, bool kFp8 = false>
 class QueryTile {
  public:
@@ -28,7 +29,7 @@ class QueryTile {
         first_column_(first_column),
         seen_{mask.seen_by(rows[row_of(0)].token), mask.seen_by(rows[row_of(1)].token)} {
     if constexpr (!kGeneral) return;
-    score_ = problem.score.scaled_by(problem.scale_k.of_head(rows.kv_head(), 1));
+    scores_[0] = scores_[1] = problem.score.scaled_by(problem.scale_k.of_head(rows.kv_head(), 1));
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const QueryRows::Query query = rows[min(row_of(half), rows.count() - 1)];
@@ -37,20 +38,44 @@ class QueryTile {
     }
   }
 
-  // Once their copies have landed. In each 16 columns, the even pairs go before the odd ones.
-  static __device__ __forceinline__ void reorder(Queries q_tile) {
+  // For an e4m3 cache, once the queries' copies have landed. In each 16 columns, the even pairs go before the odd ones.
+  // bf16 becomes fp16, after a power of two has taken the row's peak to the top of that range.
+  __device__ __forceinline__ void prepare(Queries q_tile) {
+    constexpr bool kNarrows = !std::is_same_v<Element, __half>;
+    const auto for_each_patch_row = [&](auto use) {
 #pragma unroll 1
-    for (int i = own_lane(); i < kTileRows * kDim / 16; i += gpu::kWarpThreads) {
-      const auto vector = [&](int which) -> uint4& {
-        const int index = (2 * (i / kTileRows)) + which;
-        return *static_cast<uint4*>(__cvta_shared_to_generic(
-            q_tile.start + Queries::offset_of(i % kTileRows, index % 8) + (16 * (index & ~7))));
-      };
-      const uint4 low = vector(0);
-      const uint4 high = vector(1);
-      vector(0) = {low.x, low.z, high.x, high.z};
-      vector(1) = {low.y, low.w, high.y, high.w};
+      for (int index = 2 * (own_lane() / kTileRows); index < kDim / 8; index += 4) {
+        const auto vector = [&](int at) -> uint4& {
+          return *static_cast<uint4*>(__cvta_shared_to_generic(
+              q_tile.start + Queries::offset_of(own_lane() % kTileRows, at % 8) + (16 * (at & ~7))));
+        };
+        use(vector(index), vector(index + 1));
+      }
+    };
+    float factor = 1;
+    if constexpr (kNarrows) {
+      float peak = 0;
+      for_each_patch_row([&](uint4 low, uint4 high) {
+        for (const std::uint32_t pair : {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w})
+          peak = fmaxf(peak, fmaxf(fabsf(gpu::unpack<Element>(pair, 0)), fabsf(gpu::unpack<Element>(pair, 1))));
+      });
+      peak = fmaxf(peak, __shfl_xor_sync(gpu::kWholeWarp, peak, kTileRows));
+      const int shift = min(127 + 14 - (__float_as_int(peak) >> 23), 126);
+      factor = power_of_2(shift);
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        scores_[half] = scores_[half].scaled_by(power_of_2(-__shfl_sync(gpu::kWholeWarp, shift, row_of(half))));
     }
+    const auto in_fp16 = [&](std::uint32_t pair) {
+      if constexpr (!kNarrows) return pair;
+      return gpu::pack_word<__half>(factor * gpu::unpack<Element>(pair, 0), factor * gpu::unpack<Element>(pair, 1));
+    };
+    for_each_patch_row([&](uint4& first, uint4& second) {
+      const uint4 low = first;
+      const uint4 high = second;
+      first = {in_fp16(low.x), in_fp16(low.z), in_fp16(high.x), in_fp16(high.z)};
+      second = {in_fp16(low.y), in_fp16(low.w), in_fp16(high.y), in_fp16(high.w)};
+    });
     __syncwarp();
   }
 
@@ -67,8 +92,8 @@ class QueryTile {
 #pragma unroll
         for (int i = 0; i < 2 * kSteps; ++i) {
           if constexpr (kFp8) {
-            gpu::mma_16x8x16<Element>(scores[(2 * keys) + (i / 2)], q[i % 2].words,
-                                      {widened(k[i]), widened(k[i] >> 16U)});
+            gpu::mma_16x8x16<__half>(scores[(2 * keys) + (i / 2)], q[i % 2].words,
+                                     {widened(k[i]), widened(k[i] >> 16U)});
           } else {
             gpu::mma_16x8x16<Element>(scores[(2 * keys) + i], q[0].words, {k[2 * i], k[(2 * i) + 1]});
           }
@@ -94,7 +119,7 @@ class QueryTile {
             const auto column = [&, odd = i % 2](std::uint32_t word) {
               return widened(__byte_perm(word, 0, 0x20 + (0x11 * odd)));
             };
-            gpu::mma_16x8x16<Element>(acc, weights[keys], {column(v[i & 2]), column(v[(i & 2) + 1])});
+            gpu::mma_16x8x16<__half>(acc, weights[keys], {column(v[i & 2]), column(v[(i & 2) + 1])});
           } else {
             gpu::mma_16x8x16<Element>(acc, weights[keys], {v[2 * i], v[(2 * i) + 1]});
           }
@@ -139,10 +164,15 @@ class QueryTile {
   static constexpr int kRowLanes = 4;
   static constexpr int kSteps = kFp8 ? 2 : 1;  // of 16 columns, in a patch of the cache
 
+  // An e4m3 cache's weights are fp16, whose range is short. So they use the top of it.
+  static constexpr float kLift = kFp8 ? 32768 : 1;
+  using Weight = std::conditional_t<kFp8, __half, Element>;
+
+  __device__ __forceinline__ static float power_of_2(int exponent) { return __int_as_float((127 + exponent) << 23); }
+
   // From the low half.
   __device__ __forceinline__ static std::uint32_t widened(std::uint32_t word) {
-    constexpr DType kDType = std::is_same_v<Element, __half> ? DType::fp16 : DType::bf16;
-    return widen<kDType>(static_cast<__nv_fp8x2_storage_t>(word), DType::e4m3);
+    return widen<DType::fp16>(static_cast<__nv_fp8x2_storage_t>(word), DType::e4m3);
   }
 
   __device__ __forceinline__ static int row_of(int half) { return (own_lane() / kRowLanes) + (8 * half); }
@@ -156,7 +186,7 @@ class QueryTile {
       for (int i = 0; i < kKeys / 2; ++i) use(dots[i / 4][i % 4], i / 2 % 2, first_key + column_of(i / 4) + (i % 2));
     };
     const Modifiers& modifiers = problem_.modifiers;
-    for_each([&](float& dot, int, int) { dot = score_.logit(dot); });
+    for_each([&](float& dot, int half, int) { dot = scores_[half].logit(dot); });
     if (modifiers.softcap.present()) for_each([&](float& logit, int, int) { logit = modifiers.softcap.of(logit); });
     if (!modifiers.has_slopes()) return;
     for_each([&](float& logit, int half, int key) {
@@ -188,7 +218,7 @@ class QueryTile {
         const float first = gpu::quick_exp(scores[i][2 * half] - peak);
         const float second = gpu::quick_exp(scores[i][(2 * half) + 1] - peak);
         weights_[half].sum += first + second;
-        weights[i / 2][(2 * (i % 2)) + half] = gpu::pack_word<Element>(first, second);
+        weights[i / 2][(2 * (i % 2)) + half] = gpu::pack_word<Weight>(kLift * first, kLift * second);
       }
     }
     if (!__any_sync(gpu::kWholeWarp, rescale[0] != 1 || rescale[1] != 1)) return;
@@ -208,7 +238,7 @@ class QueryTile {
 
   template <class Use>
   __device__ __forceinline__ void for_each_pair(int half, Use use) const {
-    const float scale = kFp8 ? problem_.scale_v.of_head(rows_.kv_head(), 1) : 1;
+    const float scale = kFp8 ? problem_.scale_v.of_head(rows_.kv_head(), 1) / kLift : 1;
 #pragma unroll
     for (int i = 0; i < kDim / 8; ++i) {
       if (first_column_ + (8 * i) >= problem_.v_dim) continue;
@@ -227,7 +257,7 @@ class QueryTile {
   int sequence_;
   int first_column_;
   KeyRange seen_[2];
-  Score score_;  // these three only in a general kernel
+  Score scores_[2];  // these three only in a general kernel
   float slopes_[2] = {};
   int own_keys_[2] = {};
   float acc_[kDim / 8][4] = {};

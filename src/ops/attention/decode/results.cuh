@@ -16,6 +16,9 @@ struct Parameters {
   // Scratch, which a lone split does without.
   float* sums = nullptr;           // [slots, split_warps, rows, dim]: values, weighted but not normalised
   gpu::ExpSum* weights = nullptr;  // [slots, split_warps, rows]
+  // The cache's. The problem has them padded to whole vectors.
+  int dim = 0;
+  int v_dim = 0;
 
   __device__ __forceinline__ int partial_row(int slot, int member, int row) const {
     return (((slot * plan.split_warps) + member) * plan.rows) + row;

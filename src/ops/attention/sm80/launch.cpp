@@ -40,12 +40,13 @@ Objection why_not_forward(const Problem& problem, std::size_t tile, const Device
   const ForwardTile& shape = kForwardTiles[tile];
   if (problem.widest_dim() > shape.dim) return cannot("its tile's dim is smaller");
   if (const Objection objection = why_not_tiled(problem, shape.tiling())) return objection;
+  if (problem.pages.present() && !shape.general) return cannot("it takes no pages");
   if (shape.fp8) {
     if (problem.dim % 16 != 0) return cannot("it takes dims that are multiples of 16");
     if (problem.sequences.keys.length == 0) return cannot("it needs at least one key");
     if (!has_fp8_mma(device)) return slower("this card's mma.sync has no fp8");
   }
-  if (shape.general && !problem.is_general()) return slower("the scores are plain");
+  if (shape.general && !problem.modifiers.any() && !problem.pages.present()) return slower("the scores are plain");
   if (shape.dim > 64 && problem.widest_dim() <= shape.dim / 2) return slower("a narrower tile holds the dim");
   if (shape.blocks * (shared_bytes(shape) + kReservedSharedBytes) > device.shared_bytes_per_sm)
     return slower("an SM would hold one block, whose softmax nothing hides");

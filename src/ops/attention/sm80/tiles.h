@@ -27,7 +27,9 @@ struct ForwardTile {
   RIDGELINE_HOST_DEVICE constexpr int row_bytes() const { return fp8 ? dim : 2 * dim; }
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 32 * warps; }
   RIDGELINE_HOST_DEVICE constexpr int queries() const { return kStripRows * strips * warps; }
-  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8, general}; }
+  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const {
+    return {queries(), keys, fp8, general ? Scoring::general : Scoring::plain};
+  }
 
   // Shared memory holds the stages, each of keys and then values, and then the queries.
   RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return 2 * keys * row_bytes(); }
@@ -50,7 +52,7 @@ struct BackwardTile {
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 32 * warps; }
   RIDGELINE_HOST_DEVICE constexpr int keys() const { return kStripRows * strips * warps; }
   RIDGELINE_HOST_DEVICE constexpr BackwardTiling tiling() const {
-    return {keys(), queries, dim, 1, general, kSectionTiles * blocks};
+    return {keys(), queries, dim, 1, general ? Scoring::general : Scoring::plain, kSectionTiles * blocks};
   }
 
   // Shared memory holds the keys, two steps' gradients of the scores, and the stages, each of q, dout and their terms.

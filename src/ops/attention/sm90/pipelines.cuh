@@ -18,6 +18,26 @@ __device__ __forceinline__ void clear(gpu::Accumulator<kWidth>& tile) {
   tile.pin();
 }
 
+// A warpgroup's accumulators in shared memory, laid out as its registers.
+template <int kWidth>
+__device__ __forceinline__ void store_as_held(const gpu::Accumulator<kWidth>& tile, std::byte* shared) {
+  auto* vectors = reinterpret_cast<float4*>(shared) + (threadIdx.x % gpu::kWarpgroupThreads);
+#pragma unroll
+  for (int i = 0; i < tile.kValues; i += 4)
+    vectors[i / 4 * gpu::kWarpgroupThreads] = {tile.values[i], tile.values[i + 1], tile.values[i + 2],
+                                               tile.values[i + 3]};
+}
+
+template <int kWidth>
+__device__ __forceinline__ void load_as_held(gpu::Accumulator<kWidth>& tile, const std::byte* shared) {
+  const auto* vectors = reinterpret_cast<const float4*>(shared) + (threadIdx.x % gpu::kWarpgroupThreads);
+#pragma unroll
+  for (int i = 0; i < tile.kValues; i += 4) {
+    const float4 vector = vectors[i / 4 * gpu::kWarpgroupThreads];
+    memcpy(&tile.values[i], &vector, sizeof(vector));
+  }
+}
+
 __device__ __forceinline__ gpu::SlotBarriers* barriers_of(int pipeline) {
   __shared__ gpu::SlotBarriers barriers[kMaxPipelines][kMaxStages];
   return barriers[pipeline];
@@ -47,6 +67,15 @@ struct Stages {
   }
   static __device__ __forceinline__ void release(unsigned use) {
     if (gpu::lane_index() == 0) barriers()[slot_of(use)].empty.arrive();
+  }
+
+  // For a pipeline that consumer warps fill.
+  static __device__ __forceinline__ void wait_empty(unsigned use) {
+    barriers()[slot_of(use)].empty.wait_unbounded(((use / kPipeline.stages) + 1) % 2);
+  }
+  static __device__ __forceinline__ void fill(unsigned use) {
+    __syncwarp();
+    if (gpu::lane_index() == 0) barriers()[slot_of(use)].full.arrive();
   }
 
   // One thread calls each of these.

@@ -183,7 +183,10 @@ TEST(AttentionTiles, FitSharedMemory) {
     EXPECT_LE(tile.shared_bytes(), room);
     EXPECT_GE(tile.kv_stages, 2);  // a step waits for its values while it holds the previous step's
   }
-  for (const sm90::backward::Tile& tile : sm90::backward::kTiles) EXPECT_LE(tile.shared_bytes(), room);
+  for (const sm90::backward::Tile& tile : sm90::backward::kTiles) {
+    EXPECT_LE(tile.shared_bytes(), room);
+    EXPECT_LE(tile.wide() ? tile.dq_pipeline(sm90::backward::kV).end() : 0, room);
+  }
 }
 
 }  // namespace

@@ -19,13 +19,13 @@ std::int64_t mask_gradient_tiles(const BackwardProblem& problem) {
 }
 
 Objection why_not_tiled(const BackwardProblem& problem, const BackwardTiling& tile) {
-  if (problem.is_general() && !tile.general) return cannot("it takes no modifiers");
+  if (!problem.suits(tile.scoring)) return cannot("it is for other scores");
   if (problem.widest_dim() > tile.dim) return cannot("its tile's dim is smaller");
   if (std::max({tile_order(problem, tile).count(), count_pieces(problem, tile), mask_gradient_tiles(problem)}) >
           kMaxWorkTiles ||
       !tile.of_mask().fits_32_bits(problem))
     return cannot("it takes up to 2^30 tiles, and a mask whose rows lie under 2^31 apart");
-  if (tile.general && !problem.is_general()) return slower("the scores are plain");
+  if (tile.scoring == Scoring::general && !problem.modifiers.any()) return slower("the scores are plain");
   return tile.dim > 64 && problem.widest_dim() <= tile.dim / 2 ? slower("a narrower tile holds the dim") : Objection{};
 }
 
@@ -61,7 +61,7 @@ void run_tiled(BackwardProblem problem, const BackwardTiling& tile, AlignedCopie
   const Workspace workspace{list, steps.lists(), terms, blocks.count(), sums, turns};
   prepare(problem, tile, workspace, context);
   if (entries > 0) launch(problem, workspace);
-  write_dq(problem, tile, workspace, context);
+  if (tile.sums_dq) write_dq(problem, tile, workspace, context);
   write_sink_gradients(problem, workspace.terms, context);
   write_mask_gradient(problem, workspace.terms, tile.queries, context);
   copies.write_outputs_back();

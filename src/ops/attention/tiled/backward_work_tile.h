@@ -16,13 +16,16 @@ struct BackwardTiling {
   int queries;  // in one step, and in a block of scratch
   int dim;
   int vector_floats;  // how many of a thread's sums of dq lie together in scratch: 1 or 4
-  bool general;
+  Scoring scoring;
   int section_tiles = kSectionTiles;
+  bool sums_dq = true;    // or else a second kernel works it out
+  bool clears_dq = true;  // or else the first work tile to reach a piece stores it
 
   MaskTiling of_mask() const { return {queries, keys, /*backward=*/true}; }
 
-  // Registers hold up to 128 columns of dk and dv. A wider head is done in slices, each of which works out the scores.
-  RIDGELINE_HOST_DEVICE constexpr int slice_columns() const { return dim < 128 ? dim : 128; }
+  // Registers hold up to 128 columns of dk and dv beside dq. A wider head is done in slices, each of which works out
+  // the scores.
+  RIDGELINE_HOST_DEVICE constexpr int slice_columns() const { return dim < 128 || !sums_dq ? dim : 128; }
   RIDGELINE_HOST_DEVICE constexpr int slices() const { return dim / slice_columns(); }
 
   // dq is summed in fp32 scratch. A block is cut into pieces of 64 columns, which go row by row. A piece is laid out as
@@ -31,7 +34,9 @@ struct BackwardTiling {
   RIDGELINE_HOST_DEVICE constexpr int piece_threads() const { return 2 * piece_rows(); }
   RIDGELINE_HOST_DEVICE constexpr int piece_floats() const { return piece_rows() * kPieceSide; }
   RIDGELINE_HOST_DEVICE constexpr int pieces_across() const { return dim / kPieceSide; }
-  RIDGELINE_HOST_DEVICE constexpr int block_pieces() const { return queries / piece_rows() * pieces_across(); }
+  RIDGELINE_HOST_DEVICE constexpr int block_pieces() const {
+    return sums_dq ? queries / piece_rows() * pieces_across() : 0;
+  }
 };
 
 // A tile of keys. It has a step for each block of queries that sees it and each head that shares it. Steps count down,

@@ -15,7 +15,7 @@ struct ForwardTiling {
   int queries;                     // in a work tile
   int keys;                        // in one step
   bool transposes_values = false;  // in blocks of `keys`, so that steps must start at their edges
-  bool general = false;            // its steps do so too
+  Scoring scoring = Scoring::plain;
 
   MaskTiling of_mask() const { return {queries, keys, /*backward=*/false}; }
 };
@@ -35,10 +35,12 @@ struct alignas(16) ForwardWorkTile {
 
   RIDGELINE_HOST_DEVICE void assign(const Problem& problem, const ForwardTiling& tile, int index, int its_head,
                                     int its_kv_head, int its_tile, const StepLists& lists = {}) {
-    const Sequence own = tile.general ? problem.sequence_at(index) : problem.sequences.at(index);
+    const Sequence own = problem.sequence_at(index);
+    const bool general = tile.scoring == Scoring::general;
     const int begin = its_tile * tile.queries;
     const KeyRange seen = own.mask.seen_by_any(begin, std::min(begin + tile.queries, own.queries) - 1);
-    const int first = tile.transposes_values || tile.general ? seen.begin / tile.keys * tile.keys : seen.begin;
+    const bool starts_at_edges = tile.transposes_values || general || problem.pages.present();
+    const int first = starts_at_edges ? seen.begin / tile.keys * tile.keys : seen.begin;
     sequence = own;
     steps = seen.end > first ? ceil_div(seen.end - first, tile.keys) : 1;
     head = its_head;
@@ -50,7 +52,7 @@ struct alignas(16) ForwardWorkTile {
     score = problem.score_of(its_head, its_kv_head).in_base_2();
     sink = kLog2E * problem.sinks.of_head(its_head, -INFINITY);
     value_scale = problem.scale_v.of_head(its_kv_head, 1);
-    if (!tile.general) return;
+    if (!general) return;
     value_scale *= problem.modifiers.dropout.scale;
     if (!lists.present()) return;
     first_key = 0;
@@ -65,7 +67,7 @@ inline TileOrder tile_order(const Problem& problem, const ForwardTiling& tile) {
 
 // What keeps any tiled kernel from a problem.
 inline Objection why_not_tiled(const Problem& problem, const ForwardTiling& tile) {
-  if (problem.is_general() && !tile.general) return cannot("it takes neither modifiers nor pages");
+  if (!problem.suits(tile.scoring)) return cannot("it is for other scores");
   const bool has_few_values =
       !tile.transposes_values ||
       TileOrder{problem.sequences.key_blocks(tile.keys), problem.kv_heads}.count() <= kMaxWorkTiles;
@@ -85,5 +87,9 @@ RIDGELINE_HOST_DEVICE ForwardWorkTile listed_work_tile(const Problem& problem, c
                      entry.tiles - 1 - entry.tile, lists);
   return work_tile;
 }
+
+// Queues the kernel that fills the list.
+void list_work_tiles(const Problem& problem, const ForwardTiling& tile, const StepLists& lists,
+                     const WorkTileList<ForwardWorkTile>& list, const Context& context);
 
 }  // namespace ridgeline::ops::attention

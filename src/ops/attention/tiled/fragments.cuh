@@ -16,11 +16,15 @@ using Factors = std::array<float, 2>;  // one for each row
 __device__ __forceinline__ int own_row(int row) { return (gpu::lane_index() / 4) + (8 * row); }
 __device__ __forceinline__ int first_own_column() { return 2 * (gpu::lane_index() % 4); }
 
-// Calls use(value, row, column) for each of a thread's values. Columns count from its first.
+// Of a thread's value `i`. Columns count from its first.
+__device__ __forceinline__ constexpr int row_of(int i) { return i / 2 % 2; }
+__device__ __forceinline__ constexpr int column_of(int i) { return (8 * (i / 4)) + (i % 2); }
+
+// Calls use(value, row, column) for each of a thread's values.
 template <int kWidth, class Use>
 __device__ __forceinline__ void for_each_value(gpu::Fragment<kWidth>& tile, Use use) {
 #pragma unroll
-  for (int i = 0; i < tile.kValues; ++i) use(tile.values[i], i / 2 % 2, (8 * (i / 4)) + (i % 2));
+  for (int i = 0; i < tile.kValues; ++i) use(tile.values[i], row_of(i), column_of(i));
 }
 
 // From numbers in shared memory, one for each column, that start at the thread's first.

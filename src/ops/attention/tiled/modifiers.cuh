@@ -25,15 +25,7 @@ struct FragmentScore {
   template <int kWidth>
   __device__ __forceinline__ void scale_and_cap(gpu::Fragment<kWidth>& dots, Score score) const {
     for_each_value(dots, [&](float& dot, int, int) { dot = score.logit(dot); });
-    const SoftCap& cap = modifiers.softcap;
-    if (!cap.present()) return;
-    float most[2] = {};
-    for_each_value(dots, [&](float logit, int row, int) { most[row] = fmaxf(most[row], fabsf(logit)); });
-    if (__all_sync(~0U, cap.is_small(fmaxf(most[0], most[1])))) {
-      for_each_value(dots, [&](float& logit, int, int) { logit = cap.of_small(logit); });
-    } else {
-      for_each_value(dots, [&](float& logit, int, int) { logit = cap.of(logit); });
-    }
+    if (modifiers.softcap.present()) apply_cap(dots, modifiers.softcap);
   }
 
   template <int kWidth>
@@ -47,10 +39,25 @@ struct FragmentScore {
     });
   }
 
+  template <int kWidth, class Element>
+  static __device__ __forceinline__ void apply_pairs(gpu::Fragment<kWidth>& logits, const Element* upper,
+                                                     const Element* lower) {
+    using Word = std::conditional_t<sizeof(Element) == 1, std::uint16_t,
+                                    std::conditional_t<sizeof(Element) == 2, std::uint32_t, std::uint64_t>>;
+#pragma unroll
+    for (int i = 0; i < logits.kValues; i += 2) {
+      const auto pair =
+          __builtin_bit_cast(std::array<Element, 2>,
+                             Word{*reinterpret_cast<const Word*>((row_of(i) == 0 ? upper : lower) + column_of(i))});
+      logits.values[i] = HeadScore::masked(logits.values[i], pair[0]);
+      logits.values[i + 1] = HeadScore::masked(logits.values[i + 1], pair[1]);
+    }
+  }
+
   // What lies past the sequence's end reads the last row or column.
-  template <int kWidth>
+  template <bool kFewRegisters = kTransposed, int kWidth>
   __device__ __forceinline__ void apply_mask(gpu::Fragment<kWidth>& logits) const {
-    constexpr int kPart = kTransposed ? 64 : kWidth;  // the columns whose loads there are registers for
+    constexpr int kPart = kFewRegisters && kWidth == 64 ? 32 : 64;  // the columns that are loaded together
     const Heads& mask = modifiers.mask;
     const std::int64_t down = kTransposed ? mask.column_stride : mask.row_stride;
     const auto across = static_cast<int>(kTransposed ? mask.row_stride : mask.column_stride);
@@ -62,6 +69,8 @@ struct FragmentScore {
         return elements + mask.offset(sequence.index, head, 0) + (min(own.x + (8 * row), rows - 1) * down);
       };
       const decltype(elements) starts[] = {start_of(0), start_of(1)};
+      if (!kTransposed && !kFewRegisters && modifiers.mask_has_pairs && first_column + kWidth - 1 <= last_column)
+        return apply_pairs(logits, starts[0] + own.y, starts[1] + own.y);
 #pragma unroll
       for (int part = 0; part < kWidth; part += kPart) {
         if (part > 0 && first_column + part > last_column) break;

@@ -55,6 +55,21 @@ __device__ __forceinline__ void hide_queries(gpu::Fragment<kWidth>& scores, cons
   hide(scores, sequence.mask.transposed(sequence.queries), first_key, first_query, sequence.mask.keys - first_key);
 }
 
+// In the cheapest form that holds all of a warp's values.
+template <int kWidth>
+__device__ __forceinline__ void apply_cap(gpu::Fragment<kWidth>& tile, const SoftCap& cap) {
+  float peaks[2] = {};
+  for_each_value(tile, [&](float value, int row, int) { peaks[row] = fmaxf(peaks[row], fabsf(value)); });
+  const float peak = fmaxf(peaks[0], peaks[1]);
+  if (__all_sync(~0U, cap.is_small(peak))) [[likely]] {
+    for_each_value(tile, [&](float& value, int, int) { value = cap.of_small(value); });
+  } else if (__all_sync(~0U, cap.is_medium(peak))) {
+    for_each_value(tile, [&](float& value, int, int) { value = cap.of_medium(value); });
+  } else {
+    for_each_value(tile, [&](float& value, int, int) { value = cap.of(value); });
+  }
+}
+
 // A forward step needs this unless its score folds and its rows see every key.
 template <int kKeys>
 __device__ __forceinline__ void apply_score(gpu::Fragment<kKeys>& dots, const ForwardWorkTile& work_tile, int first_row,

@@ -173,7 +173,25 @@ void add_latent(Specs& specs) {
   specs.push_back({.heads = 2, .kv_heads = 1, .lengths = {40}, .dim = 576, .v_dim = 512});
 }
 
+void add_ragged(Specs& specs) {
+  for (const std::int64_t dim : {37, 100, 250}) {
+    for (const std::optional<DType> kv_dtype : {std::optional(e4m3), {}})
+      specs.push_back({.batch = 2,
+                       .heads = 4,
+                       .kv_heads = 2,
+                       .lengths = {300, 17},
+                       .dim = dim,
+                       .dtype = dim == 100 ? fp16 : bf16,
+                       .kv_dtype = kv_dtype,
+                       .page_size = kv_dtype ? 16 : 0});
+  }
+}
+
 void add_e4m3(Specs& specs) {
+  // bf16 queries beyond either end of fp16's range. The keys saturate, or are zero.
+  for (const auto& [deviation, scale] : {std::pair{1e6, 1e-9F}, {1e-12, 1.0F}})
+    specs.push_back(
+        {.heads = 3, .lengths = {200}, .dtype = bf16, .kv_dtype = e4m3, .scale = scale, .deviation = deviation});
   for (const std::int64_t dim : {16, 64, 72, 80, 128, 192, 256}) {
     for (const DType dtype : {fp16, bf16}) {
       const bool paged = dtype == fp16;
@@ -309,6 +327,7 @@ void add_starts(Specs& specs) {
 Specs decode_edge_specs(bool quick) {
   Specs specs = plain_specs(quick);
   add_quick_options(specs);
+  add_ragged(specs);
   if (quick) return specs;
   add_e4m3(specs);
   add_latent(specs);

@@ -1,4 +1,5 @@
-// Merges the partial results of split sequences. Block b follows up the split kernel's warp b, with a warp a slot.
+// Merges the partial results of split sequences. Block b follows up the split kernel's block b, with a few warps a
+// slot.
 #include "kernel/launch_order.cuh"
 #include "kernel/vector_access.cuh"
 #include "ops/attention/decode/results.cuh"
@@ -8,7 +9,7 @@
 namespace ridgeline::ops::attention::decode {
 namespace {
 
-constexpr int kSlotThreads = gpu::kWarpThreads;
+constexpr int kMostSlotWarps = 8;
 constexpr int kColumns = Part::kColumns;
 
 // Merges every `step`-th split's part, from `first` on. They are loaded in batches, since latency is the whole cost.
@@ -36,12 +37,13 @@ struct MergeParameters : Parameters {
 };
 
 template <class Element>
-__global__ void __launch_bounds__(2 * kSlotThreads, 8)
+__global__ void __launch_bounds__(2 * kMostSlotWarps * gpu::kWarpThreads, 1)
     decode_merge(const __grid_constant__ MergeParameters parameters) {
   const Problem& problem = parameters.problem;
   const int split = static_cast<int>(blockIdx.x) / parameters.plan.split_warps;
   const int member = static_cast<int>(blockIdx.x) % parameters.plan.split_warps;
-  const auto thread = static_cast<int>(threadIdx.x);
+  const auto thread = static_cast<int>((threadIdx.z * gpu::kWarpThreads) + threadIdx.x);  // of the slot
+  const auto threads = static_cast<int>(blockDim.z * gpu::kWarpThreads);
   const QueryRows rows(parameters, member);
   gpu::preload_parameters(parameters);
   gpu::let_next_kernel_start();
@@ -53,9 +55,9 @@ __global__ void __launch_bounds__(2 * kSlotThreads, 8)
   });
   if (range.splits == 0) return gpu::wait_for_previous_kernel();  // the next kernel waits only for this one
   const int row_vectors = problem.v_dim / kColumns;
-  const MergeShare share(range, split, rows.count() * row_vectors, kSlotThreads);
+  const MergeShare share(range, split, rows.count() * row_vectors, threads);
   const int lane = thread % share.lanes;
-  for (int first = share.begin; first < share.end; first += kSlotThreads / share.lanes) {
+  for (int first = share.begin; first < share.end; first += threads / share.lanes) {
     const int vector = first + (thread / share.lanes);
     const int row = vector / row_vectors;
     const int column = vector % row_vectors * kColumns;
@@ -73,7 +75,10 @@ __global__ void __launch_bounds__(2 * kSlotThreads, 8)
 
 void merge_splits(const Parameters& parameters, int tile_keys, const Context& context) {
   const auto kernel = parameters.problem.q.dtype == DType::fp16 ? decode_merge<__half> : decode_merge<__nv_bfloat16>;
-  gpu::launch(kernel, {static_cast<unsigned>(parameters.plan.warps()), {kSlotThreads, 2}}, context,
+  // A thread's vectors each wait for memory in turn. With two splits to a sequence, this gives it about two.
+  const int vectors = parameters.plan.rows * parameters.problem.v_dim / kColumns;
+  const auto slot_warps = static_cast<unsigned>(std::min(ceil_div(vectors, 4 * gpu::kWarpThreads), kMostSlotWarps));
+  gpu::launch(kernel, {static_cast<unsigned>(parameters.plan.warps()), {gpu::kWarpThreads, 2, slot_warps}}, context,
               {parameters, tile_keys});
 }
 

@@ -7,6 +7,7 @@
 #include "ops/attention/decode/kernels.h"
 #include "ops/attention/decode/query_tile.cuh"
 #include "ops/attention/decode/split_share.cuh"
+#include "ops/attention/tiled/aligned_copies.h"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/scratch.h"
 
@@ -49,7 +50,13 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
   for_each_sequence(problem, plan, kKeys, split, [&](const SplitRange& range, int length, TileRange tiles) {
     Cache cache(problem, range.sequence, rows.kv_head(), problem.keys_read(length));
     const auto fill = [&](int stage, int step) {
-      if (step < tiles.count) cache.copy(tiles.first + step, k_tile(stage), v_tile(stage));
+      if (step < tiles.count) {
+        if constexpr (kTiles[kIndex].ragged) {
+          cache.copy_elements(tiles.first + step, k_tile(stage), v_tile(stage), parameters.dim, parameters.v_dim);
+        } else {
+          cache.copy(tiles.first + step, k_tile(stage), v_tile(stage));
+        }
+      }
       gpu::commit_copies();
     };
     if (tiles.count > 0) {
@@ -65,7 +72,7 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
     for (int step = 0; step < tiles.count; ++step) {
       gpu::wait_for_copies<kStages - 1>();
       __syncwarp();
-      if (kTile.fp8 && step == 0) Attention::reorder(q_tile);
+      if (kTile.fp8 && step == 0) queries.prepare(q_tile);
       queries.attend(q_tile, (tiles.first + step) * kKeys, k_tile(stage), v_tile(stage));
       __syncwarp();
       fill(stage, step + kStages);
@@ -77,6 +84,11 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
   });
 }
 
+template <int kColumns>
+bool has_vectors(const Heads& tensor, const Extents& extents, bool /*packed*/) {
+  return tensor.has_vectors_of(16) && extents.dim % kColumns == 0;
+}
+
 template <class Element, std::size_t... kTile>
 auto instance(std::size_t tile, std::index_sequence<kTile...> /*tiles*/) {
   return std::array{decode_split<Element, kTile>...}[tile];
@@ -84,13 +96,21 @@ auto instance(std::size_t tile, std::index_sequence<kTile...> /*tiles*/) {
 
 }  // namespace
 
-void run_sm80_split(const Problem& problem, std::size_t tile, const Call& call) {
-  const Plan plan = plan_for(problem, kTiles[tile], call.device, call.context.batch_invariant);
+void run_sm80_split(const Problem& given, std::size_t tile, const Call& call) {
+  const Plan plan = plan_for(given, kTiles[tile], call.device, call.context.batch_invariant);
   call.note(plan.splits, " splits of ", plan.split_warps);
+
+  // A kernel moves as many columns of q and out at a time as a vector of the cache has.
+  Problem problem = given;
+  AlignedCopies copies(call.context, /*packed=*/false, kTiles[tile].fp8 ? has_vectors<16> : has_vectors<8>);
+  copies.for_input(problem.q, problem.q_extents(), problem.q.dtype);
+  copies.for_output(problem.out, problem.out_extents());
+  problem.dim = round_up(problem.dim, kVectorColumns);
+  problem.v_dim = round_up(problem.v_dim, 16 / size_of(problem.v.dtype));
 
   const std::int64_t slots = plan.splits > 1 ? 2 * plan.splits : 0;
   const std::int64_t rows = slots * plan.split_warps * plan.rows;
-  Parameters parameters{problem, plan, nullptr, nullptr};
+  Parameters parameters{problem, plan, nullptr, nullptr, given.dim, given.v_dim};
   const gpu::Scratch scratch(call.context, {{parameters.sums, rows * problem.v_dim}, {parameters.weights, rows}});
 
   constexpr auto kEach = std::make_index_sequence<kTiles.size() - 1>{};
@@ -101,6 +121,7 @@ void run_sm80_split(const Problem& problem, std::size_t tile, const Call& call) 
   const dim3 threads(gpu::kWarpThreads, kTiles[tile].warps);
   gpu::launch(kernel, {static_cast<unsigned>(plan.warps()), threads, plan.shared_bytes}, call.context, parameters);
   if (plan.splits > 1) merge_splits(parameters, kTiles[tile].keys, call.context);
+  copies.write_outputs_back();
 }
 
 }  // namespace ridgeline::ops::attention::decode

@@ -198,7 +198,8 @@ bool try_step(const Problem& problem, const NewToken& token, const Call& call) {
   constexpr int kMostBlockElements = 128 * 1024;  // of keys, beyond which the split kernel's use of every SM pays
   const std::size_t tile = problem.dim == 64 ? 0 : 1;
   const bool takes = (problem.dim == 64 || problem.dim == 128) && problem.group() <= kMaxGroup && !problem.paged() &&
-                     problem.v_dim == problem.dim && !why_not_split(problem, kTiles[tile]);
+                     problem.v_dim == problem.dim && problem.out.has_vectors_of(16) &&
+                     !why_not_split(problem, kTiles[tile]);
   if (!takes || !call.device.runs(Backend::sm90) || call.context.backend == Backend::sm80 ||
       call.context.batch_invariant)
     return false;

@@ -5,6 +5,7 @@
 
 #include "kernel/launch_order.cuh"
 #include "ops/attention/sm90/backward/consumer.cuh"
+#include "ops/attention/sm90/backward/wide_consumer.cuh"
 
 namespace ridgeline::ops::attention::sm90::backward {
 namespace {
@@ -52,29 +53,35 @@ __device__ __forceinline__ void load_keys(const Parameters& parameters) {
         Pipeline::load(slot, map, map.of_keys(work_tile.sequence, work_tile.kv_head), work_tile.first_key);
       });
     };
-    // Of two single slots, that of the values empties first.
-    if (kTile.k_stages > 1) load(K{}, k_pipeline, parameters.maps[kK]);
+    load(K{}, k_pipeline, parameters.maps[kK]);
     load(V{}, v_pipeline, parameters.maps[kV]);
-    if (kTile.k_stages == 1) load(K{}, k_pipeline, parameters.maps[kK]);
   });
 }
 
 // One lane calls this. The slot is released as soon as it has been read.
 template <Tile kTile>
-__device__ __forceinline__ void add_piece(const Parameters& parameters, int consumer, int piece, int turn) {
+__device__ __forceinline__ void add_piece(const Parameters& parameters, gpu::PipelineReader& pipeline, int consumer,
+                                          int piece, int turn) {
   const bool in_turn = parameters.problem.deterministic;
+  const bool stores = (parameters.mode & 32) != 0;
   const cuda::atomic_ref<int, cuda::thread_scope_device> turns(parameters.workspace.turns[piece]);
-  if (in_turn) {
-    while (turns.load(cuda::memory_order_acquire) != turn) {
+  if (const int awaited = in_turn ? turn : stores ? min(turn, 1) : 0; awaited > 0) {
+    while (turns.load(cuda::memory_order_acquire) != awaited) {
     }
     cuda::ptx::fence_proxy_async(cuda::ptx::space_global);
   }
-  gpu::add_floats(parameters.workspace.pieces + (std::int64_t{piece} * kPieceFloats),
-                  PiecePipeline<kTile>::piece(consumer), kPieceBytes);
+  pipeline.wait_full();
+  float* const sums = parameters.workspace.pieces + (std::int64_t{piece} * kPieceFloats);
+  const auto* const own = reinterpret_cast<const float*>(PiecePipeline<kTile>::piece(consumer));
+  if (stores && turn == 0) {
+    gpu::store_bytes(sums, own, kPieceBytes);
+  } else {
+    gpu::add_floats(sums, own, kPieceBytes);
+  }
   gpu::commit_stores();
   gpu::wait_until_stores_read();
   PiecePipeline<kTile>::barriers(consumer)->empty.arrive();
-  if (in_turn) {
+  if (in_turn || (stores && turn == 0)) {
     gpu::wait_until_stores_end();
     turns.store(turn + 1, cuda::memory_order_release);
   }
@@ -87,34 +94,52 @@ __device__ __forceinline__ void write_pieces(const Parameters& parameters, int c
 #pragma unroll 1
     for (int index = steps - 1; index >= 0; --index) {
       const BackwardStep step = step_of<kTile>(parameters, work_tile, index);
-      const int first = (step.block * kTile.tiling().block_pieces()) + (work_tile.slice * kStepPieces);
-      const int turn = parameters.workspace.turn_of<kTile.general>(work_tile, kTile.tiling(), index, step.query);
-#pragma unroll 1
-      for (int piece = consumer; piece < kStepPieces; piece += kTile.consumers, pipeline.advance()) {
-        pipeline.wait_full();
-        if (gpu::elect_one()) add_piece<kTile>(parameters, consumer, first + piece, turn);
-        __syncwarp();
-      }
+      const int turn = parameters.workspace.turn_of<kTile.general()>(work_tile, kTile.tiling(), index, step.query);
+      if (gpu::elect_one())
+        add_piece<kTile>(parameters, pipeline, consumer, (step.block * kConsumers) + consumer, turn);
+      __syncwarp();
+      pipeline.advance();
     }
   });
 }
 
 template <Tile kTile>
 __device__ __forceinline__ void set_up(const Parameters& parameters) {
-  constexpr int kConsumerWarps = kTile.consumers * gpu::kWarpgroupWarps;
+  constexpr int kConsumerWarps = kConsumers * gpu::kWarpgroupWarps;
   for (const Map& map : parameters.maps) gpu::prefetch_map(map.descriptor);
   Stages<kTile.pipeline(kQ)>::init(1, kConsumerWarps);
   Stages<kTile.pipeline(kDout)>::init(1, kConsumerWarps);
-  Stages<kTile.pipeline(kK)>::init(1, kConsumerWarps);
-  Stages<kTile.pipeline(kV)>::init(1, kConsumerWarps);
-  Stages<kTile.pipeline(kDscores)>::init(kConsumerWarps, 1);
-  for (int consumer = 0; consumer < kTile.consumers; ++consumer)
-    PiecePipeline<kTile>::barriers(consumer)->init(gpu::kWarpgroupWarps, 1);
-  WorkTiles::init(1 + kTile.consumers + kConsumerWarps);
+  if constexpr (kTile.wide()) {
+    Stages<kTile.pipeline(kK)>::init(1, gpu::kWarpgroupWarps);
+    Stages<kTile.pipeline(kV)>::init(1, gpu::kWarpgroupWarps);
+    Stages<kTile.pipeline(kShared)>::init(gpu::kWarpgroupWarps, gpu::kWarpgroupWarps);
+    for (int slot = 0; slot < 2; ++slot) barriers_of(kFirstDq)[slot].init(gpu::kWarpgroupWarps, 1);
+    WorkTiles::init(1 + kConsumerWarps);
+  } else {
+    Stages<kTile.pipeline(kK)>::init(1, kConsumerWarps);
+    Stages<kTile.pipeline(kV)>::init(1, kConsumerWarps);
+    Stages<kTile.pipeline(kShared)>::init(kConsumerWarps, 1);
+    for (int consumer = 0; consumer < kConsumers; ++consumer)
+      PiecePipeline<kTile>::barriers(consumer)->init(gpu::kWarpgroupWarps, 1);
+    WorkTiles::init(1 + (kTile.experiment == 1 ? 0 : kConsumers) + kConsumerWarps);
+  }
   gpu::publish_barriers();
 }
 
-template <std::size_t kIndex, DType kDType, int kThreads = kTiles[kIndex].threads()>
+template <Tile kTile, DType kDType>
+__device__ __forceinline__ void consume(const Parameters& parameters, int warp) {
+  if constexpr (!kTile.wide()) {
+    gpu::Accumulator<kTile.dim> dk;
+    gpu::Accumulator<kTile.dim> dv;
+    Consumer<kTile, kDType>(parameters, warp, dk, dv).run();
+  } else if (warp < gpu::kWarpgroupWarps) {
+    WideConsumer<kTile, kDType, /*kOfValues=*/true>(parameters, warp).run();
+  } else {
+    WideConsumer<kTile, kDType, /*kOfValues=*/false>(parameters, warp - gpu::kWarpgroupWarps).run();
+  }
+}
+
+template <std::size_t kIndex, DType kDType>
 __global__ void __launch_bounds__(kThreads, 1) attention_backward(const __grid_constant__ Parameters parameters) {
   constexpr Tile kTile = kTiles[kIndex];
   const int warp = gpu::warp_index();
@@ -123,20 +148,17 @@ __global__ void __launch_bounds__(kThreads, 1) attention_backward(const __grid_c
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
   if (warp < gpu::kWarpgroupWarps) {
-    if constexpr (kTile.consumers > 1) gpu::shrink_registers<24>();
+    gpu::shrink_registers<24>();
     if (warp == kQueryLoader) {
       load_queries<kTile>(parameters);
     } else if (warp == kKeyLoader) {
       load_keys<kTile>(parameters);
-    } else if (warp < kFirstWriter + kTile.consumers) {
+    } else if constexpr (!kTile.wide() && kTile.experiment != 1) {
       write_pieces<kTile>(parameters, warp - kFirstWriter);
     }
   } else {
-    if constexpr (kTile.consumers > 1) gpu::grow_registers<240>();
-    using Own = Consumer<kTile, kDType>;
-    typename Own::Accumulators dk;
-    typename Own::Accumulators dv;
-    Own(parameters, warp - gpu::kWarpgroupWarps, dk, dv).run();
+    gpu::grow_registers<240>();
+    consume<kTile, kDType>(parameters, warp - gpu::kWarpgroupWarps);
   }
 }
 
@@ -144,7 +166,8 @@ __global__ void __launch_bounds__(kThreads, 1) attention_backward(const __grid_c
 
 KernelFunction instance(std::size_t tile, DType dtype) {
   return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-    const KernelFunction fp16[] = {attention_backward<kIndex, DType::fp16>...};
+    const KernelFunction fp16[] = {attention_backward < kIndex,
+                                   kTiles[kIndex].experiment ? DType::bf16 : DType::fp16 > ...};
     const KernelFunction bf16[] = {attention_backward<kIndex, DType::bf16>...};
     return dtype == DType::fp16 ? fp16[tile] : bf16[tile];
   }(std::make_index_sequence<kTiles.size()>{});

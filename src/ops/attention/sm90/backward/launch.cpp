@@ -5,22 +5,51 @@
 
 namespace ridgeline::ops::attention::sm90::backward {
 
+namespace {
+
+gpu::LaunchShape persistent(int work_tiles, int shared_bytes, const Call& call) {
+  return {static_cast<unsigned>(std::min(work_tiles, call.device.sm_count)), kThreads, shared_bytes};
+}
+
+void run_dq(const Parameters& parameters, std::size_t tile, const Call& call) {
+  const BackwardProblem& problem = parameters.problem;
+  const ForwardTiling tiling = kTiles[tile].dq_tiling();
+  WorkTileList<ForwardWorkTile> list{.count = static_cast<int>(tile_order(problem, tiling).count())};
+  const gpu::Scratch scratch(call.context, {{list.drawn, 2}, {list.work_tiles, list.count}});
+  const ListedSteps steps(problem, tiling.of_mask(), call.context);
+  list_work_tiles(problem, tiling, steps.lists(), list, call.context);
+  gpu::launch(dq_instance(tile, problem.q.dtype), persistent(list.count, kTiles[tile].dq_pipeline(kV).end(), call),
+              call.context, {parameters, list, steps.lists()});
+}
+
+}  // namespace
+
 std::string name_of(std::size_t tile) {
   const Tile& shape = kTiles[tile];
-  return concat("sm90_", shape.general ? "general_" : "", shape.queries(), 'x', shape.keys(), 'x', shape.dim);
+  return concat("sm90_", prefix_of(shape.scoring), shape.queries(), 'x', shape.keys(), 'x', shape.dim,
+                shape.experiment ? concat("_x", shape.experiment) : "");
 }
 
 Objection why_not(const BackwardProblem& problem, std::size_t tile) {
+  const Tile& shape = kTiles[tile];
   const Sequences& sequences = problem.sequences;
+  if (shape.experiment && !(getenv("RL_B") && atoi(getenv("RL_B")) == shape.experiment &&
+                            problem.q.dtype == DType::bf16 && !problem.deterministic))
+    return cannot("experiment");
   if (!fits_maps(problem)) return cannot("it takes packed tensors under 32 GiB");
   if (sequences.count == 0 || sequences.queries.length == 0 || sequences.keys.length == 0)
     return cannot("it needs at least one query and one key");
-  return why_not_tiled(problem, kTiles[tile].tiling());
+  if (problem.v_dim > shape.v_dim) return cannot("its tile's dim is smaller");
+  if (const Objection objection = shape.wide() ? why_not_tiled(problem, shape.dq_tiling()) : Objection{})
+    return objection;
+  return why_not_tiled(problem, shape.tiling());
 }
 
 void run(const BackwardProblem& problem, std::size_t tile, const Call& call) {
   const Tile& shape = kTiles[tile];
-  run_tiled(problem, shape.tiling(), is_mappable, call.context,
+  BackwardTiling tiling = shape.tiling();
+  tiling.clears_dq = !(getenv("RL_M") && (atoi(getenv("RL_M")) & 32));
+  run_tiled(problem, tiling, is_mappable, call.context,
             [&](const BackwardProblem& aligned, const Workspace& workspace) {
               const auto map = [&](const Heads& tensor, const Extents& extents, Pipeline pipeline) {
                 return Map(tensor, extents, aligned.sequences.packed(), shape.pipeline(pipeline));
@@ -30,11 +59,12 @@ void run(const BackwardProblem& problem, std::size_t tile, const Call& call) {
                    map(aligned.k, aligned.k_extents(), kK), map(aligned.v, aligned.v_extents(), kV)},
                   aligned,
                   workspace,
-                  Divisor(aligned.group())};
-              gpu::launch(instance(tile, aligned.q.dtype),
-                          {static_cast<unsigned>(std::min(workspace.list.count, call.device.sm_count)),
-                           static_cast<unsigned>(shape.threads()), shape.shared_bytes()},
+                  Divisor(aligned.group()),
+                  aligned.dot_cap(),
+                  getenv("RL_M") ? atoi(getenv("RL_M")) : 1};
+              gpu::launch(instance(tile, aligned.q.dtype), persistent(workspace.list.count, shape.shared_bytes(), call),
                           call.context, parameters);
+              if (shape.wide()) run_dq(parameters, tile, call);
             });
 }
 

@@ -6,33 +6,43 @@
 
 #include "ops/attention/sm90/pipeline_layout.h"
 #include "ops/attention/tiled/backward_work_tile.h"
+#include "ops/attention/tiled/forward_work_tile.h"
 
 namespace ridgeline::ops::attention::sm90::backward {
 
-// The first kInputs have maps.
-enum Pipeline : std::uint8_t { kQ, kDout, kK, kV, kInputs, kDscores = kInputs, kFirstDq };
+// The first kInputs have maps. The consumers hand each other something in kShared: the scores' gradients, or in a wide
+// tile the weights.
+enum Pipeline : std::uint8_t { kQ, kDout, kK, kV, kInputs, kShared = kInputs, kFirstDq };
+
+constexpr int kConsumers = 2;  // warpgroups
+constexpr int kThreads = 128 * (kConsumers + 1);
 
 // A piece of dq is a warpgroup's accumulators.
 constexpr int kPieceFloats = kPieceSide * kPieceSide;
 constexpr int kPieceBytes = 4 * kPieceFloats;
-constexpr int kStepPieces = 2;
 
 struct Tile {
-  int consumers;  // warpgroups
   int dim;
+  int v_dim;
   int q_stages;
   int dout_stages;
   int k_stages;
-  int v_stages;
-  bool general = false;
+  Scoring scoring = Scoring::plain;
+  int held_boxes = 0;  // of k and of v, in a wide tile's registers
+  int experiment = 0;
 
-  RIDGELINE_HOST_DEVICE constexpr int keys() const { return kGroupRows * consumers; }
-  RIDGELINE_HOST_DEVICE constexpr int threads() const { return 128 * (consumers + 1); }
+  RIDGELINE_HOST_DEVICE constexpr bool general() const { return scoring == Scoring::general; }
 
+  // A consumer has no registers for both dk and dv of a wide head. So one takes each, and dq has a kernel of its own.
+  RIDGELINE_HOST_DEVICE constexpr bool wide() const { return dim > 128; }
+
+  RIDGELINE_HOST_DEVICE constexpr int keys() const { return wide() ? kGroupRows : kGroupRows * kConsumers; }
   RIDGELINE_HOST_DEVICE constexpr int queries() const {
-    return dim == kPieceSide ? kStepPieces * kPieceSide : kPieceSide;
+    return dim == kPieceSide ? kConsumers * kPieceSide : kPieceSide;
   }
-  RIDGELINE_HOST_DEVICE constexpr BackwardTiling tiling() const { return {keys(), queries(), dim, 4, general}; }
+  RIDGELINE_HOST_DEVICE constexpr BackwardTiling tiling() const {
+    return {keys(), queries(), dim, 4, scoring, kSectionTiles, /*sums_dq=*/!wide()};
+  }
 
   // A block's pieces lie side by side, or else one below the other.
   RIDGELINE_HOST_DEVICE constexpr int piece_row(int piece) const { return dim == kPieceSide ? piece : 0; }
@@ -40,29 +50,51 @@ struct Tile {
 
   // A consumer's pipeline for dq is kFirstDq + its index.
   RIDGELINE_HOST_DEVICE constexpr PipelineLayout pipeline(int index) const {
-    const int boxes = 2 * dim / kLineBytes;
-    PipelineLayout layout{kQ, 0, q_stages, queries(), boxes};
-    if (index >= kDout) layout = layout.next(dout_stages, queries(), boxes);
-    if (index >= kK) layout = layout.next(k_stages, keys(), boxes);
-    if (index >= kV) layout = layout.next(v_stages, keys(), boxes);
-    if (index >= kDscores) layout = layout.next(2, keys(), 2 * queries() / kLineBytes);
+    PipelineLayout layout{kQ, 0, q_stages, queries(), 2 * dim / kLineBytes};
+    if (index >= kDout) layout = layout.next(dout_stages, queries(), 2 * v_dim / kLineBytes);
+    if (index >= kK) layout = layout.next(k_stages, keys(), 2 * dim / kLineBytes);
+    if (index >= kV) layout = layout.next(1, keys(), 2 * v_dim / kLineBytes);
+    if (index >= kShared) layout = layout.next(2, keys(), (wide() ? 4 : 2) * queries() / kLineBytes);
     for (int i = kFirstDq; i <= index; ++i) layout = layout.next(1, kPieceBytes / kLineBytes, 1);
     return layout;
   }
 
   // Each stage of dout comes with its queries' two arrays of terms.
-  RIDGELINE_HOST_DEVICE constexpr int terms_offset() const { return pipeline(kFirstDq + consumers - 1).end(); }
+  RIDGELINE_HOST_DEVICE constexpr int terms_offset() const {
+    return pipeline(wide() || experiment == 1 ? kShared : kFirstDq + kConsumers - 1).end();
+  }
   RIDGELINE_HOST_DEVICE constexpr int term_bytes() const { return 4 * queries(); }
   RIDGELINE_HOST_DEVICE constexpr int shared_bytes() const { return terms_offset() + (dout_stages * 2 * term_bytes()); }
+
+  // The kernel for a wide tile's dq. Each consumer has a stage of q and of dout to itself.
+  RIDGELINE_HOST_DEVICE constexpr ForwardTiling dq_tiling() const {
+    return {kConsumers * kGroupRows, keys(), /*transposes_values=*/false, scoring};
+  }
+  RIDGELINE_HOST_DEVICE constexpr PipelineLayout dq_pipeline(int index) const {
+    PipelineLayout layout{kQ, 0, kConsumers, kGroupRows, 2 * dim / kLineBytes};
+    if (index >= kDout) layout = layout.next(kConsumers, kGroupRows, 2 * v_dim / kLineBytes);
+    if (index >= kK) layout = layout.next(q_stages, keys(), 2 * dim / kLineBytes);
+    if (index >= kV) layout = layout.next(dim + v_dim == 512 ? 1 : dout_stages, keys(), 2 * v_dim / kLineBytes);
+    return layout;
+  }
 };
 
 constexpr auto kTiles = std::to_array<Tile>({
-    {2, 64, 3, 2, 2, 1},
-    {2, 128, 2, 2, 2, 1},
-    {1, 256, 2, 2, 1, 1},
-    {2, 64, 3, 2, 2, 1, true},
-    {2, 128, 2, 2, 2, 1, true},
-    {1, 256, 2, 2, 1, 1, true},
+    {64, 64, 3, 3, 2, Scoring::plain, 0, 1},
+    {128, 128, 3, 2, 2, Scoring::plain, 0, 1},
+    {128, 128, 2, 2, 2, Scoring::plain, 1, 2},
+    {192, 128, 3, 3, 1, Scoring::plain, 0, 1},
+    {256, 256, 2, 2, 1, Scoring::plain, 0, 1},
+    {64, 64, 3, 2, 2},
+    {128, 128, 2, 2, 2},
+    {192, 128, 3, 3, 1, Scoring::plain, 3},
+    {256, 256, 2, 2, 1, Scoring::plain, 2},
+    {64, 64, 3, 2, 2, Scoring::capped},
+    {128, 128, 2, 2, 2, Scoring::capped},
+    {256, 256, 2, 2, 1, Scoring::capped, 2},
+    {64, 64, 3, 2, 2, Scoring::general},
+    {128, 128, 2, 2, 2, Scoring::general},
+    {256, 256, 2, 2, 1, Scoring::general},
 });
 
 }  // namespace ridgeline::ops::attention::sm90::backward

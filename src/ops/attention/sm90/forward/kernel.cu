@@ -6,7 +6,7 @@
 #include "kernel/launch_order.cuh"
 #include "ops/attention/sm90/forward/parameters.h"
 #include "ops/attention/sm90/forward/promoted_accumulator.cuh"
-#include "ops/attention/sm90/pipelines.cuh"
+#include "ops/attention/sm90/resident_operand.cuh"
 #include "ops/attention/tiled/forward_rows.cuh"
 #include "ops/attention/tiled/modifiers.cuh"
 
@@ -67,7 +67,7 @@ __device__ __forceinline__ void produce_steps(const Parameters& parameters, cons
   const int batch = gpu::uniform(origin.batch);
 #pragma unroll 1
   for (int step = steps - 1; step >= 0; --step) {
-    const int index = kTile.general ? gpu::uniform(parameters.steps.at(work_tile.first_entry, step).index) : step;
+    const int index = kTile.general() ? gpu::uniform(parameters.steps.at(work_tile.first_entry, step).index) : step;
     fill_next</*kEachStep=*/true>(pipeline, Pipeline::kBytes, [&](int slot) {
       Pipeline::load(slot, map, {row, head, batch + (kTransposed ? step : 0)}, kTransposed ? 0 : index * kTile.keys);
     });
@@ -84,7 +84,7 @@ __device__ __forceinline__ void produce(const Parameters& parameters) {
       fill_next</*kEachStep=*/false>(pipeline, Pipeline::kBytes, [&](int slot) {
         Pipeline::load(slot, map, map.of_queries(work_tile.sequence, work_tile.head), work_tile.first_query);
       });
-    } else if (kTile.general && parameters.problem.pages.present()) {
+    } else if (!kTile.fp8 && parameters.problem.pages.present()) {
       produce_pages<kTile, kInput>(parameters, work_tile, steps, pipeline);
     } else {
       produce_steps<kTile, kInput>(parameters, work_tile, steps, pipeline);
@@ -101,14 +101,19 @@ class Consumer {
   using Accumulators = gpu::Accumulator<kTile.v_dim>;
   using Weights = gpu::RegisterOperand<kTile.fp8 ? DType::e4m3 : kDType, kTile.keys>;
 
+  using Queries = ResidentOperand<kTile.pipeline(kQ), kDType, kTile.held_boxes>;
+
   // The arrays are the caller's, since the compiler leaves in local memory an object that is used as often as this.
-  __device__ __forceinline__ Consumer(const Parameters& parameters, int warp, Accumulators& acc, Weights& weights)
+  __device__ __forceinline__ Consumer(const Parameters& parameters, int warp, Accumulators& acc, Weights& weights,
+                                      Queries& queries)
       : problem_(parameters.problem),
         lists_(parameters.steps),
+        cap_(parameters.cap),
         index_(warp / gpu::kWarpgroupWarps),
         warp_row_(kWarpRows * warp),
         acc_(acc),
-        weights_(weights) {}
+        weights_(weights),
+        queries_(queries) {}
 
   __device__ __forceinline__ void run() {
     clear(acc_);
@@ -116,6 +121,7 @@ class Consumer {
     if (index_ == kTile.consumers - 1) end_turn();
     WorkTiles::for_each_slot([&](int slot, int steps) {
       Q::wait_full(work_tiles_);
+      queries_.load(work_tiles_, warp_row_);
       first_step(slot, steps - 1);
 #pragma unroll 1
       for (int index = steps - 2; index >= 0; --index) later_step(slot, index);
@@ -136,7 +142,6 @@ class Consumer {
   using Q = Stages<kTile.pipeline(kQ)>;
   using K = Stages<kTile.pipeline(kK)>;
   using V = Stages<kTile.pipeline(kV)>;
-  using KeyFormat = gpu::OperandFormat<kDType, gpu::Major::k, 64, kTile.pipeline(kK).line_bytes>;
   using ValueFormat = gpu::OperandFormat<kDType, kTile.fp8 ? gpu::Major::k : gpu::Major::mn, kTile.keys>;
 
   using Scores = gpu::Accumulator<kTile.keys>;
@@ -144,16 +149,19 @@ class Consumer {
   using Trial = typename Softmax::Trial;
 
   // fp8 GEMMs are too short to be worth a turn.
-  static constexpr bool kTakesTurns = !kTile.fp8;
+  static constexpr bool kTakesTurns = !kTile.fp8 || kTile.experiment == 3 || kTile.experiment == 4;
   // The words of weights that are worked out before the previous ones have been multiplied. Only this tile has both
   // idle tensor cores to fill and the registers.
-  static constexpr int kEarlyWords =
-      !kTile.fp8 && !kTile.general && kTile.dim == 64 && kTile.consumers == 2 ? Weights::kWords / 2 : 0;
+  static constexpr int kEarlyWords = kTile.fp8 && (kTile.experiment == 2 || kTile.experiment == 3) ? Weights::kWords
+                                     : kTile.fp8 && kTile.experiment == 5                          ? Weights::kWords / 2
+                                     : !kTile.fp8 && !kTile.general() && kTile.dim == 64 && kTile.consumers == 2
+                                         ? Weights::kWords / 2
+                                         : 0;
 
   __device__ __forceinline__ void start(const WorkTile& work_tile) {
     const int first_query = work_tile.first_query + warp_row_;
     const Score score = work_tile.score;
-    scale_ = kTile.general ? GeneralForwardStep::folded_scale(problem_.modifiers, work_tile) : score.folded_scale();
+    scale_ = kTile.general() ? GeneralForwardStep::folded_scale(problem_.modifiers, work_tile) : score.folded_scale();
     unmasked_ = score.folds()
                     ? UnmaskedSteps(work_tile.sequence.mask.seen_by_all(first_query, first_query + kWarpRows - 1),
                                     work_tile.first_key, kTile.keys)
@@ -168,10 +176,11 @@ class Consumer {
     Scores scores;
     start_gemms(scores);
     start(WorkTiles::at(work_tile_slot));
-    finish_scores(scores, WorkTiles::at(work_tile_slot), index);
+    finish_scores</*kIsFirst=*/true>(scores, WorkTiles::at(work_tile_slot), index);
     Factors rescale;
     softmax_.online_softmax(scores, scale_, /*must_move=*/false, /*may_fall=*/false, rescale);
-    if constexpr (kTile.general) softmax_.rounding[0] = softmax_.rounding[1] = 0;  // or `rescale` would outlive write()
+    if constexpr (kTile.general())
+      softmax_.rounding[0] = softmax_.rounding[1] = 0;  // or `rescale` would outlive write()
     drop(scores, WorkTiles::at(work_tile_slot), index);
     scores.pin();
     finish_values(has_values);
@@ -186,14 +195,16 @@ class Consumer {
     const WorkTile& work_tile = WorkTiles::at(work_tile_slot);
     Scores scores;
     start_gemms(scores);
-    finish_scores(scores, work_tile, index);
+    finish_scores</*kIsFirst=*/false>(scores, work_tile, index);
     const int steps = kTile.fp8 ? gpu::uniform(work_tile.steps) : 0;
     if constexpr (kEarlyWords == 0) finish_values();
     Trial trial = Trial::too_large;
-    if (Softmax::is_worth_trying(steps, index) && !(kTile.general && problem_.modifiers.dropout.drops())) {
+    if (Softmax::is_worth_trying(steps, index) && !(kTile.general() && problem_.modifiers.dropout.drops())) {
       trial = softmax_.template try_online_softmax<kEarlyWords>(scores, scale_, kTile.fp8 && may_fall_, weights_, [&] {
         if constexpr (kEarlyWords > 0) finish_values();
       });
+    } else if constexpr (kTile.fp8 && kEarlyWords > 0) {
+      finish_values();
     }
     const bool falls = kTile.fp8 && trial == Trial::too_small;
     if (trial != Trial::fits) {
@@ -223,29 +234,32 @@ class Consumer {
     end_turn();
   }
 
+  template <bool kIsFirst>
   __device__ __forceinline__ void finish_scores(Scores& scores, const WorkTile& work_tile, int index) {
     const ListedStep step = listed(work_tile, index);
     gpu::wgmma_wait<1>();
     scores.pin();
     K::release(steps_);
-    if (index == 0) Q::release(work_tiles_++);
-    if constexpr (kTile.general) {
+    if (Queries::kAllHeld ? kIsFirst : index == 0) Q::release(work_tiles_++);
+    if constexpr (kTile.general()) {
       gpu::wgmma_wait<0>();  // the modifiers need the registers of the previous weights
       acc_.pin();
       general(work_tile, step).apply(scores, step.reads_mask);
-    } else if (!unmasked_.contains(index)) [[unlikely]] {
-      apply_score(scores, work_tile, warp_row_, index);
+    } else {
+      if constexpr (kTile.scoring == Scoring::capped) apply_cap(scores, cap_);
+      if (!unmasked_.contains(index)) [[unlikely]]
+        apply_score(scores, work_tile, warp_row_, index);
     }
   }
 
   __device__ __forceinline__ ListedStep listed(const WorkTile& work_tile, int index) const {
-    return kTile.general ? lists_.at(work_tile.first_entry, index) : ListedStep{};
+    return kTile.general() ? lists_.at(work_tile.first_entry, index) : ListedStep{};
   }
   __device__ __forceinline__ GeneralForwardStep general(const WorkTile& work_tile, ListedStep step) const {
     return {problem_.modifiers, work_tile, warp_row_, work_tile.first_key + (step.index * kTile.keys)};
   }
   __device__ __forceinline__ void drop(Scores& weights, const WorkTile& work_tile, int index) const {
-    if constexpr (kTile.general) general(work_tile, listed(work_tile, index)).drop(weights);
+    if constexpr (kTile.general()) general(work_tile, listed(work_tile, index)).drop(weights);
   }
 
   __device__ __forceinline__ void wait_for_turn() const {
@@ -258,13 +272,7 @@ class Consumer {
   __device__ __forceinline__ void multiply_keys(Scores& scores) {
     // A single stage's descriptors never change, and ptxas would keep them all in registers.
     const int first_query = kTile.q_stages == 1 ? gpu::uniform(index_ * kGroupRows) : index_ * kGroupRows;
-#pragma unroll
-    for (int box = 0; box < kTile.pipeline(kK).boxes; ++box) {
-      scores.template multiply_async<KeyFormat, KeyFormat>(Q::descriptor(Q::slot_of(work_tiles_), box, first_query),
-                                                           K::descriptor(K::slot_of(steps_), box),
-                                                           /*accumulate=*/box > 0);
-    }
-    gpu::wgmma_commit();
+    queries_.template multiply<K>(scores, work_tiles_, first_query, steps_);
   }
 
   __device__ __forceinline__ void multiply_values() {
@@ -315,10 +323,12 @@ class Consumer {
 
   const Problem& problem_;
   const StepLists& lists_;
+  const SoftCap& cap_;
   int index_;
   int warp_row_;  // in the tile
   Accumulators& acc_;
   Weights& weights_;
+  Queries& queries_;
   Softmax softmax_ = {};
   PromotedAccumulator<kTile> promoted_;
   UnmaskedSteps unmasked_;
@@ -361,7 +371,8 @@ __global__ void __launch_bounds__(kThreads, 1) attention_forward(const __grid_co
     using Own = Consumer<kTile, kDType>;
     typename Own::Accumulators acc;
     typename Own::Weights weights;
-    Own(parameters, warp - gpu::kWarpgroupWarps, acc, weights).run();
+    typename Own::Queries queries;
+    Own(parameters, warp - gpu::kWarpgroupWarps, acc, weights, queries).run();
   }
 }
 
@@ -369,7 +380,10 @@ template <std::size_t kIndex>
 KernelFunction instance_of(DType dtype) {
   constexpr DType kFirst = kTiles[kIndex].fp8 ? DType::e4m3 : DType::fp16;
   constexpr DType kSecond = kTiles[kIndex].fp8 ? DType::e5m2 : DType::bf16;
-  return dtype == kFirst ? attention_forward<kIndex, kFirst> : attention_forward<kIndex, kSecond>;
+  if constexpr (kTiles[kIndex].experiment != 0)
+    return attention_forward < kIndex, kTiles[kIndex].fp8 ? kFirst : kSecond > ;
+  else
+    return dtype == kFirst ? attention_forward<kIndex, kFirst> : attention_forward<kIndex, kSecond>;
 }
 
 }  // namespace

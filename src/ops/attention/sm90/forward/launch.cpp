@@ -32,20 +32,23 @@ bool three_consumers_pay(const Problem& problem, const DeviceFacts& device) {
 
 std::string name_of(std::size_t tile) {
   const Tile& shape = kTiles[tile];
-  return concat("sm90_", shape.fp8 ? "fp8_" : "", shape.general ? "general_" : "", shape.queries(), 'x', shape.keys,
-                'x', shape.dim);
+  return concat("sm90_", shape.fp8 ? "fp8_" : "", prefix_of(shape.scoring), shape.queries(), 'x', shape.keys, 'x',
+                shape.dim, shape.experiment ? concat("_x", shape.experiment) : "");
 }
 
 Objection why_not(const Problem& problem, std::size_t tile, const DeviceFacts& device, bool batch_invariant) {
   const Tile& shape = kTiles[tile];
   if (const Objection objection = why_not_tiled(problem, shape.tiling())) return objection;
+  if (shape.experiment && !(getenv("RL_F") && atoi(getenv("RL_F")) == shape.experiment &&
+                            problem.q.dtype == (shape.fp8 ? DType::e4m3 : DType::bf16)))
+    return cannot("experiment");
   if (!fits_maps(problem)) return cannot("it takes packed tensors under 32 GiB");
   if (problem.dim > shape.dim || problem.v_dim > shape.v_dim) return cannot("its tile's dim is smaller");
   if (problem.sequences.count == 0 || problem.sequences.keys.length == 0) return cannot("it needs at least one key");
-  if (problem.pages.present() && !are_pages_mappable(problem))
+  if (problem.pages.present() && (shape.fp8 || !are_pages_mappable(problem)))
     return cannot("it takes aligned 16-bit caches under 32 GiB, whose pages and dims are multiples of 8");
   if (shape.dim > 64 && problem.widest_dim() <= shape.dim / 2) return slower("a narrower tile holds the dim");
-  if (shape.general) return problem.is_general() ? Objection{} : slower("the scores are plain");
+  if (shape.scoring != Scoring::plain) return problem.modifiers.any() ? Objection{} : slower("the scores are plain");
   if (is_fp8(problem.q.dtype) && !shape.fp8 && problem.widest_dim() <= kMaxFp8Dim)
     return slower("it would widen fp8 first");
   if (shape.dim == 64 && (shape.consumers == 3) != (!batch_invariant && three_consumers_pay(problem, device)))
@@ -69,7 +72,8 @@ void run(Problem problem, std::size_t tile, const Call& call) {
                         {},
                         {},
                         steps.lists(),
-                        boxes.lines};
+                        boxes.lines,
+                        problem.dot_cap()};
 
   std::optional<TransposedValues> transposed;
   if (shape.fp8) {
@@ -84,7 +88,7 @@ void run(Problem problem, std::size_t tile, const Call& call) {
   list.count = packed ? entries : 0;
   const gpu::Scratch scratch(call.context, {{list.drawn, packed ? 2 : 0}, {list.work_tiles, list.count}});
   if (packed) {
-    list_work_tiles(problem, shape, parameters.list, call.context);
+    list_work_tiles(problem, shape.tiling(), {}, parameters.list, call.context);
   } else {
     parameters.schedule = FixedSchedule(problem, shape, call.device.sm_count);
   }

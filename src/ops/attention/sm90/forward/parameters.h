@@ -12,14 +12,11 @@ struct Parameters {
   WorkTileList<WorkTile> list;  // and then this
   StepLists steps;
   int page_lines;  // of the boxes of a paged cache
+  SoftCap cap;     // of the dots
 };
 
 using KernelFunction = void (*)(Parameters);
 
 KernelFunction instance(std::size_t tile, DType dtype);
-
-// The kernel that comes before it for packed sequences.
-void list_work_tiles(const Problem& problem, const Tile& tile, const WorkTileList<WorkTile>& list,
-                     const Context& context);
 
 }  // namespace ridgeline::ops::attention::sm90::forward

@@ -20,12 +20,15 @@ struct Tile {
   int v_dim;
   int q_stages;
   int kv_stages;
+  Scoring scoring = Scoring::plain;
+  int held_boxes = 0;  // of q, in registers
   bool fp8 = false;
-  bool general = false;
+  int experiment = 0;
 
+  RIDGELINE_HOST_DEVICE constexpr bool general() const { return scoring == Scoring::general; }
   RIDGELINE_HOST_DEVICE constexpr int queries() const { return kGroupRows * consumers; }
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 128 * (consumers + 1); }
-  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8, general}; }
+  RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8, scoring}; }
 
   // fp8 values come transposed, with a line for each column.
   RIDGELINE_HOST_DEVICE constexpr PipelineLayout pipeline(Input input) const {
@@ -45,17 +48,29 @@ struct Tile {
 static_assert(kFp8Keys == kLineBytes);
 
 constexpr auto kTiles = std::to_array<Tile>({
+    {2, 128, 128, 128, 2, 2, Scoring::plain, 2, false, 1},
+    {2, 128, 192, 128, 1, 2, Scoring::plain, 3, false, 1},
+    {2, 64, 256, 256, 1, 2, Scoring::plain, 2, false, 1},
+    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 1, true, 1},
+    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 1, true, 2},
+    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 1, true, 3},
+    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 1, true, 4},
+    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 1, true, 5},
+    {2, 128, 64, 64, 2, 4, Scoring::capped, 0, false, 1},
     {2, 128, 64, 64, 2, 4},
     {3, 128, 64, 64, 2, 4},
     {2, 128, 128, 128, 2, 2},
     {2, 128, 192, 128, 1, 2},
     {2, 64, 256, 256, 1, 2},
-    {2, kFp8Keys, 64, 64, 2, 4, true},
-    {3, kFp8Keys, 64, 64, 2, 4, true},
-    {2, kFp8Keys, 128, 128, 2, 4, true},
-    {2, 128, 64, 64, 2, 4, false, true},
-    {2, 128, 128, 128, 2, 2, false, true},
-    {2, 64, 256, 256, 1, 2, false, true},
+    {2, kFp8Keys, 64, 64, 2, 4, Scoring::plain, 0, true},
+    {3, kFp8Keys, 64, 64, 2, 4, Scoring::plain, 0, true},
+    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 0, true},
+    {3, 128, 64, 64, 2, 4, Scoring::capped},
+    {2, 128, 128, 128, 2, 2, Scoring::capped},
+    {2, 64, 256, 256, 1, 2, Scoring::capped},
+    {2, 128, 64, 64, 2, 4, Scoring::general},
+    {2, 128, 128, 128, 2, 2, Scoring::general},
+    {2, 64, 256, 256, 1, 2, Scoring::general},
 });
 
 }  // namespace ridgeline::ops::attention::sm90::forward
