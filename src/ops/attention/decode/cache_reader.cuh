@@ -41,6 +41,10 @@ class CacheReader {
     k_tile.gather(own_rows(tile)[0], kKeys, problem_.dim);
   }
 
+  __device__ __forceinline__ void copy_key_elements(int tile, Tile k_tile, int dim) {
+    k_tile.gather_elements(own_rows(tile)[0], dim, problem_.k.column_stride);
+  }
+
   __device__ __forceinline__ void prefetch(int tile) {
     constexpr int kStride = 64 / sizeof(Element);  // L2 fetches two sectors at a time
     const auto [k_row, v_row] = own_rows(tile);

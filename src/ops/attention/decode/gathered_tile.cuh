@@ -1,6 +1,8 @@
 // A warp's tile of queries, keys or values in shared memory. Each row may come from anywhere.
 #pragma once
 
+#include <algorithm>
+
 #include "kernel/reduce.cuh"
 #include "kernel/tile/shared_tile.cuh"
 #include "kernel/warp.cuh"
@@ -48,7 +50,7 @@ struct GatheredTile : gpu::SharedTile<kRows, kRowBytes> {
     constexpr int kPacked = 4 / sizeof(Bits);  // in a word
     constexpr int kPassRows = gpu::kWarpThreads / kLanes;
     constexpr int kLoads = kLines * kPacked > 4 ? 16 : 64;  // in flight; the widest heads leave fewer registers
-    constexpr int kPasses = std::min(kRows / kPassRows, kLoads / kPacked / kLines);
+    constexpr int kPasses = std::clamp(kLoads / kPacked / kLines, 2, kRows / kPassRows);
     const int lane = own_lane() % kLanes;
 #pragma unroll 1
     for (int first_row = own_lane() / kLanes; first_row < kRows; first_row += kPasses * kPassRows) {

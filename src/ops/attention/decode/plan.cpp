@@ -56,7 +56,7 @@ Plan with_fixed_shares(Plan plan, const Problem& problem, const Tile& tile) {
 }  // namespace
 
 std::string name_of(const Tile& tile) {
-  if (tile.latent()) return "sm80_latent";
+  if (tile.latent()) return tile.ragged ? "sm80_latent_ragged" : "sm80_latent";
   if (tile.ragged) return concat("sm80_split_ragged_", tile.fp8 ? "e4m3_" : "", 'd', tile.dim);
   return concat("sm80_split_", tile.fp8 ? "e4m3_" : tile.general ? "general_" : "", 'd', tile.dim);
 }

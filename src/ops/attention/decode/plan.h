@@ -51,7 +51,9 @@ constexpr auto kTiles = std::to_array<Tile>({
     {128, 16, 1, 8, true, true, true},
     {256, 16, 1, 8, true, true, true},
     {kMaxLatentDim, 32, 2, 2, true, false, false, 4},
+    {kMaxLatentDim, 32, 2, 2, true, false, true, 4},
 });
+constexpr std::size_t kLatentTiles = 2;  // the last ones, which differ only in being ragged
 constexpr Tile kLatentTile = kTiles.back();
 
 struct Plan {

@@ -21,7 +21,7 @@ struct Problem : attention::Problem {
   // Whether the values are the first columns of the keys.
   bool is_latent() const {
     return v.data == k.data && v_dim <= dim && v.batch_stride == k.batch_stride && v.head_stride == k.head_stride &&
-           v.row_stride == k.row_stride;
+           v.row_stride == k.row_stride && v.column_stride == k.column_stride;
   }
 
   RIDGELINE_HOST_DEVICE int start_of(int sequence) const { return starts.data == nullptr ? 0 : starts.at(sequence); }

@@ -121,7 +121,7 @@ struct Part {
 };
 
 using SplitKernel = void (*)(Parameters);
-SplitKernel latent_instance(DType dtype);
+SplitKernel latent_instance(DType dtype, bool ragged);
 
 // Queues the kernel that merges the split sequences' partial results.
 void merge_splits(const Parameters& parameters, int tile_keys, const Context& context);

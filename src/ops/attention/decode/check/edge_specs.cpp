@@ -185,6 +185,17 @@ void add_ragged(Specs& specs) {
                        .kv_dtype = kv_dtype,
                        .page_size = kv_dtype ? 16 : 0});
   }
+  for (const std::int64_t dim : {573, 300}) {
+    specs.push_back({.batch = 2,
+                     .heads = 5,
+                     .kv_heads = 1,
+                     .lengths = {300, 17},
+                     .dim = dim,
+                     .v_dim = dim == 300 ? 299 : 512,
+                     .latent = true,
+                     .dtype = dim == 300 ? fp16 : bf16,
+                     .page_size = dim == 300 ? 16 : 0});
+  }
 }
 
 void add_e4m3(Specs& specs) {

@@ -69,7 +69,7 @@ __device__ __forceinline__ void multiply_keys(Dots& dots, const gpu::Patch (&que
   }
 }
 
-template <class Element>
+template <class Element, bool kRagged>
 __global__ void __launch_bounds__(gpu::kWarpThreads* kWarps, kLatentTile.blocks_per_sm)
     decode_latent(const __grid_constant__ Parameters parameters) {
   using Cache = CacheReader<Element, kLatentTile.dim, kKeys / kWarps>;  // of a warp's rows of each tile
@@ -86,8 +86,15 @@ __global__ void __launch_bounds__(gpu::kWarpThreads* kWarps, kLatentTile.blocks_
   for_each_sequence(problem, parameters.plan, kKeys, split, [&](const SplitRange& range, int length, TileRange tiles) {
     Cache cache(problem, range.sequence, rows.kv_head(), problem.keys_read(length));
     const auto fill = [&](int step) {
-      if (step < tiles.count)
-        cache.copy_keys((kWarps * (tiles.first + step)) + warp, {{start_of(step) + (warp * Cache::Tile::kBytes)}});
+      if (step < tiles.count) {
+        const int tile = (kWarps * (tiles.first + step)) + warp;
+        const typename Cache::Tile own{{start_of(step) + (warp * Cache::Tile::kBytes)}};
+        if constexpr (kRagged) {
+          cache.copy_key_elements(tile, own, parameters.dim);
+        } else {
+          cache.copy_keys(tile, own);
+        }
+      }
       gpu::commit_copies();
     };
 #pragma unroll 1
@@ -116,8 +123,9 @@ __global__ void __launch_bounds__(gpu::kWarpThreads* kWarps, kLatentTile.blocks_
 
 }  // namespace
 
-SplitKernel latent_instance(DType dtype) {
-  return dtype == DType::fp16 ? decode_latent<__half> : decode_latent<__nv_bfloat16>;
+SplitKernel latent_instance(DType dtype, bool ragged) {
+  if (dtype == DType::fp16) return ragged ? decode_latent<__half, true> : decode_latent<__half, false>;
+  return ragged ? decode_latent<__nv_bfloat16, true> : decode_latent<__nv_bfloat16, false>;
 }
 
 }  // namespace ridgeline::ops::attention::decode

@@ -113,9 +113,9 @@ void run_sm80_split(const Problem& given, std::size_t tile, const Call& call) {
   Parameters parameters{problem, plan, nullptr, nullptr, given.dim, given.v_dim};
   const gpu::Scratch scratch(call.context, {{parameters.sums, rows * problem.v_dim}, {parameters.weights, rows}});
 
-  constexpr auto kEach = std::make_index_sequence<kTiles.size() - 1>{};
+  constexpr auto kEach = std::make_index_sequence<kTiles.size() - kLatentTiles>{};
   const DType dtype = problem.q.dtype;
-  const SplitKernel kernel = kTiles[tile].latent()  ? latent_instance(dtype)
+  const SplitKernel kernel = kTiles[tile].latent()  ? latent_instance(dtype, kTiles[tile].ragged)
                              : dtype == DType::fp16 ? instance<__half>(tile, kEach)
                                                     : instance<__nv_bfloat16>(tile, kEach);
   const dim3 threads(gpu::kWarpThreads, kTiles[tile].warps);
