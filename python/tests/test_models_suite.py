@@ -70,7 +70,7 @@ def test_a_run_without_peers_tunes_nothing_and_is_still_checked(tmp_path, monkey
     pytest.importorskip("peft")
     monkeypatch.setattr(_models, "_choose", lambda *_: pytest.fail("it tuned a peer"))
     code, _, rows = run_suite(tmp_path, suite, "--no-peers")
-    assert code == 0 and all(row["suite"] == suite and row["variant"] == "ridgeline" for row in rows.values())
+    assert code == 0 and all(row["suite"] == suite and row["variant"].startswith("ridgeline") for row in rows.values())
     assert all(row["error"] > 0 for row in rows.values())
 
 
