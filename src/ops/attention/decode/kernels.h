@@ -9,7 +9,7 @@ namespace ridgeline::ops::attention::decode {
 
 const KernelTable<Problem>& kernels();
 
-void run_sm80_split(const Problem& problem, std::size_t tile, const Call& call);
+void run_sm80_split(const Problem& given, std::size_t tile, const Call& call);
 void run_sm80_scalar(const Problem& problem, const Call& call);
 void run_cpu(const Problem& problem, const Call& call);
 
