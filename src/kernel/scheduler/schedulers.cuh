@@ -26,9 +26,11 @@ class StaticScheduler {
   template <class Visit, class... Pipeline>
   __device__ __forceinline__ void for_each(Visit visit, Pipeline&... /*pipeline*/) {
     int index = gpu::cluster_index();
-    gpu::wait_for_previous_kernel();
-    gpu::let_next_kernel_start();
     while (true) {
+      if (index < clusters_) {  // within the loop, or ptxas would put its set-up after the wait
+        gpu::wait_for_previous_kernel();
+        gpu::let_next_kernel_start();
+      }
       index += clusters_;
       const bool is_last = index >= schedule_.size();
       visit(tile_, is_last);

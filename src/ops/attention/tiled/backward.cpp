@@ -61,7 +61,7 @@ void run_tiled(BackwardProblem problem, const BackwardTiling& tile, AlignedCopie
   const Workspace workspace{list, steps.lists(), terms, blocks.count(), sums, turns};
   prepare(problem, tile, workspace, context);
   if (entries > 0) launch(problem, workspace);
-  if (tile.sums_dq) write_dq(problem, tile, workspace, context);
+  if (tile.sums_dq()) write_dq(problem, tile, workspace, context);
   write_sink_gradients(problem, workspace.terms, context);
   write_mask_gradient(problem, workspace.terms, tile.queries, context);
   copies.write_outputs_back();

@@ -17,7 +17,7 @@ struct Workspace {
   RowTerms terms;
   int blocks;     // of queries, in each head
   float* pieces;  // of dq: [heads, blocks, pieces of a block, floats of a piece]
-  int* turns;     // for each piece, how many work tiles have added to it; kept only if that must be repeatable
+  int* turns;     // for each piece, how many work tiles have had their turn; exact only if dq must be repeatable
 
   // A work tile's steps count down. Only a general kernel looks them up.
   template <bool kGeneral>

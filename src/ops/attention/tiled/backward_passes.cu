@@ -73,7 +73,8 @@ __global__ void __launch_bounds__(kMostThreads)
   const std::int64_t first_piece = std::int64_t{index} * tile.block_pieces();
   auto* sums = reinterpret_cast<float4*>(workspace.pieces + (first_piece * tile.piece_floats()));
   const Blocks::Place place = problem.sequences.query_blocks(tile.queries).locate(index % workspace.blocks);
-  const int vectors = place.rows > 0 && tile.clears_dq ? tile.block_pieces() * tile.piece_floats() / 4 : 0;
+  const int vectors =
+      place.rows > 0 && tile.dq_sums == DqSums::cleared ? tile.block_pieces() * tile.piece_floats() / 4 : 0;
   for (int i = thread; i < vectors; i += static_cast<int>(blockDim.x)) sums[i] = {};
   if (thread < tile.block_pieces()) workspace.turns[first_piece + thread] = 0;
   write_terms<Element>(parameters, index, place);
@@ -105,7 +106,7 @@ __global__ void __launch_bounds__(2 * kPieceSide)
 
   const float* floats = workspace.pieces + (std::int64_t{blockIdx.x} * tile.piece_floats());
   gpu::Fragment<kPieceSide> sums = tile.vector_floats == 1 ? load_sums<float>(floats) : load_sums<float4>(floats);
-  if (!tile.clears_dq && workspace.turns[blockIdx.x] == 0) sums = {};
+  if (tile.dq_sums == DqSums::started_in_turn && workspace.turns[blockIdx.x] == 0) sums = {};  // they see no key
 
   const int first_row = problem.sequences.queries.begin(place.sequence) + place.row;
   const int column = kPieceSide * (piece % tile.pieces_across());

@@ -11,6 +11,13 @@ namespace ridgeline::ops::attention {
 
 constexpr int kPieceSide = 64;
 
+// How dq's sums in scratch begin.
+enum class DqSums : std::uint8_t {
+  cleared,          // by the pass before the kernel
+  started_in_turn,  // the work tile with the first turn at a piece stores it, and the others wait for that
+  none,             // a second kernel works dq out
+};
+
 struct BackwardTiling {
   int keys;     // in a work tile
   int queries;  // in one step, and in a block of scratch
@@ -18,14 +25,14 @@ struct BackwardTiling {
   int vector_floats;  // how many of a thread's sums of dq lie together in scratch: 1 or 4
   Scoring scoring;
   int section_tiles = kSectionTiles;
-  bool sums_dq = true;    // or else a second kernel works it out
-  bool clears_dq = true;  // or else the first work tile to reach a piece stores it
+  DqSums dq_sums = DqSums::cleared;
 
+  RIDGELINE_HOST_DEVICE constexpr bool sums_dq() const { return dq_sums != DqSums::none; }
   MaskTiling of_mask() const { return {queries, keys, /*backward=*/true}; }
 
   // Registers hold up to 128 columns of dk and dv beside dq. A wider head is done in slices, each of which works out
   // the scores.
-  RIDGELINE_HOST_DEVICE constexpr int slice_columns() const { return dim < 128 || !sums_dq ? dim : 128; }
+  RIDGELINE_HOST_DEVICE constexpr int slice_columns() const { return dim < 128 || !sums_dq() ? dim : 128; }
   RIDGELINE_HOST_DEVICE constexpr int slices() const { return dim / slice_columns(); }
 
   // dq is summed in fp32 scratch. A block is cut into pieces of 64 columns, which go row by row. A piece is laid out as
@@ -35,7 +42,7 @@ struct BackwardTiling {
   RIDGELINE_HOST_DEVICE constexpr int piece_floats() const { return piece_rows() * kPieceSide; }
   RIDGELINE_HOST_DEVICE constexpr int pieces_across() const { return dim / kPieceSide; }
   RIDGELINE_HOST_DEVICE constexpr int block_pieces() const {
-    return sums_dq ? queries / piece_rows() * pieces_across() : 0;
+    return sums_dq() ? queries / piece_rows() * pieces_across() : 0;
   }
 };
 
@@ -95,8 +102,8 @@ RIDGELINE_HOST_DEVICE BackwardWorkTile listed_work_tile(const Problem& problem, 
           first_entry};
 }
 
-// How many work tiles add to the block of queries from `query` before this one, when that must be repeatable. They are
-// those with earlier keys, which were all drawn before it, so none waits for a work tile that has not started.
+// How many work tiles have a turn at the block of queries from `query` before this one. They are those with earlier
+// keys, which were all drawn before it, so none waits for a work tile that has not started.
 RIDGELINE_HOST_DEVICE int turn_at(const BackwardWorkTile& work_tile, const BackwardTiling& tile, int query) {
   return (work_tile.first_key / tile.keys) - (work_tile.sequence.mask.first_key(query) / tile.keys);
 }

@@ -37,7 +37,7 @@ class Consumer : Base {
       if (steps > 0) run_steps(work_tile, steps);
       Base::write_dv(work_tile, dv_);
       if (steps > 0) {
-        finish_dq(work_tile);
+        finish_dq();
         K::release(work_tiles_++);
       }
       Base::write_dk(work_tile, dk_);
@@ -49,6 +49,7 @@ class Consumer : Base {
   using typename Base::AcrossLines, typename Base::Operand, typename Base::Scores;
   using typename Base::Dout, typename Base::K, typename Base::Q, typename Base::V;
   using Dscores = Stages<kTile.pipeline(kShared)>;
+  using Keys = ResidentOperand<kTile.pipeline(kK), kDType>;
   using Values = ResidentOperand<kTile.pipeline(kV), kDType, kTile.held_boxes>;
   using Piece = gpu::Accumulator<kPieceSide>;
 
@@ -73,12 +74,9 @@ class Consumer : Base {
     // Anew in each step, or ptxas would keep every descriptor that follows from it in a register.
     const int first_key = gpu::uniform(index_ * kGroupRows);
     Q::wait_full(steps_);
-    multiply_along_dim<kK, Q>(scores, first_key);
+    multiply_along_dim<Q>(scores, Keys{}, first_key);
     Dout::wait_full(steps_);
-    if constexpr (!kGradientsLast) {
-      gpu::wgmma_begin();
-      values.template multiply<Dout>(gradients, work_tiles_, first_key, steps_);
-    }
+    if constexpr (!kGradientsLast) multiply_along_dim<Dout>(gradients, values, first_key);
 
     gpu::wgmma_wait<kGradientsLast ? 0 : 1>();
     scores.pin();
@@ -89,7 +87,7 @@ class Consumer : Base {
 
     if constexpr (kGradientsLast) {
       V::wait_full(work_tiles_);  // here, it keeps ptxas from starting the GEMM among the modifiers
-      multiply_along_dim<kV, Dout>(gradients, gpu::uniform(index_ * kGroupRows));
+      multiply_along_dim<Dout>(gradients, values, gpu::uniform(index_ * kGroupRows));
     }
     if constexpr (kTile.scoring == Scoring::plain) weights.pack(scores);
     gpu::wgmma_begin();
@@ -114,18 +112,17 @@ class Consumer : Base {
     dv_.pin();
     Dscores::fill(steps_);
     Dout::release(steps_);
-    if constexpr (kWithDq) hand_over(dq, work_tile, index + 1);
+    if constexpr (kWithDq) hand_over(dq);
 
     gpu::wgmma_wait<0>();
     dk_.pin();
     Q::release(steps_++);
   }
 
-  template <Pipeline kKeys, class Queries>
-  __device__ __forceinline__ void multiply_along_dim(Scores& product, int first_key) const {
+  template <class Queries, class Own>
+  __device__ __forceinline__ void multiply_along_dim(Scores& product, const Own& own, int first_key) const {
     gpu::wgmma_begin();
-    ResidentOperand<kTile.pipeline(kKeys), kDType>{}.template multiply<Queries>(product, work_tiles_, first_key,
-                                                                                steps_);
+    own.template multiply<Queries>(product, work_tiles_, first_key, steps_);
   }
 
   // From the scores' gradients of the last finished step.
@@ -140,14 +137,14 @@ class Consumer : Base {
     }
   }
 
-  __device__ __forceinline__ void finish_dq(const WorkTile& work_tile) {
+  __device__ __forceinline__ void finish_dq() {
     Dscores::wait_full(steps_ - 1);
     Piece dq;
     gpu::wgmma_begin();
     multiply_dq(dq);
     gpu::wgmma_commit();
     gpu::wgmma_wait<0>();
-    hand_over(dq, work_tile, 0);
+    hand_over(dq);
   }
 
   // A line for each key, swizzled as TMA would.
@@ -162,22 +159,8 @@ class Consumer : Base {
     gpu::publish_shared_writes();
   }
 
-  __device__ __forceinline__ void hand_over(Piece& dq, const WorkTile& work_tile, int index) const {
+  __device__ __forceinline__ void hand_over(Piece& dq) const {
     dq.pin();
-    if constexpr (kTile.experiment == 1) {
-      if (Base::parameters_.mode & 16) return;
-      const int piece = (step_of<kTile>(Base::parameters_, work_tile, index).block * kConsumers) + index_;
-      auto* vectors =
-          reinterpret_cast<float4*>(Base::parameters_.workspace.pieces + (std::int64_t{piece} * kPieceFloats)) +
-          (threadIdx.x % 128);
-#pragma unroll
-      for (int i = 0; i < 32; i += 4)
-        asm volatile(
-            "red.global.add.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(__cvta_generic_to_global(vectors + i / 4 * 128)),
-            "f"(dq.values[i]), "f"(dq.values[i + 1]), "f"(dq.values[i + 2]), "f"(dq.values[i + 3])
-            : "memory");
-      return;
-    }
     auto& [full, empty] = *PiecePipeline<kTile>::barriers(index_);
     empty.wait_unbounded(steps_ % 2);
     store_as_held(dq, PiecePipeline<kTile>::piece(index_));

@@ -91,10 +91,7 @@ class DqConsumer {
   using K = StagesOf<kTile, kK>;
   using V = StagesOf<kTile, kV>;
   using Queries = ResidentOperand<kTile.dq_pipeline(kQ), kDType>;
-  using Gradients = ResidentOperand<kTile.dq_pipeline(kDout), kDType,
-                                    kTile.held_boxes == 0 ? 0
-                                    : kTile.dim == 256    ? 1
-                                                          : 2>;
+  using Gradients = ResidentOperand<kTile.dq_pipeline(kDout), kDType, kTile.dq_held_boxes()>;
   using Accumulators = gpu::Accumulator<kTile.dim>;
   using Scores = gpu::Accumulator<kKeys>;
 
@@ -132,7 +129,6 @@ class DqConsumer {
     Scores gradients;                         // of the weights, and then of the scores
     const unsigned use = gpu::uniform(use_);  // anew, or ptxas would keep every descriptor in a register
     K::wait_full(steps_);
-    if (parameters_.shared.mode / 4 == 1 && use % 2 == 1) V::wait_full(steps_);
     gpu::wgmma_begin();
     Queries{}.template multiply<K>(scores, use, 0, steps_);
     V::wait_full(steps_);
@@ -269,8 +265,7 @@ __global__ void __launch_bounds__(kThreads, 1) attention_wide_dq(const __grid_co
 template <std::size_t kIndex>
 DqKernelFunction instance_of(DType dtype) {
   if constexpr (kTiles[kIndex].wide()) {
-    return dtype == DType::fp16                                    ? attention_wide_dq < kIndex,
-           kTiles[kIndex].experiment ? DType::bf16 : DType::fp16 > : attention_wide_dq<kIndex, DType::bf16>;
+    return dtype == DType::fp16 ? attention_wide_dq<kIndex, DType::fp16> : attention_wide_dq<kIndex, DType::bf16>;
   }
   return nullptr;
 }

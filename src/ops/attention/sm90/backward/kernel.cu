@@ -58,22 +58,22 @@ __device__ __forceinline__ void load_keys(const Parameters& parameters) {
   });
 }
 
-// One lane calls this. The slot is released as soon as it has been read.
+// One lane calls this. The slot is released as soon as it has been read. Unless dq must be repeatable, only the first
+// turn is awaited.
 template <Tile kTile>
 __device__ __forceinline__ void add_piece(const Parameters& parameters, gpu::PipelineReader& pipeline, int consumer,
                                           int piece, int turn) {
   const bool in_turn = parameters.problem.deterministic;
-  const bool stores = (parameters.mode & 32) != 0;
   const cuda::atomic_ref<int, cuda::thread_scope_device> turns(parameters.workspace.turns[piece]);
-  if (const int awaited = in_turn ? turn : stores ? min(turn, 1) : 0; awaited > 0) {
-    while (turns.load(cuda::memory_order_acquire) != awaited) {
+  if (turn > 0) {
+    while (turns.load(cuda::memory_order_acquire) != (in_turn ? turn : 1)) {
     }
     cuda::ptx::fence_proxy_async(cuda::ptx::space_global);
   }
   pipeline.wait_full();
   float* const sums = parameters.workspace.pieces + (std::int64_t{piece} * kPieceFloats);
   const auto* const own = reinterpret_cast<const float*>(PiecePipeline<kTile>::piece(consumer));
-  if (stores && turn == 0) {
+  if (turn == 0) {
     gpu::store_bytes(sums, own, kPieceBytes);
   } else {
     gpu::add_floats(sums, own, kPieceBytes);
@@ -81,7 +81,7 @@ __device__ __forceinline__ void add_piece(const Parameters& parameters, gpu::Pip
   gpu::commit_stores();
   gpu::wait_until_stores_read();
   PiecePipeline<kTile>::barriers(consumer)->empty.arrive();
-  if (in_turn || (stores && turn == 0)) {
+  if (in_turn || turn == 0) {
     gpu::wait_until_stores_end();
     turns.store(turn + 1, cuda::memory_order_release);
   }
@@ -113,7 +113,6 @@ __device__ __forceinline__ void set_up(const Parameters& parameters) {
     Stages<kTile.pipeline(kK)>::init(1, gpu::kWarpgroupWarps);
     Stages<kTile.pipeline(kV)>::init(1, gpu::kWarpgroupWarps);
     Stages<kTile.pipeline(kShared)>::init(gpu::kWarpgroupWarps, gpu::kWarpgroupWarps);
-    for (int slot = 0; slot < 2; ++slot) barriers_of(kFirstDq)[slot].init(gpu::kWarpgroupWarps, 1);
     WorkTiles::init(1 + kConsumerWarps);
   } else {
     Stages<kTile.pipeline(kK)>::init(1, kConsumerWarps);
@@ -121,7 +120,7 @@ __device__ __forceinline__ void set_up(const Parameters& parameters) {
     Stages<kTile.pipeline(kShared)>::init(kConsumerWarps, 1);
     for (int consumer = 0; consumer < kConsumers; ++consumer)
       PiecePipeline<kTile>::barriers(consumer)->init(gpu::kWarpgroupWarps, 1);
-    WorkTiles::init(1 + (kTile.experiment == 1 ? 0 : kConsumers) + kConsumerWarps);
+    WorkTiles::init(1 + kConsumers + kConsumerWarps);
   }
   gpu::publish_barriers();
 }
@@ -153,7 +152,7 @@ __global__ void __launch_bounds__(kThreads, 1) attention_backward(const __grid_c
       load_queries<kTile>(parameters);
     } else if (warp == kKeyLoader) {
       load_keys<kTile>(parameters);
-    } else if constexpr (!kTile.wide() && kTile.experiment != 1) {
+    } else if constexpr (!kTile.wide()) {
       write_pieces<kTile>(parameters, warp - kFirstWriter);
     }
   } else {
@@ -166,8 +165,7 @@ __global__ void __launch_bounds__(kThreads, 1) attention_backward(const __grid_c
 
 KernelFunction instance(std::size_t tile, DType dtype) {
   return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-    const KernelFunction fp16[] = {attention_backward < kIndex,
-                                   kTiles[kIndex].experiment ? DType::bf16 : DType::fp16 > ...};
+    const KernelFunction fp16[] = {attention_backward<kIndex, DType::fp16>...};
     const KernelFunction bf16[] = {attention_backward<kIndex, DType::bf16>...};
     return dtype == DType::fp16 ? fp16[tile] : bf16[tile];
   }(std::make_index_sequence<kTiles.size()>{});

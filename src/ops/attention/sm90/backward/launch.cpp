@@ -26,16 +26,12 @@ void run_dq(const Parameters& parameters, std::size_t tile, const Call& call) {
 
 std::string name_of(std::size_t tile) {
   const Tile& shape = kTiles[tile];
-  return concat("sm90_", prefix_of(shape.scoring), shape.queries(), 'x', shape.keys(), 'x', shape.dim,
-                shape.experiment ? concat("_x", shape.experiment) : "");
+  return concat("sm90_", prefix_of(shape.scoring), shape.queries(), 'x', shape.keys(), 'x', shape.dim);
 }
 
 Objection why_not(const BackwardProblem& problem, std::size_t tile) {
   const Tile& shape = kTiles[tile];
   const Sequences& sequences = problem.sequences;
-  if (shape.experiment && !(getenv("RL_B") && atoi(getenv("RL_B")) == shape.experiment &&
-                            problem.q.dtype == DType::bf16 && !problem.deterministic))
-    return cannot("experiment");
   if (!fits_maps(problem)) return cannot("it takes packed tensors under 32 GiB");
   if (sequences.count == 0 || sequences.queries.length == 0 || sequences.keys.length == 0)
     return cannot("it needs at least one query and one key");
@@ -47,9 +43,7 @@ Objection why_not(const BackwardProblem& problem, std::size_t tile) {
 
 void run(const BackwardProblem& problem, std::size_t tile, const Call& call) {
   const Tile& shape = kTiles[tile];
-  BackwardTiling tiling = shape.tiling();
-  tiling.clears_dq = !(getenv("RL_M") && (atoi(getenv("RL_M")) & 32));
-  run_tiled(problem, tiling, is_mappable, call.context,
+  run_tiled(problem, shape.tiling(), is_mappable, call.context,
             [&](const BackwardProblem& aligned, const Workspace& workspace) {
               const auto map = [&](const Heads& tensor, const Extents& extents, Pipeline pipeline) {
                 return Map(tensor, extents, aligned.sequences.packed(), shape.pipeline(pipeline));
@@ -60,8 +54,7 @@ void run(const BackwardProblem& problem, std::size_t tile, const Call& call) {
                   aligned,
                   workspace,
                   Divisor(aligned.group()),
-                  aligned.dot_cap(),
-                  getenv("RL_M") ? atoi(getenv("RL_M")) : 1};
+                  aligned.dot_cap()};
               gpu::launch(instance(tile, aligned.q.dtype), persistent(workspace.list.count, shape.shared_bytes(), call),
                           call.context, parameters);
               if (shape.wide()) run_dq(parameters, tile, call);

@@ -14,7 +14,6 @@ struct Parameters {
   Workspace workspace;
   Divisor group;
   SoftCap cap;  // of the dots
-  int mode;
 };
 
 using KernelFunction = void (*)(Parameters);

@@ -28,8 +28,7 @@ struct Tile {
   int dout_stages;
   int k_stages;
   Scoring scoring = Scoring::plain;
-  int held_boxes = 0;  // of k and of v, in a wide tile's registers
-  int experiment = 0;
+  int held_boxes = 0;  // of v, and in a wide tile of k too, in registers
 
   RIDGELINE_HOST_DEVICE constexpr bool general() const { return scoring == Scoring::general; }
 
@@ -41,7 +40,7 @@ struct Tile {
     return dim == kPieceSide ? kConsumers * kPieceSide : kPieceSide;
   }
   RIDGELINE_HOST_DEVICE constexpr BackwardTiling tiling() const {
-    return {keys(), queries(), dim, 4, scoring, kSectionTiles, /*sums_dq=*/!wide()};
+    return {keys(), queries(), dim, 4, scoring, kSectionTiles, wide() ? DqSums::none : DqSums::started_in_turn};
   }
 
   // A block's pieces lie side by side, or else one below the other.
@@ -61,7 +60,7 @@ struct Tile {
 
   // Each stage of dout comes with its queries' two arrays of terms.
   RIDGELINE_HOST_DEVICE constexpr int terms_offset() const {
-    return pipeline(wide() || experiment == 1 ? kShared : kFirstDq + kConsumers - 1).end();
+    return pipeline(wide() ? kShared : kFirstDq + kConsumers - 1).end();
   }
   RIDGELINE_HOST_DEVICE constexpr int term_bytes() const { return 4 * queries(); }
   RIDGELINE_HOST_DEVICE constexpr int shared_bytes() const { return terms_offset() + (dout_stages * 2 * term_bytes()); }
@@ -74,19 +73,19 @@ struct Tile {
     PipelineLayout layout{kQ, 0, kConsumers, kGroupRows, 2 * dim / kLineBytes};
     if (index >= kDout) layout = layout.next(kConsumers, kGroupRows, 2 * v_dim / kLineBytes);
     if (index >= kK) layout = layout.next(q_stages, keys(), 2 * dim / kLineBytes);
-    if (index >= kV) layout = layout.next(dim + v_dim == 512 ? 1 : dout_stages, keys(), 2 * v_dim / kLineBytes);
+    if (index >= kV) layout = layout.next(dq_is_full() ? 1 : dout_stages, keys(), 2 * v_dim / kLineBytes);
     return layout;
   }
+  RIDGELINE_HOST_DEVICE constexpr int dq_held_boxes() const {  // of dout
+    return general() ? 0 : dq_is_full() ? 1 : 2;
+  }
+  // Of both shared memory and registers.
+  RIDGELINE_HOST_DEVICE constexpr bool dq_is_full() const { return v_dim > 128; }
 };
 
 constexpr auto kTiles = std::to_array<Tile>({
-    {64, 64, 3, 3, 2, Scoring::plain, 0, 1},
-    {128, 128, 3, 2, 2, Scoring::plain, 0, 1},
-    {128, 128, 2, 2, 2, Scoring::plain, 1, 2},
-    {192, 128, 3, 3, 1, Scoring::plain, 0, 1},
-    {256, 256, 2, 2, 1, Scoring::plain, 0, 1},
     {64, 64, 3, 2, 2},
-    {128, 128, 2, 2, 2},
+    {128, 128, 2, 2, 2, Scoring::plain, 1},
     {192, 128, 3, 3, 1, Scoring::plain, 3},
     {256, 256, 2, 2, 1, Scoring::plain, 2},
     {64, 64, 3, 2, 2, Scoring::capped},

@@ -60,7 +60,6 @@ class WideConsumer : Base {
     Factors::wait_empty(steps_);
     gpu::wgmma_begin();
     keys.template multiply<Q>(scores, work_tiles_, gpu::uniform(0), steps_);
-    if (gpu::lane_index() == 0) barriers_of(kFirstDq)[steps_ % 2].full.arrive();
     Dout::wait_full(steps_);
     gpu::wgmma_wait<0>();
     scores.pin();
@@ -78,12 +77,10 @@ class WideConsumer : Base {
   __device__ __forceinline__ void add_to_dk(Accumulators& dk, const Own& values, bool frees_values) {
     Scores gradients;
     Dout::wait_full(steps_);
-    if (Base::parameters_.mode % 4 == 1) barriers_of(kFirstDq)[steps_ % 2].full.wait_unbounded(steps_ / 2 % 2);
-    if (Base::parameters_.mode % 4 == 2) Factors::wait_full(steps_);
+    Factors::wait_full(steps_);  // before the GEMM, which would otherwise hold up that of the scores
     gpu::wgmma_begin();
     values.template multiply<Dout>(gradients, work_tiles_, gpu::uniform(0), steps_);
     Scores factors;
-    Factors::wait_full(steps_);
     load_as_held(factors, Factors::box(Factors::slot_of(steps_)));
     Q::wait_full(steps_);
     gpu::wgmma_wait<0>();

@@ -101,19 +101,15 @@ class Consumer {
   using Accumulators = gpu::Accumulator<kTile.v_dim>;
   using Weights = gpu::RegisterOperand<kTile.fp8 ? DType::e4m3 : kDType, kTile.keys>;
 
-  using Queries = ResidentOperand<kTile.pipeline(kQ), kDType, kTile.held_boxes>;
-
   // The arrays are the caller's, since the compiler leaves in local memory an object that is used as often as this.
-  __device__ __forceinline__ Consumer(const Parameters& parameters, int warp, Accumulators& acc, Weights& weights,
-                                      Queries& queries)
+  __device__ __forceinline__ Consumer(const Parameters& parameters, int warp, Accumulators& acc, Weights& weights)
       : problem_(parameters.problem),
         lists_(parameters.steps),
         cap_(parameters.cap),
         index_(warp / gpu::kWarpgroupWarps),
         warp_row_(kWarpRows * warp),
         acc_(acc),
-        weights_(weights),
-        queries_(queries) {}
+        weights_(weights) {}
 
   __device__ __forceinline__ void run() {
     clear(acc_);
@@ -121,7 +117,6 @@ class Consumer {
     if (index_ == kTile.consumers - 1) end_turn();
     WorkTiles::for_each_slot([&](int slot, int steps) {
       Q::wait_full(work_tiles_);
-      queries_.load(work_tiles_, warp_row_);
       first_step(slot, steps - 1);
 #pragma unroll 1
       for (int index = steps - 2; index >= 0; --index) later_step(slot, index);
@@ -149,14 +144,11 @@ class Consumer {
   using Trial = typename Softmax::Trial;
 
   // fp8 GEMMs are too short to be worth a turn.
-  static constexpr bool kTakesTurns = !kTile.fp8 || kTile.experiment == 3 || kTile.experiment == 4;
+  static constexpr bool kTakesTurns = !kTile.fp8;
   // The words of weights that are worked out before the previous ones have been multiplied. Only this tile has both
   // idle tensor cores to fill and the registers.
-  static constexpr int kEarlyWords = kTile.fp8 && (kTile.experiment == 2 || kTile.experiment == 3) ? Weights::kWords
-                                     : kTile.fp8 && kTile.experiment == 5                          ? Weights::kWords / 2
-                                     : !kTile.fp8 && !kTile.general() && kTile.dim == 64 && kTile.consumers == 2
-                                         ? Weights::kWords / 2
-                                         : 0;
+  static constexpr int kEarlyWords =
+      !kTile.fp8 && !kTile.general() && kTile.dim == 64 && kTile.consumers == 2 ? Weights::kWords / 2 : 0;
 
   __device__ __forceinline__ void start(const WorkTile& work_tile) {
     const int first_query = work_tile.first_query + warp_row_;
@@ -176,7 +168,7 @@ class Consumer {
     Scores scores;
     start_gemms(scores);
     start(WorkTiles::at(work_tile_slot));
-    finish_scores</*kIsFirst=*/true>(scores, WorkTiles::at(work_tile_slot), index);
+    finish_scores(scores, WorkTiles::at(work_tile_slot), index);
     Factors rescale;
     softmax_.online_softmax(scores, scale_, /*must_move=*/false, /*may_fall=*/false, rescale);
     if constexpr (kTile.general())
@@ -195,7 +187,7 @@ class Consumer {
     const WorkTile& work_tile = WorkTiles::at(work_tile_slot);
     Scores scores;
     start_gemms(scores);
-    finish_scores</*kIsFirst=*/false>(scores, work_tile, index);
+    finish_scores(scores, work_tile, index);
     const int steps = kTile.fp8 ? gpu::uniform(work_tile.steps) : 0;
     if constexpr (kEarlyWords == 0) finish_values();
     Trial trial = Trial::too_large;
@@ -203,8 +195,6 @@ class Consumer {
       trial = softmax_.template try_online_softmax<kEarlyWords>(scores, scale_, kTile.fp8 && may_fall_, weights_, [&] {
         if constexpr (kEarlyWords > 0) finish_values();
       });
-    } else if constexpr (kTile.fp8 && kEarlyWords > 0) {
-      finish_values();
     }
     const bool falls = kTile.fp8 && trial == Trial::too_small;
     if (trial != Trial::fits) {
@@ -234,13 +224,12 @@ class Consumer {
     end_turn();
   }
 
-  template <bool kIsFirst>
   __device__ __forceinline__ void finish_scores(Scores& scores, const WorkTile& work_tile, int index) {
     const ListedStep step = listed(work_tile, index);
     gpu::wgmma_wait<1>();
     scores.pin();
     K::release(steps_);
-    if (Queries::kAllHeld ? kIsFirst : index == 0) Q::release(work_tiles_++);
+    if (index == 0) Q::release(work_tiles_++);
     if constexpr (kTile.general()) {
       gpu::wgmma_wait<0>();  // the modifiers need the registers of the previous weights
       acc_.pin();
@@ -272,7 +261,7 @@ class Consumer {
   __device__ __forceinline__ void multiply_keys(Scores& scores) {
     // A single stage's descriptors never change, and ptxas would keep them all in registers.
     const int first_query = kTile.q_stages == 1 ? gpu::uniform(index_ * kGroupRows) : index_ * kGroupRows;
-    queries_.template multiply<K>(scores, work_tiles_, first_query, steps_);
+    ResidentOperand<kTile.pipeline(kQ), kDType>{}.template multiply<K>(scores, work_tiles_, first_query, steps_);
   }
 
   __device__ __forceinline__ void multiply_values() {
@@ -328,7 +317,6 @@ class Consumer {
   int warp_row_;  // in the tile
   Accumulators& acc_;
   Weights& weights_;
-  Queries& queries_;
   Softmax softmax_ = {};
   PromotedAccumulator<kTile> promoted_;
   UnmaskedSteps unmasked_;
@@ -371,8 +359,7 @@ __global__ void __launch_bounds__(kThreads, 1) attention_forward(const __grid_co
     using Own = Consumer<kTile, kDType>;
     typename Own::Accumulators acc;
     typename Own::Weights weights;
-    typename Own::Queries queries;
-    Own(parameters, warp - gpu::kWarpgroupWarps, acc, weights, queries).run();
+    Own(parameters, warp - gpu::kWarpgroupWarps, acc, weights).run();
   }
 }
 
@@ -380,10 +367,7 @@ template <std::size_t kIndex>
 KernelFunction instance_of(DType dtype) {
   constexpr DType kFirst = kTiles[kIndex].fp8 ? DType::e4m3 : DType::fp16;
   constexpr DType kSecond = kTiles[kIndex].fp8 ? DType::e5m2 : DType::bf16;
-  if constexpr (kTiles[kIndex].experiment != 0)
-    return attention_forward < kIndex, kTiles[kIndex].fp8 ? kFirst : kSecond > ;
-  else
-    return dtype == kFirst ? attention_forward<kIndex, kFirst> : attention_forward<kIndex, kSecond>;
+  return dtype == kFirst ? attention_forward<kIndex, kFirst> : attention_forward<kIndex, kSecond>;
 }
 
 }  // namespace

@@ -21,9 +21,8 @@ struct Tile {
   int q_stages;
   int kv_stages;
   Scoring scoring = Scoring::plain;
-  int held_boxes = 0;  // of q, in registers
   bool fp8 = false;
-  int experiment = 0;
+  bool for_pages = false;  // whose many small copies take longer to arrive, and need more stages
 
   RIDGELINE_HOST_DEVICE constexpr bool general() const { return scoring == Scoring::general; }
   RIDGELINE_HOST_DEVICE constexpr int queries() const { return kGroupRows * consumers; }
@@ -48,23 +47,15 @@ struct Tile {
 static_assert(kFp8Keys == kLineBytes);
 
 constexpr auto kTiles = std::to_array<Tile>({
-    {2, 128, 128, 128, 2, 2, Scoring::plain, 2, false, 1},
-    {2, 128, 192, 128, 1, 2, Scoring::plain, 3, false, 1},
-    {2, 64, 256, 256, 1, 2, Scoring::plain, 2, false, 1},
-    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 1, true, 1},
-    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 1, true, 2},
-    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 1, true, 3},
-    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 1, true, 4},
-    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 1, true, 5},
-    {2, 128, 64, 64, 2, 4, Scoring::capped, 0, false, 1},
     {2, 128, 64, 64, 2, 4},
     {3, 128, 64, 64, 2, 4},
+    {2, 128, 128, 128, 1, 3, Scoring::plain, false, true},
     {2, 128, 128, 128, 2, 2},
     {2, 128, 192, 128, 1, 2},
     {2, 64, 256, 256, 1, 2},
-    {2, kFp8Keys, 64, 64, 2, 4, Scoring::plain, 0, true},
-    {3, kFp8Keys, 64, 64, 2, 4, Scoring::plain, 0, true},
-    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, 0, true},
+    {2, kFp8Keys, 64, 64, 2, 4, Scoring::plain, true},
+    {3, kFp8Keys, 64, 64, 2, 4, Scoring::plain, true},
+    {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, true},
     {3, 128, 64, 64, 2, 4, Scoring::capped},
     {2, 128, 128, 128, 2, 2, Scoring::capped},
     {2, 64, 256, 256, 1, 2, Scoring::capped},
