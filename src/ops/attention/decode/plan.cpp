@@ -15,6 +15,15 @@ bool is_ragged(const Problem& problem) {
          (problem.dim | problem.v_dim) * size_of(problem.k.dtype) % 16 != 0;
 }
 
+std::int64_t rows_of_kv_head(const Problem& problem) { return std::int64_t{problem.group()} * problem.queries(); }
+
+// Those of the best block for a cache that this tile takes.
+int best_row_tiles(const Problem& problem, const Tile& tile) {
+  if (tile.fp8 || tile.ragged || tile.dim > 128) return 1;
+  const std::int64_t wanted = ceil_div(rows_of_kv_head(problem), kTileRows);
+  return wanted > 2 ? 4 : wanted > 1 ? 2 : 1;
+}
+
 // The schedule's line is never longer than this. A window may start anywhere in a tile.
 std::int64_t highest_cost(const Problem& problem, const Tile& tile) {
   const int keys = std::min(problem.capacity(), problem.sequences.left + 1 + problem.queries() + tile.keys);
@@ -57,6 +66,7 @@ Plan with_fixed_shares(Plan plan, const Problem& problem, const Tile& tile) {
 
 std::string name_of(const Tile& tile) {
   if (tile.latent()) return tile.ragged ? "sm80_latent_ragged" : "sm80_latent";
+  if (tile.warps > 1) return concat("sm80_split_", tile.warps * kTileRows, "_rows_d", tile.dim);
   if (tile.ragged) return concat("sm80_split_ragged_", tile.fp8 ? "e4m3_" : "", 'd', tile.dim);
   return concat("sm80_split_", tile.fp8 ? "e4m3_" : tile.general ? "general_" : "", 'd', tile.dim);
 }
@@ -67,7 +77,8 @@ Objection why_not_split(const Problem& problem, const Tile& tile) {
   if (!tile.ragged && is_ragged(problem))
     return cannot("it needs a contiguous dim, and addresses, dims and other strides in multiples of 16 bytes");
   if (tile.ragged && !is_ragged(problem)) return cannot("it is for a cache that is not aligned");
-  if (!tile.fp8 && !tile.latent() && !tile.ragged && tile.general != problem.modifiers.any())
+  if (tile.row_tiles() > 1 && rows_of_kv_head(problem) <= kTileRows) return cannot("it is for more queries");
+  if (!tile.fp8 && tile.warps == 1 && !tile.ragged && tile.general != problem.modifiers.any())
     return cannot("it is for other scores");
   const Tile& narrowest =
       *std::ranges::find_if(kTiles, [&](const Tile& other) { return other.dim >= problem.widest_dim(); });
@@ -76,18 +87,19 @@ Objection why_not_split(const Problem& problem, const Tile& tile) {
   if (std::int64_t{problem.heads} * problem.queries() > kLimit || highest_cost(problem, tile) > kLimit) {
     return cannot("it takes up to 2^30 queries in a sequence, and 2^30 tiles of keys in all");
   }
-  return {};
+  return tile.row_tiles() == best_row_tiles(problem, tile) ? Objection{} : slower("it suits another number of queries");
 }
 
 Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& device, bool batch_invariant) {
   const int head_rows = problem.group() * problem.queries();
-  Plan plan{.row_tiles = ceil_div(head_rows, kTileRows), .rows = std::min(head_rows, kTileRows)};
+  Plan plan{.row_tiles = round_up(ceil_div(head_rows, kTileRows), tile.row_tiles()),
+            .rows = std::min(head_rows, kTileRows)};
   plan.split_warps = problem.kv_heads * plan.row_tiles;
   if (batch_invariant) return with_fixed_shares(plan, problem, tile);
 
   const int blocks_per_sm =
       std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), tile.blocks_per_sm);
-  const int resident_splits = std::max(device.sm_count * blocks_per_sm / plan.split_warps, 1);
+  const int resident_splits = std::max(device.sm_count * blocks_per_sm * tile.row_tiles() / plan.split_warps, 1);
   plan.splits = std::min(resident_splits, ceil_div(static_cast<int>(highest_cost(problem, tile)), kSmallestShare));
   plan.early_tiles = tile.ragged ? 0 : kEarlyBytesPerSm / (blocks_per_sm * tile.keys * tile.row_bytes());
   align_shares(plan, problem.batch());

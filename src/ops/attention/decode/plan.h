@@ -23,13 +23,14 @@ struct Tile {
   bool general = false;  // it takes a soft cap and ALiBi
   bool fp8 = false;      // its cache is e4m3
   bool ragged = false;   // its cache is not made of aligned vectors, and passes through registers
-  int warps = 1;
+  int warps = 1;         // which share its tiles of keys
 
   RIDGELINE_HOST_DEVICE constexpr int row_bytes() const { return fp8 ? dim : 2 * dim; }  // of the cache
-  constexpr bool latent() const { return dim > kMaxDim; }
+  RIDGELINE_HOST_DEVICE constexpr bool latent() const { return dim > kMaxDim; }
+  RIDGELINE_HOST_DEVICE constexpr int row_tiles() const { return latent() ? 1 : warps; }  // of queries
   constexpr int shared_bytes() const {
     if (latent()) return (stages * keys * row_bytes()) + (warps * kTileRows * keys * 4);
-    return (kTileRows * dim * 2) + (2 * stages * keys * row_bytes());
+    return (warps * kTileRows * dim * 2) + (2 * stages * keys * row_bytes());
   }
 };
 
@@ -50,6 +51,10 @@ constexpr auto kTiles = std::to_array<Tile>({
     {64, 32, 1, 8, true, true, true},
     {128, 16, 1, 8, true, true, true},
     {256, 16, 1, 8, true, true, true},
+    {64, 64, 2, 4, true, false, false, 2},
+    {128, 32, 2, 4, true, false, false, 2},
+    {64, 64, 2, 3, true, false, false, 4},
+    {128, 32, 2, 3, true, false, false, 4},
     {kMaxLatentDim, 32, 2, 2, true, false, false, 4},
     {kMaxLatentDim, 32, 2, 2, true, false, true, 4},
 });
@@ -64,7 +69,7 @@ struct Plan {
   int least_share = kSmallestShare;
   int granule = 1;       // a power of two, to which each sequence's cost is rounded up
   int early_tiles = 0;   // that a warp asks L2 for before the previous kernel has ended
-  int shared_bytes = 0;  // for each warp
+  int shared_bytes = 0;  // for each block
 
   int warps() const { return splits * split_warps; }
 };

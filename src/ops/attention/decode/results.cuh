@@ -36,7 +36,8 @@ class QueryRows {
   __device__ __forceinline__ QueryRows(const Parameters& parameters, int member)
       : tokens_(parameters.problem.queries()), kv_head_(member / parameters.plan.row_tiles) {
     const int head_rows = parameters.problem.group() * tokens_;
-    const int skipped = member % parameters.plan.row_tiles * kTileRows;
+    // A member that only fills up its block repeats the last one, and writes the same bits.
+    const int skipped = min(member % parameters.plan.row_tiles * kTileRows, (head_rows - 1) & -kTileRows);
     first_ = (kv_head_ * head_rows) + skipped;
     count_ = min(head_rows - skipped, kTileRows);
   }

@@ -198,6 +198,31 @@ void add_ragged(Specs& specs) {
   }
 }
 
+// More queries to a KV head than one warp takes.
+void add_many_rows(Specs& specs, bool quick) {
+  for (const std::int64_t dim : {64, 128, 40, 104}) {
+    for (const std::int64_t queries : {3, 8, 5, 17}) {
+      const bool paged = queries % 5 == 0 || queries == 3;
+      specs.push_back({.batch = 4,
+                       .heads = 16,
+                       .kv_heads = 2,
+                       .queries = queries,
+                       .lengths = {1100, 0, 9, 131},
+                       .starts = {0, 3},
+                       .spare = 5,
+                       .dim = dim,
+                       .dtype = paged ? fp16 : bf16,
+                       .page_size = paged ? queries - 2 : 0,
+                       .window = queries == 5 ? std::optional(200) : std::nullopt,
+                       .sinks = fp32,
+                       .score = queries == 17 ? ScoreSpec{.softcap = 2, .alibi = 0.02} : ScoreSpec{},
+                       .lse = true});
+      if (quick) break;
+    }
+    if (quick && dim == 128) return;
+  }
+}
+
 void add_e4m3(Specs& specs) {
   // bf16 queries beyond either end of fp16's range. The keys saturate, or are zero.
   for (const auto& [deviation, scale] : {std::pair{1e6, 1e-9F}, {1e-12, 1.0F}})
@@ -339,6 +364,7 @@ Specs decode_edge_specs(bool quick) {
   Specs specs = plain_specs(quick);
   add_quick_options(specs);
   add_ragged(specs);
+  add_many_rows(specs, quick);
   if (quick) return specs;
   add_e4m3(specs);
   add_latent(specs);

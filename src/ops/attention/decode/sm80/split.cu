@@ -1,5 +1,6 @@
 // Decoding at the speed of memory. A block is one warp with its own pipeline of tiles, so no warp ever waits for
-// another. schedule.h says which keys each takes.
+// another. Only where a KV head has more queries than a warp takes do several share a pipeline. schedule.h says which
+// keys each block takes.
 #include <utility>
 
 #include "kernel/launch_order.cuh"
@@ -14,24 +15,31 @@
 namespace ridgeline::ops::attention::decode {
 namespace {
 
-template <class Element, std::size_t kIndex>
-__global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __grid_constant__ Parameters parameters) {
+template <class Element, std::size_t kIndex, int kWarps = kTiles[kIndex].warps>
+__global__ void __launch_bounds__(kWarps* gpu::kWarpThreads, kWarps > 2 ? 3 : 4)
+    decode_split(const __grid_constant__ Parameters parameters) {
   extern __shared__ __align__(128) std::byte shared[];
   constexpr Tile kTile = kTiles[kIndex];
   constexpr int kKeys = kTile.keys;
   constexpr int kStages = kTile.stages;
   using Attention = QueryTile<Element, kTile.dim, kKeys, kTile.general, kTile.fp8>;
-  using Cache = CacheReader<std::conditional_t<kTile.fp8, std::byte, Element>, kTile.dim, kKeys>;
+  using Cache = CacheReader<std::conditional_t<kTile.fp8, std::byte, Element>, kTile.dim, kKeys / kWarps>;
   using KvTile = typename Attention::Cached;
   using QTile = typename Attention::Queries;
-  const QTile q_tile{{static_cast<std::uint32_t>(__cvta_generic_to_shared(shared))}};
-  const auto k_tile = [&](int stage) { return KvTile{{q_tile.start + QTile::kBytes + (2 * stage * KvTile::kBytes)}}; };
+  const int warp = kWarps == 1 ? 0 : static_cast<int>(threadIdx.y);
+  const auto start = static_cast<std::uint32_t>(__cvta_generic_to_shared(shared));
+  const QTile q_tile{{start + (warp * QTile::kBytes)}};
+  const auto k_tile = [&](int stage) {
+    return KvTile{{start + (kWarps * QTile::kBytes) + (2 * stage * KvTile::kBytes)}};
+  };
   const auto v_tile = [&](int stage) { return KvTile{{k_tile(stage).start + KvTile::kBytes}}; };
+  const auto own_part = [&](KvTile tile) { return typename Cache::Tile{{tile.start + (warp * Cache::Tile::kBytes)}}; };
+  const auto sync_block = [] { kWarps == 1 ? __syncwarp() : __syncthreads(); };
 
   const Problem& problem = parameters.problem;
   const Plan& plan = parameters.plan;
-  const int split = static_cast<int>(blockIdx.x) / plan.split_warps;
-  const int member = static_cast<int>(blockIdx.x) % plan.split_warps;
+  const int split = kWarps * static_cast<int>(blockIdx.x) / plan.split_warps;
+  const int member = (kWarps * static_cast<int>(blockIdx.x) % plan.split_warps) + warp;
   const QueryRows rows(parameters, member);
   const QueryRows::Query own_query = rows[own_lane()];
   gpu::preload_parameters(parameters);
@@ -41,7 +49,8 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
   for_each_sequence(problem, plan, kKeys, split, [&](const SplitRange& range, int length, TileRange tiles) {
     Cache cache(problem, range.sequence, rows.kv_head(), problem.keys_read(length));
 #pragma unroll 1
-    for (int step = 0; step < tiles.count && early_tiles > 0; ++step, --early_tiles) cache.prefetch(tiles.first + step);
+    for (int step = 0; step < tiles.count && early_tiles > 0; ++step, --early_tiles)
+      cache.prefetch((kWarps * (tiles.first + step)) + warp);
   });
 #endif
   gpu::wait_for_previous_kernel();
@@ -54,7 +63,7 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
         if constexpr (kTiles[kIndex].ragged) {
           cache.copy_elements(tiles.first + step, k_tile(stage), v_tile(stage), parameters.dim, parameters.v_dim);
         } else {
-          cache.copy(tiles.first + step, k_tile(stage), v_tile(stage));
+          cache.copy((kWarps * (tiles.first + step)) + warp, own_part(k_tile(stage)), own_part(v_tile(stage)));
         }
       }
       gpu::commit_copies();
@@ -71,15 +80,17 @@ __global__ void __launch_bounds__(gpu::kWarpThreads, 4) decode_split(const __gri
 #pragma unroll 1
     for (int step = 0; step < tiles.count; ++step) {
       gpu::wait_for_copies<kStages - 1>();
-      __syncwarp();
+      sync_block();
       if (kTile.fp8 && step == 0) queries.prepare(q_tile);
       queries.attend(q_tile, (tiles.first + step) * kKeys, k_tile(stage), v_tile(stage));
-      __syncwarp();
+      sync_block();
       fill(stage, step + kStages);
       stage = stage + 1 == kStages ? 0 : stage + 1;
     }
 
-    if (cache.met_missing_page() || !problem.holds_length(length)) queries.spoil();
+    const bool missing = cache.met_missing_page();
+    if ((kWarps == 1 ? missing : __syncthreads_or(static_cast<int>(missing)) != 0) || !problem.holds_length(length))
+      queries.spoil();
     queries.write(parameters, range, split, member);
   });
 }
@@ -119,7 +130,8 @@ void run_sm80_split(const Problem& given, std::size_t tile, const Call& call) {
                              : dtype == DType::fp16 ? instance<__half>(tile, kEach)
                                                     : instance<__nv_bfloat16>(tile, kEach);
   const dim3 threads(gpu::kWarpThreads, kTiles[tile].warps);
-  gpu::launch(kernel, {static_cast<unsigned>(plan.warps()), threads, plan.shared_bytes}, call.context, parameters);
+  gpu::launch(kernel, {static_cast<unsigned>(plan.warps() / kTiles[tile].row_tiles()), threads, plan.shared_bytes},
+              call.context, parameters);
   if (plan.splits > 1) merge_splits(parameters, kTiles[tile].keys, call.context);
   copies.write_outputs_back();
 }

@@ -88,15 +88,34 @@ Problem problem_of(const Dims& q, const Dims& cache, const Dims& strides = {}, s
   return lower(queries, queries, keys, keys, unbacked(DType::int32, {q[0]}), {});
 }
 
-bool is_taken(const Problem& problem) {
-  return std::ranges::any_of(kTiles, [&](const Tile& tile) { return !why_not_split(problem, tile); });
+std::vector<std::string> takers_of(const Problem& problem) {
+  std::vector<std::string> names;
+  for (const Tile& tile : kTiles) {
+    if (!why_not_split(problem, tile)) names.push_back(name_of(tile));
+  }
+  return names;
 }
 
-TEST(DecodePlan, TakesEveryDimButOnlyAlignedRows) {
-  for (int dim = 8; dim <= kMaxDim; dim += 8) EXPECT_TRUE(is_taken(problem_of({2, 4, 1, dim}, {2, 2, 9, dim}))) << dim;
-  EXPECT_TRUE(is_taken(problem_of({2, 4, 1, 8}, {2, 2, 9, 8}, {144, 8, 16, 1})));
-  EXPECT_FALSE(is_taken(problem_of({2, 4, 1, 8}, {2, 2, 9, 8}, {162, 81, 9, 1})));
-  EXPECT_FALSE(is_taken(problem_of({2, 4, 1, 8}, {2, 2, 9, 8}, {}, 1)));
+TEST(DecodePlan, OneTileTakesEachDimAndLayout) {
+  for (int dim = 1; dim <= kMaxDim; ++dim) {
+    const std::string name = concat(dim % 8 == 0 ? "sm80_split_d" : "sm80_split_ragged_d", dim > 128  ? 256
+                                                                                           : dim > 64 ? 128
+                                                                                                      : 64);
+    EXPECT_EQ(takers_of(problem_of({2, 4, 1, dim}, {2, 2, 9, dim})), std::vector{name});
+  }
+  using Names = std::vector<std::string>;
+  EXPECT_EQ(takers_of(problem_of({2, 4, 1, 8}, {2, 2, 9, 8}, {144, 8, 16, 1})), Names{"sm80_split_d64"});
+  EXPECT_EQ(takers_of(problem_of({2, 4, 1, 8}, {2, 2, 9, 8}, {162, 81, 9, 1})), Names{"sm80_split_ragged_d64"});
+  EXPECT_EQ(takers_of(problem_of({2, 4, 1, 8}, {2, 2, 9, 8}, {}, 1)), Names{"sm80_split_ragged_d64"});
+}
+
+TEST(DecodePlan, ABlockHasAllOfUpTo64QueriesOfAKvHead) {
+  for (int queries = 1; queries <= 16; ++queries) {
+    const Problem problem = problem_of({2, 8, queries, 128}, {2, 2, 99, 128});
+    ASSERT_EQ(takers_of(problem).size(), 1);
+    const Tile& tile = *std::ranges::find_if(kTiles, [&](const Tile& one) { return !why_not_split(problem, one); });
+    EXPECT_EQ(plan_for(problem, tile, h100()).row_tiles, tile.row_tiles()) << queries;
+  }
 }
 
 TEST(DecodePlan, OneLongSequenceFillsEachCardEvenlyInOneWave) {
@@ -106,7 +125,8 @@ TEST(DecodePlan, OneLongSequenceFillsEachCardEvenlyInOneWave) {
       const Plan plan = plan_for(problem_of({1, 32, 1, 64}, {1, 8, 1 << 16, 64}), tile, card);
       EXPECT_GE(plan.shared_bytes, tile.shared_bytes());
       EXPECT_LE(plan.shared_bytes, card.shared_bytes_per_block);
-      const int places = card.sm_count * (card.shared_bytes_per_sm / (plan.shared_bytes + kReservedSharedBytes));
+      const int places =
+          tile.row_tiles() * card.sm_count * (card.shared_bytes_per_sm / (plan.shared_bytes + kReservedSharedBytes));
       EXPECT_LE(plan.warps(), places);
       EXPECT_GT(plan.warps(), (places - plan.split_warps) * 15 / 16);
     }
