@@ -15,8 +15,9 @@
 namespace ridgeline::ops::attention::decode {
 namespace {
 
-template <class Element, std::size_t kIndex, int kWarps = kTiles[kIndex].warps>
-__global__ void __launch_bounds__(kWarps* gpu::kWarpThreads, kWarps > 2 ? 3 : 4)
+template <class Element, std::size_t kIndex, int kWarps = kTiles[kIndex].warps,
+          int kBlocks = kWarps == 1 ? 4 : kTiles[kIndex].blocks_per_sm>
+__global__ void __launch_bounds__(kWarps* gpu::kWarpThreads, kBlocks)
     decode_split(const __grid_constant__ Parameters parameters) {
   extern __shared__ __align__(128) std::byte shared[];
   constexpr Tile kTile = kTiles[kIndex];
