@@ -53,7 +53,7 @@ constexpr auto kTiles = std::to_array<Tile>({
     {256, 16, 1, 8, true, true, true},
     {64, 64, 2, 4, true, false, false, 2},
     {128, 32, 2, 4, true, false, false, 2},
-    {64, 64, 2, 3, true, false, false, 4},
+    {64, 64, 3, 2, true, false, false, 4},
     {128, 32, 3, 2, true, false, false, 4},
     {kMaxLatentDim, 32, 2, 2, true, false, false, 4},
     {kMaxLatentDim, 32, 2, 2, true, false, true, 4},
