@@ -8,7 +8,7 @@ from torch import Tensor
 from .._ops.attention import attention_decode, attention_packed
 from .._ops.rows import rope
 
-# Decoding splits the keys among thread blocks but rereads them for every 16 rows, so longer chunks are prefilled.
+# Decoding splits the keys among thread blocks but rereads them for every 16 to 64 rows, so longer chunks are prefilled.
 _MAX_DECODED_QUERIES = 32
 
 
