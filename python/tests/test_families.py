@@ -49,6 +49,12 @@ def plain_sdpa():
         yield
 
 
+@pytest.fixture(autouse=True)
+def fp32_convolutions(monkeypatch):
+    """By default cuDNN rounds their operands to TF32, which turns a difference in the last bit into one of 1e-3."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
 def results_of(model, inputs):
     """The output in inference, and in one vector the gradients of a fixed mixture of it."""
     with torch.no_grad():

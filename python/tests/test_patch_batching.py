@@ -95,10 +95,10 @@ def test_odd_dims_do_not_take_the_slow_kernel(device, calls):
 def test_naming_our_attention_is_enough_and_a_manager_may_be_kept(device, calls):
     model = tiny("llama", device, attn_implementation="ridgeline")
     exact = in_fp32(model)
-    for _ in range(2):
+    for replays in False, device == "cuda":  # the graphs are kept too, and they call no Python
         calls.clear()
         assert_follows(exact, model, persistent=True)
-        assert calls["decode", True] > 0
+        assert (calls["decode", True] == 0) == replays
     model.destroy_cached_continuous_batching_manager()
 
 

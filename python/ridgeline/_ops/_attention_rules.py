@@ -23,6 +23,8 @@ def over_every_score(mask: Tensor, q: Any, k: Any) -> Tensor:
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and q.dim() == k.dim() == 4):
         return mask
     *outer, rows, columns = (1, 1, *mask.shape) if mask.dim() < 2 else mask.shape
+    if columns == 1 and mask.dtype == q.dtype:
+        mask = mask.float()  # a row's gradients all but cancel, so they must be summed before they are rounded
     return mask.expand(*outer, q.shape[2] if rows == 1 else rows, k.shape[2] if columns == 1 else columns)
 
 
