@@ -32,14 +32,13 @@ bool three_consumers_pay(const Problem& problem, const DeviceFacts& device) {
 
 std::string name_of(std::size_t tile) {
   const Tile& shape = kTiles[tile];
-  const char* const kind = shape.fp8 ? "fp8_" : shape.for_pages ? "paged_" : prefix_of(shape.scoring);
+  const char* const kind = shape.fp8 ? "fp8_" : prefix_of(shape.scoring);
   return concat("sm90_", kind, shape.queries(), 'x', shape.keys, 'x', shape.dim);
 }
 
 Objection why_not(const Problem& problem, std::size_t tile, const DeviceFacts& device, bool batch_invariant) {
   const Tile& shape = kTiles[tile];
   if (const Objection objection = why_not_tiled(problem, shape.tiling())) return objection;
-  if (shape.for_pages && !problem.pages.present()) return cannot("it is for a paged cache");
   if (!fits_maps(problem)) return cannot("it takes packed tensors under 32 GiB");
   if (problem.dim > shape.dim || problem.v_dim > shape.v_dim) return cannot("its tile's dim is smaller");
   if (problem.sequences.count == 0 || problem.sequences.keys.length == 0) return cannot("it needs at least one key");

@@ -22,7 +22,6 @@ struct Tile {
   int kv_stages;
   Scoring scoring = Scoring::plain;
   bool fp8 = false;
-  bool for_pages = false;  // whose many small copies take longer to arrive, and need more stages
 
   RIDGELINE_HOST_DEVICE constexpr bool general() const { return scoring == Scoring::general; }
   RIDGELINE_HOST_DEVICE constexpr int queries() const { return kGroupRows * consumers; }
@@ -49,7 +48,6 @@ static_assert(kFp8Keys == kLineBytes);
 constexpr auto kTiles = std::to_array<Tile>({
     {2, 128, 64, 64, 2, 4},
     {3, 128, 64, 64, 2, 4},
-    {2, 128, 128, 128, 1, 3, Scoring::plain, false, true},
     {2, 128, 128, 128, 2, 2},
     {2, 128, 192, 128, 1, 2},
     {2, 64, 256, 256, 1, 2},
