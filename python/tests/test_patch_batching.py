@@ -7,6 +7,7 @@ import pytest
 import torch
 from any_model import small_config, small_model
 from tiny_models import in_fp32, patched_and_exact, tiny, tokens, transformers
+from transformers.generation.continuous_batching.input_outputs import ContinuousBatchingIOs
 
 import ridgeline as rl
 from ridgeline.transformers._batching import step
@@ -67,6 +68,22 @@ def test_each_layer_calls_one_kernel_in_each_step(device, calls):
     assert_follows(exact, model, use_cuda_graph=False)
     assert calls.total() == 2 * sum(steps) and calls["packed", False] == 2  # only the first has nothing to read
     assert calls["decode", True] >= 2 * (NEW - 2)
+
+
+def test_a_step_waits_for_inputs_that_arrive_late(device, monkeypatch):
+    (model, exact), own = patched_and_exact("llama", device), ContinuousBatchingIOs.get_model_kwargs
+
+    def late(*arguments, **options):
+        inputs = own(*arguments, **options)
+        ids = inputs["input_ids"].clone()
+        inputs["input_ids"].zero_()
+        if device == "cuda":
+            torch.cuda._sleep(50_000_000)
+        inputs["input_ids"].copy_(ids)
+        return inputs
+
+    monkeypatch.setattr(ContinuousBatchingIOs, "get_model_kwargs", late)
+    assert_follows(exact, model, use_cuda_graph=False, use_async_batching=False)
 
 
 def test_decoding_uses_the_block_table_unless_it_is_turned_off(device, monkeypatch):
