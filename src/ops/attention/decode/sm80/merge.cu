@@ -1,4 +1,4 @@
-// Merges the partial results of split sequences. Block b follows up the split kernel's block b, with a few warps a
+// Merges the partial results of split sequences. Block b follows up the split kernel's member b, with a few warps a
 // slot.
 #include "kernel/launch_order.cuh"
 #include "kernel/vector_access.cuh"

@@ -2,8 +2,8 @@
 // the scores out again, as a forward pass does. Each consumer warpgroup keeps the dq of 64 queries in registers.
 #include <utility>
 
-#include "kernel/launch_order.cuh"
 #include "ops/attention/sm90/backward/parameters.h"
+#include "ops/attention/sm90/backward/roles.cuh"
 #include "ops/attention/sm90/resident_operand.cuh"
 #include "ops/attention/tiled/modifiers.cuh"
 
@@ -246,20 +246,13 @@ __device__ __forceinline__ void set_up(const DqParameters& parameters) {
 template <std::size_t kIndex, DType kDType>
 __global__ void __launch_bounds__(kThreads, 1) attention_wide_dq(const __grid_constant__ DqParameters parameters) {
   constexpr Tile kTile = kTiles[kIndex];
-  const int warp = gpu::warp_index();
-  if (warp == 0 && gpu::elect_one()) set_up<kTile>(parameters);
-  __syncthreads();
-  gpu::wait_for_previous_kernel();
-  gpu::let_next_kernel_start();
-  if (warp < gpu::kWarpgroupWarps) {
-    gpu::shrink_registers<24>();
+  const auto produce = [&](int warp) {
     if (warp == kQ) load_queries<kTile>(parameters);
     if (warp == kK) load_keys<kTile, kK>(parameters);
     if (warp == kV) load_keys<kTile, kV>(parameters);
-  } else {
-    gpu::grow_registers<240>();
-    DqConsumer<kTile, kDType>(parameters, warp - gpu::kWarpgroupWarps).run();
-  }
+  };
+  run_roles([&] { set_up<kTile>(parameters); }, produce,
+            [&](int warp) { DqConsumer<kTile, kDType>(parameters, warp).run(); });
 }
 
 template <std::size_t kIndex>

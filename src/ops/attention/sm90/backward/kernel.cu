@@ -1,10 +1,10 @@
-// The persistent backward kernel. One warp draws work tiles and streams their queries, one loads their keys, and one
-// for each consumer adds its pieces of dq to scratch.
+// The persistent backward kernel. One warp draws work tiles and streams their queries, one loads their keys, and up to
+// dim 128 one for each consumer adds its pieces of dq to scratch.
 #include <cuda/atomic>
 #include <utility>
 
-#include "kernel/launch_order.cuh"
 #include "ops/attention/sm90/backward/consumer.cuh"
+#include "ops/attention/sm90/backward/roles.cuh"
 #include "ops/attention/sm90/backward/wide_consumer.cuh"
 
 namespace ridgeline::ops::attention::sm90::backward {
@@ -141,24 +141,16 @@ __device__ __forceinline__ void consume(const Parameters& parameters, int warp) 
 template <std::size_t kIndex, DType kDType>
 __global__ void __launch_bounds__(kThreads, 1) attention_backward(const __grid_constant__ Parameters parameters) {
   constexpr Tile kTile = kTiles[kIndex];
-  const int warp = gpu::warp_index();
-  if (warp == 0 && gpu::elect_one()) set_up<kTile>(parameters);
-  __syncthreads();
-  gpu::wait_for_previous_kernel();
-  gpu::let_next_kernel_start();
-  if (warp < gpu::kWarpgroupWarps) {
-    gpu::shrink_registers<24>();
+  const auto produce = [&](int warp) {
     if (warp == kQueryLoader) {
       load_queries<kTile>(parameters);
     } else if (warp == kKeyLoader) {
       load_keys<kTile>(parameters);
-    } else if constexpr (!kTile.wide()) {
+    } else if constexpr (!kTiles[kIndex].wide()) {
       write_pieces<kTile>(parameters, warp - kFirstWriter);
     }
-  } else {
-    gpu::grow_registers<240>();
-    consume<kTile, kDType>(parameters, warp - gpu::kWarpgroupWarps);
-  }
+  };
+  run_roles([&] { set_up<kTile>(parameters); }, produce, [&](int warp) { consume<kTile, kDType>(parameters, warp); });
 }
 
 }  // namespace
