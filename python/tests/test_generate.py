@@ -13,7 +13,7 @@ from tiny_models import BOUND, SETTINGS, error_of, in_fp32, tiny, tokens, transf
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import ridgeline as rl
-from ridgeline.transformers._generation import loop, sampling, segment
+from ridgeline.transformers._generation import cache, loop, sampling, segment
 
 EVERYTHING = {"return_dict_in_generate": True, "output_logits": True, "output_scores": True}
 SAMPLING = {"do_sample": True, "temperature": 0.8, "top_k": 20, "top_p": 0.9, "min_p": 0.01, "repetition_penalty": 1.3}
@@ -140,6 +140,50 @@ def test_a_dropped_step_draws_no_random_numbers(device, monkeypatch):
         )
         after.append(torch.rand(4, device=device))
     assert torch.equal(*after)
+
+
+@pytest.mark.parametrize("padding", ["none", "left"])
+@pytest.mark.parametrize("options", [{"min_new_tokens": 9}, SAMPLING], ids=["greedy", "sampled"])
+def test_the_step_is_recorded_without_waiting_for_the_prompt(device, padding, options, monkeypatch, replayed):
+    reads, when_checked = [], []
+    choose, check = loop.Loop._choose, segment.Segment.check
+
+    class Reads(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            if function.__name__ in ("tolist", "item", "__bool__", "__int__", "nonzero", "equal", "allclose"):
+                reads.append(function.__name__)
+            return function(*arguments, **(options or {}))
+
+    def start(self, logits):
+        watch.enter_context(Reads())
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("error")
+            watch.callback(torch.cuda.set_sync_debug_mode, "default")
+        choose(self, logits)
+
+    monkeypatch.setattr(loop.Loop, "_choose", start)
+    monkeypatch.setattr(segment.Segment, "check", lambda self: when_checked.append(watch.close()) or check(self))
+    model = patched("llama", device, torch.bfloat16)
+    with contextlib.ExitStack() as watch:
+        rl.generate(model, **prompts(device, padding), max_new_tokens=12, eos_token_id=0, **options)
+    assert reads == [] and len(when_checked) == len(replayed) == 1
+
+
+@pytest.mark.parametrize("padding", ["left", "holes"])
+def test_a_wrong_guess_at_the_first_step_is_dropped(device, padding, monkeypatch, replayed):
+    of = segment.Outlook.of
+    monkeypatch.setattr(segment.Outlook, "of", lambda given, steps_later=0: of({} if steps_later else given))
+    compare(patched("llama", device), **prompts(device, padding))
+    assert replayed == [15]
+
+
+def test_the_prompts_cache_is_written_once(device, monkeypatch, replayed):
+    copies, with_room = [], cache._with_room
+    monkeypatch.setattr(cache, "_with_room", lambda *given: copies.append(given[1]) or with_room(*given))
+    model = patched("llama", device)
+    got = compare(model, **prompts(device))
+    assert copies == [15] * 2 * model.config.num_hidden_layers and replayed == [15]
+    assert not any("update" in vars(layer) for layer in cache_of(got).layers)
 
 
 def test_segments_follow_each_other(device, monkeypatch, replayed):

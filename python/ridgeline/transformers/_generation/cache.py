@@ -1,10 +1,14 @@
 """A cache of fixed size that takes a dynamic one's place for some steps. It counts its tokens on the device."""
 
+import contextlib
 import copy
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 from transformers import cache_utils
 
 from ..._torch.program import leaves
@@ -25,7 +29,42 @@ KERNELS[APPEND] = _append
 
 
 def _with_room(held: Tensor, steps: int) -> Tensor:
-    return torch.nn.functional.pad(held, (0, 0, 0, steps)).contiguous()
+    batch, heads, length, dim = held.shape
+    whole = held.new_empty(batch, heads, length + steps, dim)
+    whole[:, :, :length], whole[:, :, length:] = held, 0
+    return whole
+
+
+class Rooms:
+    """Spares a copy of the prompt's keys and values, by storing them with room for the first steps."""
+
+    def __init__(self) -> None:
+        self._wholes = WeakTensorKeyDictionary()  # by the part that a layer holds
+
+    @contextlib.contextmanager
+    def left_in(self, cache: Any, steps: int) -> Iterator[None]:
+        empty = [one for one in cache.layers if type(one) is cache_utils.DynamicLayer and not one.is_initialized]
+        for layer in empty if steps > 0 else ():
+            layer.update = functools.partial(self._fill, layer, steps)  # type: ignore[method-assign]
+        try:
+            yield
+        finally:
+            for layer in empty:
+                vars(layer).pop("update", None)
+
+    def _fill(self, layer: Any, steps: int, keys: Tensor, values: Tensor, *rest: Any, **options: Any) -> Any:
+        del layer.update
+        if not keys.dim() == values.dim() == 4 or keys.dtype != values.dtype:
+            return layer.update(keys, values, *rest, **options)
+        layer.lazy_initialization(keys, values)
+        wholes = [_with_room(one, steps) for one in (keys, values)]
+        layer.keys, layer.values = parts = [whole[:, :, :-steps] for whole in wholes]
+        self._wholes.update(dict(zip(parts, wholes, strict=True)))
+        return layer.keys, layer.values
+
+    def around(self, held: Tensor, steps: int) -> Tensor:
+        whole: Tensor | None = self._wholes.pop(held, None)
+        return whole if whole is not None and whole.shape[2] == held.shape[2] + steps else _with_room(held, steps)
 
 
 class _Layer(cache_utils.CacheLayerMixin):
@@ -35,12 +74,12 @@ class _Layer(cache_utils.CacheLayerMixin):
     keys: Tensor
     values: Tensor
 
-    def __init__(self, source: Any, count: Tensor, steps: int) -> None:
+    def __init__(self, source: Any, count: Tensor, steps: int, rooms: Rooms) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.source, self.count, self.is_sliding, self.is_initialized = source, count, source.is_sliding, True
         self.held: int = source.keys.shape[2]
         self.first: int = source.get_seq_length() - self.held
-        self.keys, self.values = _with_room(source.keys, steps), _with_room(source.values, steps)
+        self.keys, self.values = rooms.around(source.keys, steps), rooms.around(source.values, steps)
         source.keys, source.values = self.keys[:, :, : self.held], self.values[:, :, : self.held]  # frees its own
 
     def lazy_initialization(self, key_states: Tensor, value_states: Tensor) -> None:
@@ -80,18 +119,29 @@ def is_recurrent(layer: Any) -> bool:
 class FixedCache:
     """Recurrent layers are already fixed, and are shared with the source."""
 
-    def __init__(self, source: Any, steps: int, device: torch.device) -> None:
+    def __init__(self, source: Any, steps: int, device: torch.device, rooms: Rooms) -> None:
         lengths = {layer.get_seq_length() for layer in source.layers if _is_attention(layer)}
         if len(lengths) != 1 or not all(_is_attention(layer) or is_recurrent(layer) for layer in source.layers):
             raise Unrepeatable("its cache has layers of another kind")
         self.length: int = lengths.pop()
         self.count = torch.full((), self.length, device=device)
         self.cache = copy.copy(source)
-        self.cache.layers = [one if is_recurrent(one) else _Layer(one, self.count, steps) for one in source.layers]
+        self.cache.layers = [
+            one if is_recurrent(one) else _Layer(one, self.count, steps, rooms) for one in source.layers
+        ]
         self._growing = [layer for layer in self.cache.layers if not is_recurrent(layer)]
 
     def recurrent_state(self) -> list[Tensor]:
         return leaves(Tensor, [vars(layer) for layer in self.cache.layers if is_recurrent(layer)])
+
+    @contextlib.contextmanager
+    def undoing_recurrence(self) -> Iterator[None]:
+        saved = [(tensor, tensor.clone()) for tensor in self.recurrent_state()]
+        try:
+            yield
+        finally:
+            for tensor, value in saved:
+                tensor.copy_(value)
 
     def state(self) -> list[Tensor]:
         return [

@@ -1,6 +1,7 @@
 """The loop: a step as Transformers takes it, then a segment of replayed steps, and so on."""
 
 import contextlib
+import functools
 import gc
 import logging
 from collections import deque
@@ -14,9 +15,10 @@ from transformers.generation.utils import GenerateDecoderOnlyOutput
 from ..._backend import is_invariant
 from ..._torch.graphs import captured
 from ..._torch.recording import Unrepeatable
+from .cache import Rooms
 from .limits import Thresholds, objection_to
 from .sampling import Choice, GraphSampler, Sampler
-from .segment import Segment
+from .segment import Outlook, Segment
 
 _log = logging.getLogger("ridgeline")
 
@@ -66,19 +68,22 @@ class Loop:
         self.logits: Any = () if config.return_dict_in_generate and config.output_logits else None
         self.shows_cache = config.return_dict_in_generate or getattr(arguments[cache_name], "_is_user_defined", False)
         self.thresholds = Thresholds(model)
+        self.rooms = Rooms()
         self.replays = True
         self.finished = False
 
     def run(self) -> Any:
-        outputs = self.model._prefill(self.ids, self.config, self.arguments)
+        guess: Outlook | None = Outlook.of(self.arguments, steps_later=1)
+        with self.rooms.left_in(self.arguments[self.cache_name], self._steps_wanted(self.prompt_length + 1)):
+            outputs = self.model._prefill(self.ids, self.config, self.arguments)
         with getattr(self.model, "_optimize_model_for_decode", contextlib.nullcontext)():
             while True:
                 self.arguments = self.model._update_model_kwargs_for_generation(outputs, self.arguments)
                 self._choose(outputs.logits[:, -1])
                 del outputs
-                replay = None if self.finished else self._prepare_segment()
-                self._stream(self.ids[:, -1])
-                if replay is not None:
+                replay, guess = self._prepare_segment(guess), None
+                self._give_out()
+                if replay is not None and not self.finished:
                     replay()
                 if self.finished:
                     break
@@ -108,26 +113,43 @@ class Loop:
         self._keep(choice)
         self.ids = torch.cat([self.ids, choice.tokens[:, None]], 1)
         self.sampler.unfinished &= ~self.sampler.criteria(self.ids, self.scores)
-        self.finished = not self.sampler.unfinished.any()
 
-    def _steps_ahead(self, inputs: dict[str, Any]) -> int:
+    def _give_out(self) -> None:
+        self.finished = not self.sampler.unfinished.any()
+        self._stream(self.ids[:, -1])
+
+    def _steps_wanted(self, length: int) -> int:
+        return int(min(self.sampler.criteria.max_length - length, max(FIRST_STEPS, length - self.prompt_length)))
+
+    def _steps_ahead(self, inputs: dict[str, Any], outlook: Outlook) -> int:
         tokens, length = inputs.get("input_ids"), self.ids.shape[1]
         cache: Any = self.arguments[self.cache_name]
         is_kept = inputs.get(self.cache_name) is cache
         if not is_kept or tokens is None or tokens.shape[1] != 1:
             return 0  # as when Phi-3 starts afresh
         lengths = [length, cache.get_seq_length() + 1]
-        if inputs.get("position_ids") is not None:
-            lengths.append(int(inputs["position_ids"].max()) + 1)
-        wanted = min(self.sampler.criteria.max_length - length, max(FIRST_STEPS, length - self.prompt_length))
-        return self.thresholds.steps_from(lengths, wanted)
+        if outlook.position is not None:
+            lengths.append(outlook.position + 1)
+        return self.thresholds.steps_from(lengths, self._steps_wanted(length))
 
-    @_without_collection()
-    def _prepare_segment(self) -> Callable[[], None] | None:
-        if not self.replays:
+    def _prepare_segment(self, guess: Outlook | None) -> Callable[[], None] | None:
+        """With a guess, the host records while the card is still busy with the prompt."""
+        if not self.replays or self.ids.shape[1] >= self.sampler.criteria.max_length:
+            return None
+        if guess is not None:
+            inputs = self._next_inputs()
+            replay = self._record(inputs, guess)
+            if Outlook.of(inputs) == guess:
+                return replay
+            self.replays = True
+        if not self.sampler.unfinished.any():
             return None
         inputs = self._next_inputs()
-        steps = self._steps_ahead(inputs)
+        return self._record(inputs, Outlook.of(inputs))
+
+    @_without_collection()
+    def _record(self, inputs: dict[str, Any], outlook: Outlook) -> Callable[[], None] | None:
+        steps = self._steps_ahead(inputs, outlook)
         if steps < (1 if is_invariant() else FEWEST_STEPS):
             return None
         try:
@@ -136,15 +158,19 @@ class Loop:
             for name, value in inputs.items():
                 if isinstance(value, Tensor) and name not in _STEPPING and value is not self.arguments.get(name):
                     raise Unrepeatable(f"each step makes its {name} afresh")
-            segment = Segment(self.model, inputs, self.cache_name, steps, self.thresholds.watches_positions)
+            segment = Segment(
+                self.model, inputs, self.cache_name, steps, self.thresholds.watches_positions, outlook, self.rooms
+            )
             if self.sampler.fits_a_graph() and segment.device == self.ids.device:
-                return self._with_sampling(segment)
-            forward = captured(segment.forward, segment.device)
+                replay = self._with_sampling(segment)
+            else:
+                replay = functools.partial(self._replay_model, segment, captured(segment.forward, segment.device))
+            segment.check()
         except Exception as error:  # the model's own code may refuse a cache of fixed size in any way
             explain(error if isinstance(error, Unrepeatable) else f"recording a step raised {error!r}")
             self.replays = False
             return None
-        return lambda: self._replay_model(segment, forward)
+        return replay
 
     def _replay_model(self, segment: Segment, forward: Callable[[], Tensor]) -> None:
         """For processors or criteria that only the host can run."""
@@ -152,7 +178,7 @@ class Loop:
         while steps < segment.steps and not self.finished:
             segment.tokens.copy_(self.ids[:, -1:])
             self._choose(forward())
-            self._stream(self.ids[:, -1])
+            self._give_out()
             steps += 1
         self._leave(segment, steps)
 

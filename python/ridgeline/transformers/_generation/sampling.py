@@ -29,12 +29,8 @@ def _least_length(processor: Any) -> int:
     return int(processor.prompt_length_to_skip + processor.min_new_tokens)
 
 
-def _bars_nothing_more(processor: Any, earlier: list[Any], length: int) -> bool:
-    """min_new_tokens makes two processors that do the same."""
-    last = earlier[-1] if earlier else None
-    if type(last) in _LEAST_LENGTHS and last.eos_token_id.tolist() == processor.eos_token_id.tolist():  # type: ignore[union-attr]
-        length = max(length, _least_length(last))
-    return _least_length(processor) <= length
+def _tokens_below(limit: int, tokens: list[int], device: torch.device) -> Tensor:
+    return torch.tensor([one for one in tokens if one < limit], dtype=torch.long).to(device, non_blocking=True)
 
 
 def _is_penalty(processor: Any) -> bool:
@@ -55,6 +51,15 @@ class Sampler:
         has_ends = any(hasattr(criterion, "eos_token_id") for criterion in criteria)
         self.padding: Tensor | None = config._pad_token_tensor.to(ids.device) if has_ends else None
         self.unfinished = torch.ones(len(ids), dtype=torch.bool, device=ids.device)
+        self.barred: dict[Any, list[int]] = {
+            one: one.eos_token_id.flatten().tolist() for one in processors if type(one) in _LEAST_LENGTHS
+        }
+
+    def bars_nothing_more(self, processor: Any, earlier: list[Any], length: int) -> bool:
+        """min_new_tokens makes two processors that do the same."""
+        if earlier and self.barred.get(earlier[-1]) == self.barred[processor]:
+            length = max(length, _least_length(earlier[-1]))
+        return _least_length(processor) <= length
 
     def fits_a_graph(self) -> bool:
         known = all(type(one) in _BLIND + _LEAST_LENGTHS or _is_penalty(one) for one in self.processors)
@@ -80,7 +85,7 @@ class GraphSampler:
         self._sampler, device = sampler, ids.device
         self._processors: list[Any] = []
         for one in sampler.processors:
-            if type(one) not in _LEAST_LENGTHS or not _bars_nothing_more(one, self._processors, ids.shape[1]):
+            if type(one) not in _LEAST_LENGTHS or not sampler.bars_nothing_more(one, self._processors, ids.shape[1]):
                 self._processors.append(one)
         self._end = ids.shape[1] + steps
         self._keeps_scores = keeps_scores
@@ -93,7 +98,7 @@ class GraphSampler:
         ends = [one.eos_token_id.to(device).flatten() for one in sampler.criteria if hasattr(one, "eos_token_id")]
         self._ends = torch.cat(ends) if ends else None
         least = (one for one in self._processors if type(one) in _LEAST_LENGTHS)
-        self._barred = {one: one.eos_token_id[one.eos_token_id < vocabulary].to(device) for one in least}
+        self._barred = {one: _tokens_below(vocabulary, sampler.barred[one], device) for one in least}
         self._counts = self._needs_history or any(_least_length(one) < self._end for one in self._barred)
 
     def _process(self, processor: Any, scores: Tensor) -> Tensor:
