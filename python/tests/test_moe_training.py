@@ -76,6 +76,18 @@ def test_a_skipped_slot_and_an_idle_expert_get_zeros(device):
         assert_close(got.flatten(), wanted.flatten(), SLACK * BOUNDS[BF16])
 
 
+@pytest.mark.parametrize(("tokens", "choices", "experts"), [(1, 1, 1), (85, 3, 7), (2731, 6, 40), (33, 8, 600)])
+def test_the_sort_is_stable(device, tokens, choices, experts):
+    ids = torch.randint(-2, experts + 2, (tokens, choices), device=device, dtype=torch.int32)
+    weights, skipped = torch.rand(ids.shape, device=device), (ids < 0) | (ids >= experts)
+    keys, slots = ids.masked_fill(skipped, experts).flatten().sort(stable=True)
+    of_rows, factors, places, ends = rl._native.moe_sort(ids, weights, experts)
+    assert torch.equal(of_rows, slots // choices) and torch.equal(factors, weights.flatten()[slots])
+    assert torch.equal(places, slots.argsort().view(ids.shape).masked_fill(skipped, -1))
+    assert torch.equal(ends, keys.bincount(minlength=experts).cumsum(0)[:experts])
+    assert torch.equal(rl._native.moe_unsort(factors.repeat(2, 1), places), 2 * weights * ~skipped)
+
+
 @pytest.mark.parametrize(("tokens", "choices"), [(0, 2), (3, 0)])
 def test_no_slots(device, tokens, choices):
     inputs = leaves(device, BF16, tokens, choices)

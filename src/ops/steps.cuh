@@ -17,6 +17,11 @@ struct WarpLanes {
   int index;
 
   static __device__ __forceinline__ float sum(float x) { return sum_in_team(x, kCount); }
+  static __device__ __forceinline__ int sum(int x) { return __reduce_add_sync(gpu::kWholeWarp, x); }
+  static __device__ __forceinline__ int count(bool x) { return __popc(__ballot_sync(gpu::kWholeWarp, x)); }
+  __device__ __forceinline__ int count_before(bool x) const {
+    return __popc(__ballot_sync(gpu::kWholeWarp, x) & ((1U << index) - 1));
+  }
   static __device__ __forceinline__ int max(int x) { return __reduce_max_sync(gpu::kWholeWarp, x); }
   static __device__ __forceinline__ float sum_in_team(float x, int team) {
     return gpu::Sums<1>{x}.over_lanes(team).values[0];

@@ -190,7 +190,7 @@ class MoE(torch.nn.Module):
         def shard(x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
             if 0 in self._shard_sizes:  # zeros that autograd follows, so that this rank joins the backward collectives
                 return (x[:, :0].sum() + weights[:, :0].sum()).to(dtype).expand(x.shape)
-            own = ids.clamp(min=-1) - self._options[-1]
+            own = ids.clamp(min=-1) - first if (first := self._options[-1]) else ids
             return Layer((w1, b1, w2, b2), sizes, gate).differentiable(x, own, weights).to(dtype)
 
         if self._tp * self._ep == 1:

@@ -31,25 +31,13 @@ _TENSORS = _TRAINED + 3
 class _Sorted(NamedTuple):
     """A slot is one of a token's choices. Those that name no expert come last, and belong to no group."""
 
-    slots: Tensor  # of each row
+    tokens: Tensor  # of each row
+    factors: Tensor  # the weight of each row, in fp32
     places: Tensor  # the row of each slot, or -1
     ends: Tensor  # of each expert's rows
 
-    @staticmethod
-    def of(ids: Tensor, experts: int) -> "_Sorted":
-        keys = (
-            ids.flatten().clamp(-1, experts).remainder(experts + 1).to(torch.int16 if experts < 2**15 else torch.int32)
-        )
-        keys, slots = keys.sort(stable=True)  # so that the weights' gradients repeat
-        rows = torch.arange(len(slots), dtype=torch.int32, device=ids.device)
-        places = torch.empty_like(rows).scatter_(0, slots, rows.masked_fill_(keys == experts, -1))
-        every_expert = torch.arange(experts, dtype=keys.dtype, device=ids.device)
-        return _Sorted(
-            slots, places.view(ids.shape), torch.searchsorted(keys, every_expert, right=True, out_int32=True)
-        )
 
-    def tokens(self) -> Tensor:
-        return self.slots // max(self.places.shape[1], 1)
+_ORDER = len(_Sorted._fields)
 
 
 def _matrices(w1: Tensor, w2: Tensor, width: int, formats: Sequence[Any]) -> list[Tensor | Frozen]:
@@ -73,7 +61,7 @@ def _halves(stacked: Tensor, gate_order: str) -> tuple[Tensor, ...]:
 
 def _gated(x: Tensor, first: Tensor | Frozen, bias: Any, order: _Sorted, gate: Sequence[Any], backend: str) -> Any:
     """The hidden values, and what went into their gate."""
-    tokens = order.tokens()
+    tokens = order.tokens
     if isinstance(first, Tensor):
         biases = None if bias is None else _halves(bias, gate[0])
         if fused := _native.gated_matmul(x, _halves(first, gate[0]), biases, order.ends, tokens, True, *gate, backend):
@@ -84,16 +72,18 @@ def _gated(x: Tensor, first: Tensor | Frozen, bias: Any, order: _Sorted, gate: S
 
 def _forward(x: Tensor, weights: Tensor, w1: Tensor, b1: Any, w2: Tensor, b2: Any, ids: Tensor, *rest: Any) -> Any:
     (first, second), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
-    order = _Sorted.of(ids, len(w1))
+    ids, weights = ids if ids.dtype == torch.int32 else ids.clamp(-1, len(w1)).int(), weights.float().contiguous()
+    order = _Sorted(*_native.moe_sort(ids.contiguous(), weights, len(w1)))
     hidden, both = _gated(x, first, b1, order, gate, backend)
     outputs = _multiply(hidden, second, True, order.ends, b2, backend)
-    return _native.moe_combine(outputs, order.places, weights.float().contiguous()), both, *order
+    return _native.moe_combine(outputs, order.places, weights), both, *order
 
 
 def _fake_forward(x: Tensor, weights: Tensor, w1: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     rows, int32 = weights.numel(), torch.int32
     order = (
-        x.new_empty(rows, dtype=torch.long),
+        x.new_empty(rows, dtype=int32),
+        x.new_empty(rows, dtype=torch.float32),
         x.new_empty(weights.shape, dtype=int32),
         x.new_empty(w1.shape[0], dtype=int32),
     )
@@ -119,50 +109,41 @@ def _gathering(by_token: Tensor, tokens: Tensor) -> Callable[..., Any]:
 
 
 def _gated_backward(
-    dout: Tensor,
-    second: Tensor | Frozen,
-    both: Tensor,
-    factors: Tensor,
-    weighs: bool,
-    order: _Sorted,
-    tokens: Tensor,
-    gate: Sequence[Any],
-    backend: str,
+    dout: Tensor, second: Tensor | Frozen, both: Tensor, weighs: bool, order: _Sorted, gate: Sequence[Any], backend: str
 ) -> Any:
-    """The gradient of `both`, the hidden values times their factors, and the gradient of those factors."""
-    if isinstance(second, Tensor):
-        fused = _native.gated_matmul_backward(dout, second, both, factors, order.ends, tokens, weighs, *gate, backend)
-        if fused is not None:
-            return *fused[:2], fused[2].sum(0)
-    dhidden = _multiply(dout.index_select(0, tokens), second, False, order.ends, None, backend)
-    return _native.moe_gate_backward(dhidden, both, factors, *gate)
+    """The gradient of `both`, the hidden values times their factors, and the parts of those factors' gradient."""
+    tokens, factors, _, ends = order
+    if isinstance(second, Tensor) and (
+        fused := _native.gated_matmul_backward(dout, second, both, factors, ends, tokens, weighs, *gate, backend)
+    ):
+        return fused
+    dhidden = _multiply(dout.index_select(0, tokens), second, False, ends, None, backend)
+    dboth, weighted, dfactors = _native.moe_gate_backward(dhidden, both, factors, *gate)
+    return dboth, weighted, dfactors[None]
 
 
 def _backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    both, order = as_allocated(both), _Sorted(*map(as_allocated, arguments[:3]))
-    x, weights, w1, b1, w2, b2, ids, *rest, wanted = arguments[3:]
+    both, order = as_allocated(both), _Sorted(*map(as_allocated, arguments[:_ORDER]))
+    x, weights, w1, b1, w2, b2, ids, *rest, wanted = arguments[_ORDER:]
     (first, second), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
     need_x, need_weights, need_w1, need_b1, need_w2, need_b2 = (wanted >> i & 1 for i in range(_TRAINED))
     dx, dweights, dw1, db1, dw2, db2 = (x.new_empty(0) for _ in range(_TRAINED))
-    tokens, factors = order.tokens(), weights.float().flatten()[order.slots]
+    tokens, factors = order.tokens, order.factors
 
     dout = dout.contiguous()
-    dboth, weighted, dfactors = _gated_backward(
-        dout, second, both, factors, bool(need_w2), order, tokens, gate, backend
-    )
+    dboth, weighted, dfactors = _gated_backward(dout, second, both, bool(need_w2), order, gate, backend)
     if need_w2:
         dw2 = gradient_of_b(_gathering(dout, tokens), weighted, dout, w2, order.ends, backend)
     if need_b2:
         db2 = _gathering(dout, tokens)(dout, _columns(factors, dout), order.ends, backend)[:, 0].to(b2.dtype, copy=True)
     del weighted
     if need_weights:
-        dweights = dfactors[order.places.clamp(min=0)]
+        dweights = _native.moe_unsort(dfactors, order.places)
         if b2 is not None:
             options = None, None, None, None, 0.0, "exact", False, torch.float32, backend
-            dweights += _native.matmul(dout, b2.to(dout.dtype).t(), *options).gather(
-                1, ids.clamp(0, len(b2) - 1).long()
-            )
-        dweights = dweights.masked_fill_(order.places < 0, 0).to(weights.dtype)
+            of_biases = _native.matmul(dout, b2.to(dout.dtype).t(), *options)
+            dweights += of_biases.gather(1, ids.clamp(0, len(b2) - 1).long()).masked_fill_(order.places < 0, 0)
+        dweights = dweights.to(weights.dtype)
     if need_b1:
         db1 = _native.grouped_matmul_backward(dboth, _columns(torch.ones_like(factors), dboth), order.ends, backend)
         db1 = db1[:, 0].to(b1.dtype, copy=True)
@@ -178,13 +159,13 @@ def _fake_backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor,
         is_transposed = tensor.dim() == 3 and tensor.stride(-1) != 1
         return tensor.new_empty(tensor.mT.shape).mT if is_transposed else tensor.new_empty(tensor.shape)
 
-    return each_wanted(arguments[-1], arguments[3 : 3 + _TRAINED], like)
+    return each_wanted(arguments[-1], arguments[_ORDER : _ORDER + _TRAINED], like)
 
 
 _EXPERTS_BACKWARD = define(
     _backward,
-    f"(Tensor dout, Tensor both, Tensor slots, Tensor places, Tensor ends, {_ARGUMENTS}, {_CONSTANTS}, {_OPTIONS},"
-    f" int wanted) -> ({', '.join(['Tensor'] * _TRAINED)})",
+    f"(Tensor dout, Tensor both, Tensor tokens, Tensor factors, Tensor places, Tensor ends, {_ARGUMENTS}, {_CONSTANTS},"
+    f" {_OPTIONS}, int wanted) -> ({', '.join(['Tensor'] * _TRAINED)})",
     _fake_backward,
     name="moe_experts_backward",
 )
@@ -207,7 +188,7 @@ def _gradients(ctx: Any, dout: Tensor | None, *_: Any) -> tuple[Tensor | None, .
 # Its first result is the layer's. The caller checks the shapes.
 EXPERTS = define(
     _forward,
-    f"({_ARGUMENTS}, {_CONSTANTS}, {_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    f"({_ARGUMENTS}, {_CONSTANTS}, {_OPTIONS}) -> ({', '.join(['Tensor'] * (2 + _ORDER))})",
     _fake_forward,
     _save,
     _gradients,

@@ -33,11 +33,11 @@ class Gemm {
     shape_ = sm90::shape_of(problem);
     shape_.n *= times;
     if (routing) {
-      shape_.m = grouped::room_for(groups(), kRows).m;
+      shape_.m = grouped::room_for(groups(), kSpanRows).m;
       shape_.batch = {1, 1};
       gather_ = grouped::gather_of(problem.a, problem.k, routing->tokens);
       if (!gather_ || shape_.m > sm90::kMaxExtent) return;
-      plan_ = sm90::lay_out(sm90::for_slices(shape_), {sm90::kSlicedTile}, call_.device);
+      plan_ = sm90::lay_out(sm90::for_slices(shape_), {sm90::kWideSlicedTile, {.b = 2}}, call_.device);
       if (!sm90::can_slice(shape_, plan_)) plan_.reset();
     } else {
       plan_ = sm90::sliced_plan(shape_, call_.device);
@@ -56,13 +56,11 @@ class Gemm {
   void launch(const char* name, KernelFunction kernel, Parameters& parameters) const {
     call_.note(name, " (", plan_.value(), ')');
     std::optional<grouped::ListedSpans> listed;
-    if (routing_) parameters.spans = listed.emplace(groups(), kRows, call_.context).spans();
+    if (routing_) parameters.spans = listed.emplace(groups(), kSpanRows, call_.context).spans();
     gpu::launch(kernel, sm90::launch_shape_of(plan_.value()), call_.context, parameters);
   }
 
  private:
-  static constexpr int kRows = sm90::kTiles[sm90::kSlicedTile].rows;
-
   grouped::Problem groups() const {
     const TensorView& ends = routing_.value().ends;
     return {problem_,          /*along_k=*/false,  static_cast<const int*>(ends.data()),

@@ -140,6 +140,29 @@ training::Gate gate_of(nb::handle order, float alpha, float limit, float linear_
   return {pack_options(/*e4m3=*/false, order).gate_order, {alpha, limit, linear_offset}};
 }
 
+nb::object call_sort(Array ids, Array weights, std::int64_t experts) {
+  Invocation call("moe_experts", ids, "auto");
+  const TensorView ids_view = call.view("expert_ids", ids);
+  const TensorView weights_view = call.view("expert_weights", weights);
+  const auto tokens = call.output("tokens", {ids_view.element_count()}, DType::int32);
+  const auto factors = call.output("factors", {ids_view.element_count()}, DType::fp32);
+  const auto places = call.output_like("places", ids_view);
+  const auto ends = call.output("ends", {experts}, DType::int32);
+  call.run([&](const Context& context) {
+    training::sort(context, {tokens.view, factors.view, places.view, ends.view}, ids_view, weights_view);
+  });
+  return nb::make_tuple(tokens.array, factors.array, places.array, ends.array);
+}
+
+nb::object call_unsort(Array parts, Array places) {
+  Invocation call("moe_experts_backward", parts, "auto");
+  const TensorView from = call.view("dweights", parts);
+  const TensorView places_view = call.view("expert_ids", places);
+  const auto out = call.output("out", places_view.shape(), DType::fp32);
+  call.run([&](const Context& context) { training::unsort(context, out.view, from, places_view); });
+  return out.array;
+}
+
 nb::object call_gate(Array both, nb::handle order, float alpha, float limit, float linear_offset) {
   Invocation call("moe_experts", both, "auto");
   const TensorView from = call.view("both", both);
@@ -197,6 +220,8 @@ void bind_moe(nb::module_& module) {
   bind<call_moe_shard>(module, "moe_shard");
   bind<unfused(call_fused_moe)>(module, "moe");
   bind<call_fused_moe>(module, "fused_moe");
+  bind<call_sort>(module, "moe_sort");
+  bind<call_unsort>(module, "moe_unsort");
   bind<call_gate>(module, "moe_gate");
   bind<call_gate_backward>(module, "moe_gate_backward");
   bind<call_widen>(module, "widen_experts");

@@ -45,7 +45,7 @@ __device__ __forceinline__ void write_terms(const PassParameters& parameters, in
     };
     const int columns = query < place.rows ? problem.v_dim : 0;
     gpu::Sums<1> sum{};
-#pragma unroll 2
+#pragma unroll 4
     for (int column = thread % kRowLanes * kVectorColumns; column < columns; column += kRowLanes * kVectorColumns) {
       sum.values[0] += dot(row_of(problem.dout) + column, row_of(problem.out) + column);
     }

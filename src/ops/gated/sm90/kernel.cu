@@ -8,25 +8,26 @@ namespace {
 namespace sm90 = matmul::sm90;
 namespace grouped = matmul::grouped;
 
-constexpr sm90::Tile kTile = sm90::kTiles[sm90::kSlicedTile];
-constexpr int kThreads = kTile.threads();
+constexpr int kThreads = sm90::sliced_tile(false).threads();
+static_assert(2 * sm90::sliced_tile(true).rows == kSpanRows);
 
 // Where a pair of blocks shares the weights, each loads one consumer's for both.
-template <class Scheduler>
+template <sm90::Tile kTile, class Scheduler>
 __device__ __forceinline__ void load_both_weights(const sm90::Parameters& dense, Scheduler& scheduler) {
+  constexpr int kBoxes = kTile.columns / kBoxRows;
   constexpr int kBoxBytes = kBoxRows * sm90::kLineBytes;
   const sm90::OperandLoads& loads = dense.operands[1];
   gemm::Producer producer(sm90::stages_of<kTile>(dense));
   producer.run(scheduler, [&](const gemm::WorkTile& tile, bool /*is_last*/) {
     const bool shares = tile.shares && loads.sharers.count > 1;
-    producer.fill(0, sm90::kBoxSide, tile.steps, 4 * kBoxBytes, [&](std::byte* stage, int k, gpu::Barrier& full) {
+    producer.fill(0, sm90::kBoxSide, tile.steps, kBoxes * kBoxBytes, [&](std::byte* stage, int k, gpu::Barrier& full) {
 #pragma unroll
-      for (int box = 0; box < 4; ++box) {
+      for (int box = 0; box < kBoxes; ++box) {
         std::byte* const target = stage + loads.stage_offset + (box * kBoxBytes);
         const int at[] = {k, (tile.column / 2) + (box / 2 * kBoxRows), 0, tile.outer_batch & loads.outer_batch_mask};
         if (!shares) {
           gpu::load_box(target, dense.maps[1 + (box % 2)], at, full);
-        } else if (box / 2 == gpu::rank_in_cluster()) {
+        } else if (box / (kBoxes / 2) == gpu::rank_in_cluster()) {
           gpu::multicast_box(target, dense.maps[1 + (box % 2)], at, full, 0b11);
         }
       }
@@ -37,6 +38,7 @@ __device__ __forceinline__ void load_both_weights(const sm90::Parameters& dense,
 template <class T, template <class, Kind> class Pass, Kind kKind>
 struct GatedGemm : sm90::SlicedGemm<T, Pass<T, kKind>, kKind != Kind::dense> {
   using Base = sm90::SlicedGemm<T, Pass<T, kKind>, kKind != Kind::dense>;
+  static constexpr sm90::Tile kTile = Base::kTile;
   static constexpr bool kRouted = kKind != Kind::dense;
   static constexpr bool kForward = std::is_same_v<Pass<T, kKind>, ForwardPass<T, kKind>>;
 
@@ -60,7 +62,7 @@ struct GatedGemm : sm90::SlicedGemm<T, Pass<T, kKind>, kKind != Kind::dense> {
   __device__ __forceinline__ void produce(Scheduler& scheduler, int warp) const {
     if (warp == 0) {
       if constexpr (kForward) {
-        load_both_weights(own.dense, scheduler);
+        load_both_weights<kTile>(own.dense, scheduler);
       } else {
         sm90::OperandLoader<kTile, sm90::Precisions::halves, 1, Scheduler>(own.dense).run(scheduler);
       }

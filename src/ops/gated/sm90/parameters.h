@@ -24,11 +24,16 @@ struct Parameters {
   std::array<matmul::Matrix, 2> biases = {};
 };
 
-// The tile in the operands' coordinates, with the end of its rows as its inner batch, which neither operand has.
+constexpr int kSpanRows = 256;  // of a pair of blocks
+
+// A block's half of the span, which may be empty. The end of its rows is its inner batch, which neither operand has.
 RIDGELINE_HOST_DEVICE gemm::WorkTile within(gemm::WorkTile tile, matmul::grouped::Span span,
                                             const Parameters& /*parameters*/, bool /*for_output*/) {
-  tile.row = span.begin;
-  tile.inner_batch = span.end;
+  const int half = round_up(span.end - span.begin, kSpanRows / matmul::grouped::kUnitsOfATile) / 2;
+  const int middle = std::min(span.begin + half, span.end);
+  const bool is_first = tile.row % kSpanRows == 0;
+  tile.row = is_first ? span.begin : middle;
+  tile.inner_batch = is_first ? middle : span.end;
   tile.outer_batch = span.group;
   return tile;
 }

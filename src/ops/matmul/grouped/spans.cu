@@ -1,5 +1,3 @@
-#include <cub/block/block_scan.cuh>
-
 #include "kernel/launch_order.cuh"
 #include "kernel/warp.cuh"
 #include "ops/matmul/grouped/spans.h"
@@ -17,26 +15,38 @@ struct Parameters {
   Spans spans;
 };
 
+template <class Visit>
+__device__ __forceinline__ void for_own_groups(const Problem& problem, Visit visit) {
+  for (auto group = static_cast<int>(threadIdx.x); group < problem.groups(); group += kThreads)
+    visit(Span{group, problem.end_of(group - 1), problem.end_of(group)});
+}
+
+// The order of groups with equally long spans is left to chance, since no sum depends on it.
 __device__ __forceinline__ int list_spans(const Problem& problem, const Spans& spans) {
-  using Scan = cub::BlockScan<int, kThreads>;
-  __shared__ Scan::TempStorage storage;
-  int listed = 0;
-  for (int first = 0; first < problem.groups(); first += kThreads) {
-    const int group = first + static_cast<int>(threadIdx.x);
-    Span span{group, 0, 0};
-    int count = 0;
-    if (group < problem.groups()) {
-      span = {group, problem.end_of(group - 1), problem.end_of(group)};
-      count = problem.along_k ? 1 : ceil_div(span.end - span.begin, spans.tile_rows);
-    }
-    int before = 0;
-    int total = 0;
-    Scan(storage).ExclusiveSum(count, before, total);
-    for (int i = 0; i < count; ++i, span.begin += spans.tile_rows) spans.list[listed + before + i] = span;
-    listed += total;
-    __syncthreads();
+  if (problem.along_k) {
+    for_own_groups(problem, [&](Span group) { spans.list[group.group] = group; });
+    return problem.groups();
   }
-  return listed;
+  __shared__ int counts[kUnitsOfATile + 1];  // by length
+  __shared__ int listed[kUnitsOfATile + 1];
+  if (threadIdx.x <= kUnitsOfATile) counts[threadIdx.x] = listed[threadIdx.x] = 0;
+  __syncthreads();
+  for_own_groups(problem, [&](Span group) {
+    const EvenSpans even(group, spans.tile_rows);
+    atomicAdd(&counts[even.most_units()], even.count());
+  });
+  __syncthreads();
+  const auto longer_than = [&](int units) {
+    int count = 0;
+    for (int i = units + 1; i <= kUnitsOfATile; ++i) count += counts[i];
+    return count;
+  };
+  for_own_groups(problem, [&](Span group) {
+    const EvenSpans even(group, spans.tile_rows);
+    const int first = longer_than(even.most_units()) + atomicAdd(&listed[even.most_units()], even.count());
+    for (int i = 0; i < even.count(); ++i) spans.list[first + i] = even[i];
+  });
+  return longer_than(0);
 }
 
 // A warp to a row, of all the groups' outputs.

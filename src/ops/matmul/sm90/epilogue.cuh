@@ -14,25 +14,20 @@ __device__ __forceinline__ void store_if(bool wanted, float* target, float value
                : "memory");
 }
 
-template <class Half>
-__device__ __forceinline__ void store_if(bool wanted, Half* target, float value) {
-  if (wanted) *target = static_cast<Half>(value);
-}
-
 // Eight lanes fill a 32-byte sector, so four-byte results need no staging. Those of int32 come as a float's bits.
-template <class Element, Tile kTile>
-__device__ __forceinline__ void store_from_registers(const Parameters& parameters, Place<kTile> place,
-                                                     const WorkTile& tile, Accumulators<kTile>& acc) {
+template <Tile kTile>
+__device__ __forceinline__ void store_words(const Parameters& parameters, Place<kTile> place, const WorkTile& tile,
+                                            Accumulators<kTile>& acc) {
   const Matrix& out = parameters.out;
   const int first_row = tile.row + place.row();
   const int first_column = tile.column + place.column();
-  Element* const corner = static_cast<Element*>(out.data) + (tile.split * parameters.split_stride) +
-                          out.offset({tile.outer_batch, tile.inner_batch}, first_row, first_column);
+  float* const corner = static_cast<float*>(out.data) + (tile.split * parameters.split_stride) +
+                        out.offset({tile.outer_batch, tile.inner_batch}, first_row, first_column);
 #pragma unroll
   for (int j = 0; j < 2 * kTile.panels(); ++j) {
     const int column = column_offset(j);
     const int rows = first_column + column < parameters.n ? parameters.m - first_row : 0;
-    Element* target = corner + (column * out.column_stride);
+    float* target = corner + (column * out.column_stride);
 #pragma unroll
     for (int i = 0; i < kTile.rows / 4; ++i) {
       store_if(row_offset(i) < rows, target, acc.at(i, j));
@@ -75,11 +70,11 @@ class TileEpilogue {
                                         bool is_last) {
     apply_steps(acc, terms);
     if (parameters_.out.dtype == DType::fp16) {
-      write_halves<DType::fp16, __half>(tile, acc, is_last);
+      writer_.template write<DType::fp16>(tile, acc, is_last);
     } else if (parameters_.out.dtype == DType::bf16) {
-      write_halves<DType::bf16, __nv_bfloat16>(tile, acc, is_last);
+      writer_.template write<DType::bf16>(tile, acc, is_last);
     } else {
-      store_from_registers<float>(parameters_, place_, tile, acc);
+      store_words(parameters_, place_, tile, acc);
     }
     if (parameters_.has_vectors) {
       __syncwarp();
@@ -89,15 +84,6 @@ class TileEpilogue {
 
  private:
   __device__ __forceinline__ Bookkeeping<kTile>& shared() const { return bookkeeping<kTile>(parameters_); }
-
-  template <DType kDType, class Half>
-  __device__ __forceinline__ void write_halves(const WorkTile& tile, Accumulators<kTile>& acc, bool is_last) {
-    if (kTile.may_skip_staging() && is_last) {
-      store_from_registers<Half>(parameters_, place_, tile, acc);
-    } else {
-      writer_.template write<kDType>(tile, acc, is_last);
-    }
-  }
 
   __device__ __forceinline__ void apply_steps(Accumulators<kTile>& acc, const Terms& terms) const {
     const Epilogue& epilogue = parameters_.epilogue;

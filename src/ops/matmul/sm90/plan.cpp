@@ -32,7 +32,8 @@ bool place_in_shared_memory(Plan& plan, const Shape& shape, const DeviceFacts& d
   // then.
   const bool single_wave = plan.work_count == plan.clusters;
   const bool staged = !shape.four_byte_out && plan.splits == 1;
-  const int staging_bytes = staged && !single_wave ? tile.consumers * tile.staged_patches() * kPatchBytes : 0;
+  const int patches = shape.sliced ? tile.first_half_patches() : tile.staged_patches();
+  const int staging_bytes = staged && !single_wave ? tile.consumers * patches * kPatchBytes : 0;
   const int stages_for_last_tile = staged ? ceil_div(tile.rows, kPanelColumns) : 0;
 
   const int room = device.shared_bytes_per_block - tile.bookkeeping_bytes() - staging_bytes;
@@ -115,7 +116,8 @@ std::optional<Plan> lay_out(const Shape& shape, const Choice& choice, const Devi
   const std::int64_t columns = ceil_div(shape.n, tile.columns);
   if (2 * columns <= choice.sharing.a || 2 * rows <= choice.sharing.b) return std::nullopt;
   const std::int64_t cluster_tiles = cluster_tiles_of(rows, columns, choice.sharing);
-  if (shape.adds && (!tile.can_add() || cluster_tiles * choice.sharing.blocks() != rows * columns)) return std::nullopt;
+  if (shape.adds && !tile.can_add()) return std::nullopt;
+  if (!shape.may_overlap() && cluster_tiles * choice.sharing.blocks() != rows * columns) return std::nullopt;
   const std::int64_t work_count = cluster_tiles * shape.batch.count() * choice.splits;
   if (work_count > kMaxWorkTiles) return std::nullopt;
 
@@ -133,7 +135,7 @@ Schedule schedule_of(const Shape& shape, const Plan& plan) {
   constexpr int kAlignment = 8;  // TMA starts only on 16 bytes along the contiguous index
   const Tile& tile = kTiles[plan.tile];
   const auto axis = [&](std::int64_t extent, int side, int alignment) {
-    return TileAxis(extent, side, shape.adds ? side : alignment);
+    return TileAxis(extent, side, shape.may_overlap() ? alignment : side);
   };
   return {{.rows = axis(shape.m, tile.rows, shape.a.k_major ? 1 : kAlignment),
            .columns = axis(shape.n, tile.columns, kAlignment),

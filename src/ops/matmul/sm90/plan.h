@@ -37,10 +37,12 @@ struct Shape {
   int missing_bytes = 0;           // of the last step
   std::int64_t copied_bytes = 0;   // by repacking
   bool may_split = true;
-  bool adds = false;  // to the output, so no tiles may overlap
+  bool adds = false;    // to the output
+  bool sliced = false;  // see sliced.h
 
   bool operator==(const Shape&) const = default;
 
+  bool may_overlap() const { return !adds && !sliced; }  // its tiles
   double bytes_of(std::int64_t rows) const {
     return static_cast<double>(rows * batch.count()) * static_cast<double>(steps) * kLineBytes;
   }

@@ -6,10 +6,12 @@
 namespace ridgeline::ops::matmul::sm90 {
 
 constexpr std::size_t kSlicedTile = place_of_tile(256, 128);
+// Where rows are gathered. They cannot be multicast, so a pair of blocks divides them, and shares b.
+constexpr std::size_t kWideSlicedTile = place_of_tile(128, 256);
 
 // Such an epilogue sees each output once, and has no split of k.
 inline Shape for_slices(Shape shape) {
-  shape.adds = true;
+  shape.sliced = true;
   shape.may_split = false;
   return shape;
 }

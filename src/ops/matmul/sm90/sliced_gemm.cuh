@@ -3,7 +3,7 @@
 //
 // A consumer has only about 500 clocks of that a step, so each slice's loads are made a step before their use.
 //
-// A Pass says what becomes of the tile. kLanes threads share a row of a consumer's 64 columns, and each has every
+// A Pass says what becomes of the tile. kLanes threads share a row of a panel's 64 columns, and each has every
 // kLanes-th vector.
 //
 //   columns()                        how many it has: the GEMM's, divided by kColumnsInOne
@@ -13,6 +13,7 @@
 //   finish(cell, vectors)            stores its results; the whole warp calls it
 #pragma once
 
+#include "ops/matmul/sm90/first_rows.cuh"
 #include "ops/matmul/sm90/kernel.cuh"
 #include "ops/matmul/sm90/sliced.h"
 
@@ -24,11 +25,14 @@ struct Cell {
   bool exists;
 };
 
-// With kGrouped, a work tile's inner batch is where its rows end.
+constexpr Tile sliced_tile(bool grouped) { return kTiles[grouped ? kWideSlicedTile : kSlicedTile]; }
+
+// A consumer's outputs are two halves of 128 rows by 64 columns, one below the other. With kGrouped they are side by
+// side, and a work tile's inner batch is where its rows end. Lines are the rows of one half and then of the other.
 template <class T, class Pass, bool kGrouped>
 class SlicedEpilogue {
  public:
-  static constexpr Tile kTile = kTiles[kSlicedTile];
+  static constexpr Tile kTile = sliced_tile(kGrouped);
   struct Terms {};
 
   __device__ __forceinline__ SlicedEpilogue(const Parameters& parameters, const Pass& pass, Place<kTile> place)
@@ -36,7 +40,7 @@ class SlicedEpilogue {
 
   // The slices are spread evenly over the steps, but for the first two and the last.
   __device__ __forceinline__ void during(int step, int steps) {
-    if (done_ < rows_ && std::int64_t{done_} * (steps - 3) <= std::int64_t{step - 2} * kTile.rows) finish_slice();
+    if (done_ < lines_ && std::int64_t{done_} * (steps - 3) <= std::int64_t{step - 2} * 2 * kHalfRows) finish_slice();
   }
 
   __device__ __forceinline__ void prepare(Terms& /*terms*/, bool /*is_last*/) {
@@ -48,7 +52,9 @@ class SlicedEpilogue {
                                         bool is_last) {
     if (pass_.has_bias()) {
       const int column = tile.column + place_.column();
-      const float biases[] = {pass_.bias(tile, column), pass_.bias(tile, column + column_offset(1))};
+      float biases[2 * kTile.panels()];
+#pragma unroll
+      for (int j = 0; j < 2 * kTile.panels(); ++j) biases[j] = pass_.bias(tile, column + column_offset(j));
       acc.transform([&](float sum, int, int j) { return sum + biases[j]; });
     }
     Patch first_half[kHalfPatches];
@@ -58,8 +64,13 @@ class SlicedEpilogue {
 
     row_ = tile.row + (thread() / Pass::kLanes);
     column_ = ((tile.column + place_.consumer_column()) / Pass::kColumnsInOne) + (8 * (thread() % Pass::kLanes));
-    rows_ = min((kGrouped ? tile.inner_batch : parameters_.m) - tile.row, int{kTile.rows});
-    end_ = column_ < pass_.columns() ? tile.row + rows_ : 0;
+    if constexpr (kGrouped) {
+      lines_ = 2 * round_up(tile.inner_batch - tile.row, int{kSliceRows});
+      end_ = tile.inner_batch;
+    } else {
+      lines_ = min(parameters_.m - tile.row, int{kTile.rows});
+      end_ = column_ < pass_.columns() ? tile.row + lines_ : 0;
+    }
     done_ = 0;
 #pragma unroll
     for (int row = kSliceRows; row < kPrefetchedRows; row += kSliceRows) pass_.prefetch(cell(row));
@@ -69,8 +80,8 @@ class SlicedEpilogue {
 
  private:
   static constexpr DType kDType = std::is_same_v<T, __half> ? DType::fp16 : DType::bf16;
-  static constexpr int kHalfPatches = kTile.staged_patches();
-  static constexpr int kHalfRows = kTile.rows / 2;
+  static constexpr int kHalfPatches = kTile.first_half_patches();
+  static constexpr int kHalfRows = 128;
   static constexpr int kVectors = 8 / Pass::kLanes;
   static constexpr int kSliceRows = gpu::kWarpgroupThreads / Pass::kLanes;
   static constexpr int kPrefetchedRows = 64;
@@ -93,16 +104,25 @@ class SlicedEpilogue {
     place_.sync_consumer();
   }
 
+  __device__ __forceinline__ int first_half_lines() const { return kGrouped ? lines_ / 2 : kHalfRows; }
+
   __device__ __forceinline__ Cell cell(int further = 0) const {
+    if constexpr (kGrouped) {
+      const bool is_second = done_ + further >= first_half_lines();
+      const int row = row_ + further - (is_second ? first_half_lines() : 0);
+      const int column = column_ + (is_second ? kPanelColumns / Pass::kColumnsInOne : 0);
+      return {row, column, row < end_ && column < pass_.columns()};
+    }
     return {row_ + further, column_, row_ + further < end_};
   }
 
   __device__ __forceinline__ void fetch() {
-    if (done_ == kHalfRows) {
+    if (done_ == first_half_lines()) {
       place_.sync_consumer();
       stage(second_half_);
     }
-    const int line = (done_ % kHalfRows) + (thread() / Pass::kLanes);
+    const int skipped = kGrouped && done_ >= first_half_lines() ? first_half_lines() : 0;
+    const int line = ((done_ - skipped) % kHalfRows) + (thread() / Pass::kLanes);
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
       const int column = 8 * ((thread() % Pass::kLanes) + (i * Pass::kLanes));
@@ -122,7 +142,7 @@ class SlicedEpilogue {
 
   __device__ __forceinline__ void finish_tile() {
 #pragma unroll 1
-    while (done_ < rows_) finish_slice();
+    while (done_ < lines_) finish_slice();
   }
 
   const Parameters& parameters_;
@@ -132,34 +152,29 @@ class SlicedEpilogue {
   std::array<gpu::Vector, kVectors> vectors_;
   int row_ = 0;  // this thread's, in the next slice
   int column_ = 0;
-  int end_ = 0;   // of its rows
-  int rows_ = 0;  // of the tile
+  int end_ = 0;  // of its rows
+  int lines_ = 0;
   int done_ = 0;
 };
 
 // a is k-major, and b as Pass::kMajor.
 template <class T, class Pass, bool kGrouped = false>
-struct SlicedGemm : DenseGemm<kTiles[kSlicedTile], Precisions::halves> {
+struct SlicedGemm : DenseGemm<sliced_tile(kGrouped), Precisions::halves> {
+  static constexpr Tile kTile = sliced_tile(kGrouped);
   static constexpr DType kDType = std::is_same_v<T, __half> ? DType::fp16 : DType::bf16;
 
   Pass pass;
 
   __device__ __forceinline__ SlicedEpilogue<T, Pass, kGrouped> epilogue(int consumer, int warp) const {
-    return {parameters, pass, {consumer, warp}};
+    return {this->parameters, pass, {consumer, warp}};
   }
 
-  // A group's last tile has a narrower loop, on the first of the accumulators.
-  template <int kRows = kGrouped ? 64 : kTiles[kSlicedTile].rows, class During, class DuringLast>
-  __device__ __forceinline__ void multiply(Mainloop<false>& mainloop, Accumulators& acc, const WorkTile& tile,
-                                           During during, DuringLast during_last) const {
-    if constexpr (kRows < kTiles[kSlicedTile].rows) {
-      if (tile.inner_batch - tile.row > kRows) return multiply<kRows + 64>(mainloop, acc, tile, during, during_last);
-    }
+  template <class... Hooks>
+  __device__ __forceinline__ void multiply(Mainloop<false>& mainloop, Accumulators<kTile>& acc, const WorkTile& tile,
+                                           Hooks... hooks) const {
     using Operands = FromShared<gpu::OperandFormat<kDType, Pass::kMajor>, gpu::OperandFormat<kDType>>;
-    auto& used = reinterpret_cast<gpu::Accumulator<kRows>(&)[1]>(acc);
-    const int last_stage = mainloop.multiply(Operands{}, used, tile.steps, during);
-    during_last();
-    mainloop.finish(used[0], last_stage);
+    multiply_first_rows<kTile, kGrouped ? kTile.rows / 2 : kTile.rows>(
+        mainloop, Operands{}, acc, tile.inner_batch - tile.row, tile.steps, hooks...);
   }
 };
 

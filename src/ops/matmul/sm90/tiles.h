@@ -60,9 +60,6 @@ struct Tile {
   // Only one can add to its output, since the choice costs a small product a few percent.
   RIDGELINE_HOST_DEVICE constexpr bool can_add() const { return rows == 256; }
 
-  // Nothing hides the latency of a block's last stores, and a few leave sooner from registers than through TMA.
-  RIDGELINE_HOST_DEVICE constexpr bool may_skip_staging() const { return rows == 16; }
-
   // The barriers, and the scales and bias of one tile.
   RIDGELINE_HOST_DEVICE constexpr int bookkeeping_bytes() const {
     return (16 * (gemm::kMaxStages + 1)) + (4 * (rows + columns + (rows > columns ? rows : columns)));

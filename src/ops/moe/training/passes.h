@@ -10,6 +10,20 @@ namespace ridgeline::ops::moe::training {
 
 using gated::Gate;
 
+// A slot is one of a token's choices. Those that name no expert come last, and belong to no group.
+struct Sorted {
+  TensorView tokens;   // int32 [rows]
+  TensorView factors;  // fp32 [rows]: their weights
+  TensorView places;   // int32 [tokens, k]: the row of each slot, or -1
+  TensorView ends;     // int32 [experts]
+};
+
+// It is stable, so that the gradients repeat. ids is int32 and weights fp32, both [tokens, k].
+void sort(const Context& context, const Sorted& out, const TensorView& ids, const TensorView& weights);
+
+// out[t, j] = the sum of parts[:, places[t, j]] in fp32, or 0 for -1.
+void unsort(const Context& context, const TensorView& out, const TensorView& parts, const TensorView& places);
+
 // hidden [rows, H] from both [rows, 2H].
 void gate(const Context& context, const TensorView& hidden, const TensorView& both, const Gate& gate);
 

@@ -46,6 +46,9 @@ std::vector<GroupedSpec> edge_specs(bool quick) {
                                {.padding = 1, .misalignment = 1},
                                {.step = -1}})
     specs.push_back({.sizes = {40, 0, 88}, .n = 24, .k = 40, .bias = true, .of_rows = layout, .of_groups = layout});
+  // Each of the narrower mainloops, in either order of b.
+  for (const Layout& layout : {Layout{}, kTransposed})
+    specs.push_back({.sizes = {129, 170, 200, 225, 530}, .n = 256, .k = 72, .of_groups = layout});
   // Several waves of tiles, and more groups than the block that lists them has threads.
   std::vector<std::int64_t> many(300);
   for (std::uint64_t group = 0; group < many.size(); ++group)

@@ -41,19 +41,18 @@ Sharing sharing_for(const Problem& problem, const sm90::Tile& tile) {
   return down && !across ? Sharing{1, 2} : Sharing{across ? 2 : 1, 1};
 }
 
-// The outputs that its tiles cover, where a group wastes half a tile on average. The factors are from an H200.
+// Along k: the outputs that its tiles cover. The factors are from an H200.
 double cost_of(const Problem& problem, const sm90::Tile& tile) {
   const matmul::Problem& whole = problem.whole;
-  const std::int64_t rows =
-      problem.along_k ? round_up(whole.m, tile.rows) : whole.m + (problem.groups() * tile.rows / 2);
+  const std::int64_t rows = round_up(whole.m, tile.rows);
   const double unshared = sharing_for(problem, tile).blocks() == 1 ? 1.03 : 1;
-  const double shallow = problem.along_k && tile.consumers == 3 ? 1.07 : 1;  // it has room for only three stages
+  const double shallow = tile.consumers == 3 ? 1.07 : 1;  // it has room for only three stages
   return static_cast<double>(rows) * static_cast<double>(round_up(whole.n, tile.columns)) * unshared * shallow;
 }
 
 std::optional<HopperPlan> plan_with(const Problem& problem, const DeviceFacts& device, std::size_t index,
                                     Sharing sharing) {
-  if (!has_aligned_rows(problem)) return std::nullopt;
+  if (!has_aligned_rows(problem) || (!problem.along_k && index > 0)) return std::nullopt;
   const matmul::Problem ragged = with_ragged_maps(problem);
   if (!map_output(ragged)) return std::nullopt;
   const sm90::Tile tile = hopper_tile(index);
@@ -71,7 +70,9 @@ void launch(HopperKernel kernel, const Problem& problem, const HopperPlan& plann
             const Gather& gather = {}, bool gathers_b = false) {
   const auto& [ragged, shape, plan] = planned;
   call.note('(', plan, ')');
-  const sm90::Parameters dense = sm90::parameters_for(ragged, shape, plan);
+  sm90::Parameters dense = sm90::parameters_for(ragged, shape, plan);
+  if (!problem.along_k)
+    dense.maps[0] = gpu::swizzled_map(map_operand(operand_a(ragged), Backend::sm90).value().tensor, kUnitRows);
   const ListedSpans listed(problem, sm90::kTiles[plan.tile].rows, call.context);
   gpu::launch(kernel, sm90::launch_shape_of(plan), call.context,
               HopperParameters{dense, listed.spans(), problem.rows(), gather, gathers_b});
@@ -92,9 +93,10 @@ std::optional<HopperPlan> plan_for_hopper(const Problem& problem, const DeviceFa
 }
 
 Objection why_not_sm90(const Problem& problem, const DeviceFacts& device, std::size_t index) {
+  if (!problem.along_k && index > 0) return cannot("its tile is for the gradient of b");
   if (!plan_for_hopper(problem, device, index)) return cannot(kNeedsAlignedRows);
   if (has_small_ragged_loads(problem)) return cannot("a gradient needs operands of 128 KiB or more");
-  for (std::size_t other = index + 1; other < kHopperTiles.size(); ++other) {
+  for (std::size_t other = index + 1; problem.along_k && other < kHopperTiles.size(); ++other) {
     if (cost_of(problem, hopper_tile(other)) < cost_of(problem, hopper_tile(index)))
       return slower("another tile wastes less");
   }
@@ -102,7 +104,8 @@ Objection why_not_sm90(const Problem& problem, const DeviceFacts& device, std::s
 }
 
 void run_sm90(const Problem& problem, const Call& call, std::size_t index) {
-  launch(hopper_instance(index), problem, plan_for_hopper(problem, call.device, index).value(), call);
+  launch(problem.along_k ? instance_along_k(index) : instance_along_m(), problem,
+         plan_for_hopper(problem, call.device, index).value(), call);
 }
 
 bool try_gathering(const Problem& problem, const TensorView& tokens, bool gathers_b, const Call& call) {

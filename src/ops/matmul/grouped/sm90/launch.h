@@ -17,9 +17,12 @@
 
 namespace ridgeline::ops::matmul::grouped {
 
+// Along m only the first is used.
 inline constexpr std::array kHopperTiles{sm90::place_of_tile(256, 128), sm90::place_of_tile(192, 192)};
 
 constexpr sm90::Tile hopper_tile(std::size_t index) { return sm90::kTiles[kHopperTiles[index]]; }
+
+constexpr int kUnitRows = hopper_tile(0).rows / kUnitsOfATile;  // of a box of a, along m
 
 // Row r of an operand is row tokens[r] of a matrix of 16-bit values.
 struct Gather {
@@ -42,7 +45,8 @@ struct HopperParameters {
 };
 
 // The dense work tile, in the coordinates of the operands' maps or the output's. A short sum is padded to fill the
-// pipeline, which the first consumer's lead relies on.
+// pipeline, which the first consumer's lead relies on. Along m the inner batch, which no operand has, is the span's
+// end.
 RIDGELINE_HOST_DEVICE WorkTile within(WorkTile tile, Span span, const HopperParameters& parameters, bool for_output) {
   const int size = span.end - span.begin;
   if (parameters.spans.tile_rows == 0) {
@@ -52,7 +56,7 @@ RIDGELINE_HOST_DEVICE WorkTile within(WorkTile tile, Span span, const HopperPara
     tile.inner_batch = for_output ? 0 : span.begin;
   } else {
     tile.row = for_output ? parameters.rows - size : span.begin;
-    tile.inner_batch = for_output ? span.end : 0;
+    tile.inner_batch = span.end;
     tile.outer_batch = for_output ? 0 : span.group;
   }
   return tile;
@@ -73,7 +77,8 @@ void run_sm90(const Problem& problem, const Call& call, std::size_t index);
 bool try_gathering(const Problem& problem, const TensorView& tokens, bool gathers_b, const Call& call);
 
 using HopperKernel = void (*)(HopperParameters);
-HopperKernel hopper_instance(std::size_t index);
-HopperKernel gathering_instance();  // with the first tile
+HopperKernel instance_along_m();
+HopperKernel instance_along_k(std::size_t index);
+HopperKernel gathering_instance();  // along k, with the first tile
 
 }  // namespace ridgeline::ops::matmul::grouped

@@ -21,6 +21,23 @@ TEST_F(GpuGroupedProperties, AnyProblemIsRight) { check_drawn_groups(cuda_device
 
 namespace grouped = ops::matmul::grouped;
 
+RC_GTEST_PROP(GroupedSchedule, EvenSpansCoverTheirGroupInTheFewestTiles, ()) {
+  const auto tile_rows = static_cast<int>(8 * draw(1, 32));
+  const auto begin = static_cast<int>(draw(0, 1000));
+  const auto size = static_cast<int>(draw(0, 3000));
+  const grouped::EvenSpans spans({7, begin, begin + size}, tile_rows);
+  RC_ASSERT(spans.count() == ceil_div(size, tile_rows));
+  int next = begin;
+  for (int i = 0; i < spans.count(); ++i) {
+    const grouped::Span span = spans[i];
+    const int units = ceil_div(span.end - span.begin, tile_rows / grouped::kUnitsOfATile);
+    RC_ASSERT(span.group == 7 && span.begin == std::exchange(next, span.end));
+    RC_ASSERT(units > 0 && units <= grouped::kUnitsOfATile);
+    RC_ASSERT(units == spans.most_units() || units == spans.most_units() - 1);
+  }
+  RC_ASSERT(next == begin + size);
+}
+
 RC_GTEST_PROP(GroupedSchedule, APairHasOneSpanAndARaggedMapReachesOnlyItsRows, ()) {
   const bool along_k = one_in(2);
   const std::int64_t rows = draw(2, 3000);
@@ -35,7 +52,7 @@ RC_GTEST_PROP(GroupedSchedule, APairHasOneSpanAndARaggedMapReachesOnlyItsRows, (
   const grouped::Problem problem{along_k ? ops::matmul::Problem{width, n, rows, {groups, 1}, a.transposed(), y, b}
                                          : ops::matmul::Problem{rows, n, width, {groups, 1}, a, b, y},
                                  along_k, nullptr, 1};
-  const auto index = static_cast<std::size_t>(draw(0, std::ssize(grouped::kHopperTiles) - 1));
+  const auto index = static_cast<std::size_t>(draw(0, along_k ? std::ssize(grouped::kHopperTiles) - 1 : 0));
   const auto [ragged, shape, plan] = grouped::plan_for_hopper(problem, cards()[0], index).value();
   grouped::HopperParameters parameters{
       {}, {nullptr, nullptr, along_k ? 0 : grouped::hopper_tile(index).rows}, problem.rows()};
