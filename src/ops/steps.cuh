@@ -16,6 +16,7 @@ struct WarpLanes {
   static constexpr int kCount = gpu::kWarpThreads;
   int index;
 
+  static __device__ __forceinline__ void sync() { __syncwarp(); }
   static __device__ __forceinline__ float sum(float x) { return sum_in_team(x, kCount); }
   static __device__ __forceinline__ int sum(int x) { return __reduce_add_sync(gpu::kWholeWarp, x); }
   static __device__ __forceinline__ int count(bool x) { return __popc(__ballot_sync(gpu::kWholeWarp, x)); }

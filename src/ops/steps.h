@@ -3,7 +3,8 @@
 //
 // A thread does an item on the CPU, and a warp on a card. `Lanes` shares it out: each of Lanes::kCount lanes takes
 // every kCount-th part from `index`, and sum(x) and max(x) give all of them the result over their x.
-// count(x) is the number of lanes whose x is true, and count_before(x) of those before the caller.
+// count(x) is the number of lanes whose x is true, and count_before(x) of those before the caller. After
+// sync() each sees the others' writes.
 // Neighbouring lanes may also form teams, whose size is a power of two. sum_in_team adds over a team's lanes, and
 // sum_over_teams over the lanes that have the same place in each team.
 #pragma once
@@ -19,6 +20,7 @@ struct OneLane {
   static constexpr int kCount = 1;
   int index = 0;
 
+  RIDGELINE_HOST_DEVICE static void sync() {}
   RIDGELINE_HOST_DEVICE static float sum(float x) { return x; }
   RIDGELINE_HOST_DEVICE static int sum(int x) { return x; }
   RIDGELINE_HOST_DEVICE static int count(bool x) { return x ? 1 : 0; }

@@ -18,8 +18,7 @@ void* data_of(const std::optional<TensorView>& view) { return view ? view->data(
 
 std::optional<Kind> kind_of(const Gate& gate, const std::optional<Routing>& routing) {
   if (gate.order == GateOrder::interleaved) return routing ? std::optional(Kind::interleaved) : std::nullopt;
-  const auto [alpha, limit, linear_offset] = gate.swiglu;
-  if (alpha != 1 || limit != Swiglu::plain().limit || linear_offset != 0) return std::nullopt;
+  if (!has_kernel(gate)) return std::nullopt;
   return routing ? Kind::stacked : Kind::dense;
 }
 
@@ -82,6 +81,11 @@ matmul::Problem product_of(const TensorView& out, const TensorView& a, const Ten
 }
 
 }  // namespace
+
+bool has_kernel(const Gate& gate) {
+  const auto [alpha, limit, linear_offset] = gate.swiglu;
+  return gate.order == GateOrder::interleaved || (alpha == 1 && limit == Swiglu::plain().limit && linear_offset == 0);
+}
 
 bool try_forward(const Context& context, const Forward& tensors, const Gate& gate,
                  const std::optional<Routing>& routing) {

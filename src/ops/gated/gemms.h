@@ -15,6 +15,9 @@ struct Gate {
   Swiglu swiglu;
 };
 
+// With routing.
+bool has_kernel(const Gate& gate);
+
 // The GEMM's rows are sorted by expert, and the weights and biases have the expert as a first dimension. Rows of no
 // expert are left unwritten. Without it there are no biases or factors.
 struct Routing {

@@ -149,7 +149,8 @@ nb::object call_sort(Array ids, Array weights, std::int64_t experts) {
   const auto places = call.output_like("places", ids_view);
   const auto ends = call.output("ends", {experts}, DType::int32);
   call.run([&](const Context& context) {
-    training::sort(context, {tokens.view, factors.view, places.view, ends.view}, ids_view, weights_view);
+    training::sort(context, {tokens.view, factors.view, places.view, ends.view},
+                   {.ids = ids_view, .weights = static_cast<const float*>(weights_view.data())});
   });
   return nb::make_tuple(tokens.array, factors.array, places.array, ends.array);
 }

@@ -3,6 +3,7 @@
 
 #include "ops/moe/few/launch.h"
 #include "ops/moe/sm80/launch.h"
+#include "ops/moe/sm90/gathering.h"
 #include "ops/moe/sm90/launch.h"
 
 namespace ridgeline::ops::moe {
@@ -20,13 +21,15 @@ Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device) {
 }  // namespace
 
 const KernelTable<Problem>& kernels(bool batch_invariant) {
-  static const KernelTable<Problem> fastest{{{"sm80_few", Backend::sm80}, few::why_not, few::run},
-                                            {{"sm90_wgmma", Backend::sm90}, why_not_wgmma, sm90::run},
-                                            {{"sm80_mma", Backend::sm80}, why_not_sorted, sm80::run},
-                                            {{"sm80_scalar", Backend::sm80}, no_objection, run_scalar},
-                                            {{"cpu", Backend::cpu}, no_objection, run_scalar}};
+  static const KernelTable<Problem> fastest{
+      {{"sm80_few", Backend::sm80}, few::why_not, few::run},
+      {{"sm90_gathering", Backend::sm90}, sm90::why_not_gathering, sm90::run_gathering},
+      {{"sm90_wgmma", Backend::sm90}, why_not_wgmma, sm90::run},
+      {{"sm80_mma", Backend::sm80}, why_not_sorted, sm80::run},
+      {{"sm80_scalar", Backend::sm80}, no_objection, run_scalar},
+      {{"cpu", Backend::cpu}, no_objection, run_scalar}};
   static const KernelTable<Problem> invariant{
-      {fastest[1].id, why_not_sorted, sm90::run}, fastest[2], fastest[3], fastest[4]};
+      {fastest[2].id, why_not_sorted, sm90::run}, fastest[3], fastest[4], fastest[5]};
   return batch_invariant ? invariant : fastest;
 }
 

@@ -12,6 +12,7 @@ namespace {
 
 using ops::moe::Grid;
 
+template <template <class, class> class Ranking>
 struct Route {
   Grid ids;
   Grid weights;
@@ -26,7 +27,8 @@ struct Route {
   template <class Lanes>
   RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
     const auto token = static_cast<int>(item);
-    ops::moe::Ranking ranking(experts, lanes, [&](int expert) { return logits.at(token, expert, 0); });
+    const auto logit = [&](int expert) { return logits.at(token, expert, 0); };
+    Ranking<Lanes, decltype(logit)> ranking(experts, lanes, logit);
     using Choice = decltype(ranking.next());
     Choice choices[ops::moe::kMaxTopK];
     for (int i = 0; i < ops::moe::kMaxTopK; ++i) choices[i] = i < top_k ? ranking.next() : Choice{INT_MAX, 0};
@@ -61,9 +63,15 @@ void route(const Context& context, const TensorView& ids, const TensorView& weig
     fail<InvalidArgument>(kOp, ": weights is ", weights.dtype(), "; it must be fp32");
   ops::check_memory(kOp, context.device, {{"ids", ids}, {"weights", weights}}, {{"logits", logits}});
   const gpu::DeviceGuard guard(context.device);
-  const Route step{problem.ids,   problem.weights, Grid::of(logits), problem.tokens, static_cast<int>(shape[1]),
-                   problem.top_k, as_topk};
-  ops::run_or_launch(step, step.top_k, context);
+  const auto run = [&]<template <class, class> class Ranking>() {
+    const Route<Ranking> step{
+        problem.ids,   problem.weights, Grid::of(logits), problem.tokens, static_cast<int>(shape[1]),
+        problem.top_k, as_topk};
+    ops::run_or_launch(step, step.top_k, context);
+  };
+  if (logits.dtype() == DType::bf16 && shape[1] <= ops::moe::kMostBf16Ranked)
+    return run.operator()<ops::moe::Bf16Ranking>();
+  run.operator()<ops::moe::Ranking>();
 }
 
 }  // namespace

@@ -75,6 +75,8 @@ class Ranking {
   float total_ = 0;
 };
 
+constexpr int kMostBf16Ranked = 0xFFFF;
+
 // The same for logits that are bf16, in a fifth of the time, since one word holds a key and its expert. Memory idles
 // while a step of generation ranks them.
 template <class Lanes, class Logit>

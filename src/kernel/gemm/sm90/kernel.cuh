@@ -12,6 +12,8 @@ struct Roles {
   int consumers;  // warpgroups
   int producer_registers;
   int consumer_registers;
+
+  constexpr bool moves_registers() const { return producer_registers != consumer_registers; }
 };
 
 template <class Gemm, class Scheduler>
@@ -60,7 +62,7 @@ __device__ __forceinline__ void run(const Gemm& gemm) {
   if (warp < gpu::kWarpgroupWarps) {
     if (warp < gemm.map_count() && gpu::elect_one()) gpu::prefetch_map(gemm.map(warp));
     __syncwarp();
-    gpu::shrink_registers<kRoles.producer_registers>();
+    if constexpr (kRoles.moves_registers()) gpu::shrink_registers<kRoles.producer_registers>();
     wait_for_barriers([&] { scheduler.start(/*at_once=*/true); });
     gemm.produce(scheduler, warp);
   } else {
@@ -70,7 +72,7 @@ __device__ __forceinline__ void run(const Gemm& gemm) {
     }
     __syncwarp();
     wait_for_barriers([] {});
-    gpu::grow_registers<kRoles.consumer_registers>();
+    if constexpr (kRoles.moves_registers()) gpu::grow_registers<kRoles.consumer_registers>();
     gemm.preload_parameters();
     scheduler.start(/*at_once=*/false);
     const int own = gpu::warp_index();  // found again, or ptxas would spill it

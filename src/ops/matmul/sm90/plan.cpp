@@ -30,7 +30,7 @@ bool place_in_shared_memory(Plan& plan, const Shape& shape, const DeviceFacts& d
 
   // A block's last tile leaves through the pipeline's memory. The others need a buffer, since the next is loading by
   // then.
-  const bool single_wave = plan.work_count == plan.clusters;
+  const bool single_wave = plan.work_count == plan.clusters && !shape.sliced;
   const bool staged = !shape.four_byte_out && plan.splits == 1;
   const int patches = shape.sliced ? tile.first_half_patches() : tile.staged_patches();
   const int staging_bytes = staged && !single_wave ? tile.consumers * patches * kPatchBytes : 0;

@@ -16,15 +16,15 @@ inline Shape for_slices(Shape shape) {
   return shape;
 }
 
-// A single wave has nothing to hide its slices behind, and no buffer for them.
 inline bool can_slice(const Shape& shape, const std::optional<Plan>& plan) {
-  return plan && plan->work_count > plan->clusters && shape.copied_bytes == 0 && shape.a.k_major && shape.steps > 0;
+  return plan && shape.copied_bytes == 0 && shape.a.k_major && shape.steps > 0;
 }
 
 // Empty where another tile would gain more than the fusion does.
 inline std::optional<Plan> sliced_plan(const Shape& shape, const DeviceFacts& device) {
   const std::optional<Plan> plan = best_plan(for_slices(shape), device, kSlicedTile);
-  if (!can_slice(shape, plan)) return std::nullopt;
+  // A single wave has nothing to hide its slices behind.
+  if (!can_slice(shape, plan) || plan->work_count == plan->clusters) return std::nullopt;
   constexpr double kOutputsInAClock = 400;  // of the pass over memory that it replaces
   const double saved = shape.outputs() / kOutputsInAClock;
   return plan->clocks - saved <= best_plan(shape, device).value_or(*plan).clocks ? plan : std::nullopt;

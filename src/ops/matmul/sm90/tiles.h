@@ -38,6 +38,7 @@ struct Tile {
   RIDGELINE_HOST_DEVICE constexpr int blocks_per_sm() const { return rows * columns <= 128 * 64 ? 2 : 1; }
   RIDGELINE_HOST_DEVICE constexpr int launch_registers() const { return 65536 / blocks_per_sm() / threads() / 8 * 8; }
   RIDGELINE_HOST_DEVICE constexpr int producer_registers() const {
+    if (rows == 16) return launch_registers();  // moving them would only delay its start
     if (consumers * blocks_per_sm() > 2) return 32;
     return rows == 208 ? 24 : 40;  // two accumulators of 208 rows need all the rest
   }

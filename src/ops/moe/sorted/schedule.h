@@ -25,14 +25,14 @@ struct alignas(16) Totals {
 // What the sort leaves in scratch. A slot's place among its expert's is left to chance, since no sum depends on it.
 struct Sorting {
   int* ranks;   // [slots]
-  int* starts;  // [experts]
+  int* starts;  // [experts], or null if the ranks are rows
   Totals* totals;
   Band* bands;
 
   // -1 for a slot without an expert.
   RIDGELINE_HOST_DEVICE int row_of(const Problem& problem, int token, int choice) const {
     const int expert = problem.expert_of(token, choice);
-    return expert < 0 ? -1 : starts[expert] + ranks[(token * problem.top_k) + choice];
+    return expert < 0 ? -1 : (starts == nullptr ? 0 : starts[expert]) + ranks[(token * problem.top_k) + choice];
   }
 };
 

@@ -18,8 +18,15 @@ struct Sorted {
   TensorView ends;     // int32 [experts]
 };
 
-// It is stable, so that the gradients repeat. ids is int32 and weights fp32, both [tokens, k].
-void sort(const Context& context, const Sorted& out, const TensorView& ids, const TensorView& weights);
+struct Slots {
+  TensorView ids;                  // int32 [tokens, k]
+  int stride = 1;                  // from each id to the next
+  const float* weights = nullptr;  // if the factors have memory
+  int first_expert = 0;
+};
+
+// It is stable, so that the gradients repeat.
+void sort(const Context& context, const Sorted& out, const Slots& given);
 
 // out[t, j] = the sum of parts[:, places[t, j]] in fp32, or 0 for -1.
 void unsort(const Context& context, const TensorView& out, const TensorView& parts, const TensorView& places);

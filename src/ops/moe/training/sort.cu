@@ -12,53 +12,59 @@
 namespace ridgeline::ops::moe::training {
 namespace {
 
-constexpr int kBatch = 8;  // of a lane's loads
+constexpr int kBatch = 16;  // of a lane's loads
 
 // A slot's key is its expert, or `experts` if it names none.
 struct Segments {
   const int* ids;
-  int slots;
+  int id_stride;
+  int first_expert;
   int experts;
+  int slots;
   int count;
   int length;
-  int* below;  // [experts + 2, count]: how many of a segment's keys are smaller than each
+  int* below = nullptr;  // [experts + 2, count]: how many of a segment's keys are smaller than each
 
   // Past the last slot it is larger than any.
   RIDGELINE_HOST_DEVICE int key_of(int slot) const {
-    const int id = ids[std::min(slot, slots - 1)];
+    const std::int64_t id = ids[std::int64_t{std::min(slot, slots - 1)} * id_stride];
     if (slot >= slots) return experts + 1;
-    return id >= 0 && id < experts ? id : experts;
+    return id >= first_expert && id - first_expert < experts ? static_cast<int>(id - first_expert) : experts;
   }
 
+  // Calls visit(slot, key) for all lanes together.
   template <class Lanes, class Visit>
-  RIDGELINE_HOST_DEVICE void for_each_batch(int segment, Lanes lanes, Visit visit) const {
+  RIDGELINE_HOST_DEVICE void for_each(int segment, Lanes lanes, Visit visit) const {
     const int end = std::min((segment + 1) * length, slots);
-    for (int first = segment * length; first < end; first += kBatch * Lanes::kCount) {
+    for (int start = segment * length; start < end; start += kBatch * Lanes::kCount) {
+      const int first = start + lanes.index;
       std::array<int, kBatch> keys;
-      for (int i = 0; i < kBatch; ++i) keys[i] = key_of(first + (i * Lanes::kCount) + lanes.index);
-      visit(first + lanes.index, keys);
+      for (int i = 0; i < kBatch; ++i) keys[i] = key_of(first + (i * Lanes::kCount));
+      for (int i = 0; i < kBatch; ++i) visit(first + (i * Lanes::kCount), keys[i]);
     }
   }
 };
 
+// In both steps neighbouring items read one segment, which they then find in L1.
 struct CountKeys {
   Segments segments;
 
-  RIDGELINE_HOST_DEVICE std::int64_t items() const { return (segments.experts + 2) * segments.count; }
+  RIDGELINE_HOST_DEVICE std::int64_t items() const { return std::int64_t{segments.experts + 2} * segments.count; }
 
   template <class Lanes>
   RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
-    const int limit = static_cast<int>(item) / segments.count;
+    const int limit = static_cast<int>(item) % (segments.experts + 2);
+    const int segment = static_cast<int>(item) / (segments.experts + 2);
     int below = 0;
-    segments.for_each_batch(static_cast<int>(item) % segments.count, lanes, [&](int /*first*/, const auto& keys) {
-      for (const int key : keys) below += key < limit ? 1 : 0;
-    });
+    segments.for_each(segment, lanes, [&](int /*slot*/, int key) { below += key < limit ? 1 : 0; });
     below = Lanes::sum(below);
-    if (lanes.index == 0) segments.below[item] = below;
+    if (lanes.index == 0) segments.below[(limit * segments.count) + segment] = below;
   }
 };
 
 struct PlaceSlots {
+  static constexpr int kBlocksPerSm = 7;
+
   Segments segments;
   int choices;
   const float* weights;
@@ -67,30 +73,30 @@ struct PlaceSlots {
   int* places;
   int* ends;
 
-  RIDGELINE_HOST_DEVICE std::int64_t items() const { return (segments.experts + 1) * segments.count; }
+  RIDGELINE_HOST_DEVICE std::int64_t items() const { return std::int64_t{segments.experts + 1} * segments.count; }
 
   template <class Lanes>
   RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
-    const int key = static_cast<int>(item) / segments.count;
-    const int segment = static_cast<int>(item) % segments.count;
-    int row = 0;
+    const int key = static_cast<int>(item) % (segments.experts + 1);
+    const int segment = static_cast<int>(item) / (segments.experts + 1);
+    int begin = 0;
     for (int other = lanes.index; other < segments.count; other += Lanes::kCount)
-      row += segments.below[((key + (other < segment ? 1 : 0)) * segments.count) + other];
-    row = Lanes::sum(row);
-    segments.for_each_batch(segment, lanes, [&](int first, const auto& keys) {
-      std::array<float, kBatch> own;
-      for (int i = 0; i < kBatch; ++i) own[i] = keys[i] == key ? weights[first + (i * Lanes::kCount)] : 0;
-      for (int i = 0; i < kBatch; ++i) {
-        const int slot = first + (i * Lanes::kCount);
-        const int place = row + lanes.count_before(keys[i] == key);
-        row += Lanes::count(keys[i] == key);
-        if (keys[i] != key) continue;
-        tokens[place] = slot / choices;
-        factors[place] = own[i];
-        places[slot] = key < segments.experts ? place : -1;
-      }
+      begin += segments.below[((key + (other < segment ? 1 : 0)) * segments.count) + other];
+    begin = Lanes::sum(begin);
+    int end = begin;
+    segments.for_each(segment, lanes, [&](int slot, int own) {
+      const int row = end + lanes.count_before(own == key);
+      end += Lanes::count(own == key);
+      if (own == key) tokens[row] = slot;  // until the loop below
     });
-    if (segment == segments.count - 1 && key < segments.experts && lanes.index == 0) ends[key] = row;
+    Lanes::sync();
+    for (int row = begin + lanes.index; row < end; row += Lanes::kCount) {
+      const int slot = tokens[row];
+      tokens[row] = slot / choices;
+      places[slot] = key < segments.experts ? row : -1;
+      if (factors != nullptr) factors[row] = weights[slot];
+    }
+    if (segment == segments.count - 1 && key < segments.experts && lanes.index == 0) ends[key] = end;
   }
 };
 
@@ -109,7 +115,11 @@ struct SumParts {
     for (std::int64_t slot = (item * WarpLanes::kCount) + lanes.index; slot < end; slot += Lanes::kCount) {
       const int place = places[slot];
       float sum = 0;
-      for (std::int64_t part = 0; part < (place < 0 ? 0 : parts); ++part) sum += by_row[(part * slots) + place];
+      for (std::int64_t first = 0; first < (place < 0 ? 0 : parts); first += kBatch) {
+        std::array<float, kBatch> terms;
+        for (int i = 0; i < kBatch; ++i) terms[i] = first + i < parts ? by_row[((first + i) * slots) + place] : 0;
+        for (const float term : terms) sum += term;
+      }
       out[slot] = sum;
     }
   }
@@ -117,7 +127,8 @@ struct SumParts {
 
 }  // namespace
 
-void sort(const Context& context, const Sorted& out, const TensorView& ids, const TensorView& weights) {
+void sort(const Context& context, const Sorted& out, const Slots& given) {
+  const auto& [ids, stride, weights, first_expert] = given;
   if (ids.element_count() > 1 << 30 || out.ends.element_count() > 1 << 16) {
     fail<InvalidArgument>("moe_experts: expert_ids is ", ids.shape(), " for ", out.ends.element_count(),
                           " experts; it takes up to 2^30 choices among 65536");
@@ -129,16 +140,17 @@ void sort(const Context& context, const Sorted& out, const TensorView& ids, cons
   const auto slots = static_cast<int>(ids.element_count());
   const int length = round_up(std::max(ceil_div(slots, kMostSegments), 1), kStep);
   Segments segments{.ids = static_cast<const int*>(ids.data()),
-                    .slots = slots,
+                    .id_stride = stride,
+                    .first_expert = first_expert,
                     .experts = static_cast<int>(out.ends.element_count()),
+                    .slots = slots,
                     .count = std::max(ceil_div(slots, length), 1),
-                    .length = length,
-                    .below = nullptr};
+                    .length = length};
   const gpu::Scratch scratch(context, {{segments.below, CountKeys{segments}.items()}});
   run_or_launch(CountKeys{segments}, length / kStep, context);
-  run_or_launch(PlaceSlots{segments, static_cast<int>(ids.shape()[1]), static_cast<const float*>(weights.data()),
-                           static_cast<int*>(out.tokens.data()), static_cast<float*>(out.factors.data()),
-                           static_cast<int*>(out.places.data()), static_cast<int*>(out.ends.data())},
+  run_or_launch(PlaceSlots{segments, static_cast<int>(ids.shape()[1]), weights, static_cast<int*>(out.tokens.data()),
+                           static_cast<float*>(out.factors.data()), static_cast<int*>(out.places.data()),
+                           static_cast<int*>(out.ends.data())},
                 length / kStep, context);
 }
 
