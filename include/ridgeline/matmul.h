@@ -28,6 +28,9 @@ struct MatmulOptions {
 
 // out = activation(scale_a * scale_b * (a @ b) + bias), rounded once.
 //
+// Two fp8 operands may instead have block scales, [..., M, K / 128] and [..., K / 128, N / 128] with the counts rounded
+// up. Each multiplies its own block of a or b.
+//
 // a is [..., M, K], b is [..., K, N] and out is [..., M, N]; the leading dimensions of a and b broadcast to out's.
 // Any extent may be zero and any strides will do, but out may overlap neither itself nor an input.
 //

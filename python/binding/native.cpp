@@ -56,6 +56,8 @@ NB_MODULE(_native, module) {
   bind_rows(module);
   bind_norm_rope(module);
   bind_cross_entropy(module);
+  bind_fp8(module);
+  bind_linear(module);
   bind_mxfp4(module);
   bind_attention(module);
   bind_moe(module);

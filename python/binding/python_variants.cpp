@@ -32,11 +32,12 @@ std::optional<int> card_of(Device device) {
 std::vector<std::int64_t> list_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
 std::map<std::string, std::int64_t> sizes_of(const ModelWorkload& model) {
-  const auto& [layers, width, hidden, heads, kv_heads, dim, vocabulary, experts, top_k, window, mxfp4, lora_rank] =
+  const auto& [layers, width, hidden, heads, kv_heads, dim, vocabulary, experts, top_k, window, mxfp4, lora_rank, fp8] =
       model.sizes();
-  return {{"layers", layers},     {"width", width},   {"hidden", hidden},         {"heads", heads},
-          {"kv_heads", kv_heads}, {"dim", dim},       {"vocabulary", vocabulary}, {"experts", experts},
-          {"top_k", top_k},       {"window", window}, {"mxfp4", mxfp4},           {"lora_rank", lora_rank}};
+  return {
+      {"layers", layers}, {"width", width},           {"hidden", hidden},   {"heads", heads}, {"kv_heads", kv_heads},
+      {"dim", dim},       {"vocabulary", vocabulary}, {"experts", experts}, {"top_k", top_k}, {"window", window},
+      {"mxfp4", mxfp4},   {"lora_rank", lora_rank},   {"fp8", fp8}};
 }
 
 nb::dict description_of(const workloads::Case& which, const workloads::Workload& workload) {

@@ -3,16 +3,20 @@
 from . import _arrays, _native
 from ._backend import backend, batch_invariant
 from ._benchmark import Benchmark, Result, benchmark
+from ._fp8 import FP8
 from ._mxfp4 import MXFP4
 from ._ops.attention import attention, attention_decode, attention_packed
 from ._ops.cross_entropy import cross_entropy, linear_cross_entropy
+from ._ops.fp8 import dequantize_fp8, quantize_fp8
 from ._ops.grouped_matmul import grouped_matmul
+from ._ops.linear import linear
 from ._ops.matmul import matmul
 from ._ops.moe import moe_route
 from ._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
 from ._ops.rows import add, geglu, layer_norm, rms_norm, rope, row_sum, softmax, swiglu
 
 __all__ = [
+    "FP8",
     "MXFP4",
     "Benchmark",
     "Result",
@@ -24,13 +28,16 @@ __all__ = [
     "batch_invariant",
     "benchmark",
     "cross_entropy",
+    "dequantize_fp8",
     "dequantize_mxfp4",
     "geglu",
     "grouped_matmul",
     "layer_norm",
+    "linear",
     "linear_cross_entropy",
     "matmul",
     "moe_route",
+    "quantize_fp8",
     "quantize_mxfp4",
     "rms_norm",
     "rope",

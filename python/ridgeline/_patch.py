@@ -4,7 +4,7 @@ import contextlib
 import os
 import warnings
 from collections import Counter
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -74,11 +74,16 @@ def unpatch(model: torch.nn.Module) -> None:
     restore_all(model)
 
 
-def from_pretrained(name: str | os.PathLike[str], **options: Any) -> Any:
-    """Loads a model with Transformers' options, and patches it. MXFP4 weights are never widened."""
+def from_pretrained(
+    name: str | os.PathLike[str], *, quantize: Literal["fp8", "mxfp4"] | None = None, **options: Any
+) -> Any:
+    """Loads a model with Transformers' options, and patches it. MXFP4 experts and fp8 linear layers are never widened.
+
+    `quantize` converts the linear layers of a dense model as they load, but for its head.
+    """
     from .transformers._loading import load
 
-    loaded = load(name, options)
+    loaded = load(name, quantize, options)
     patch(loaded[0] if options.get("output_loading_info") else loaded)
     return loaded
 

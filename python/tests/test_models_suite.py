@@ -88,7 +88,7 @@ def test_a_wrong_choice_of_experts_is_seen(tmp_path, monkeypatch, op):
 @pytest.mark.parametrize("family", [_random_models.GPT_OSS, _random_models.QWEN3_MOE])
 def test_rounding_never_changes_the_experts_of_a_compact_model(family):
     sizes = {"layers": 4, "width": 64, "hidden": 32, "heads": 4, "kv_heads": 2, "dim": 16, "vocabulary": 256}
-    sizes |= {"experts": 32, "top_k": 4, "window": 0, "mxfp4": 0}
+    sizes |= {"experts": 32, "top_k": 4, "window": 0, "mxfp4": 0, "fp8": 0}
     model, tokens = _random_models.compact_model(sizes, torch.device("cpu"), **family), torch.arange(256)[None]
 
     def choices(twin):

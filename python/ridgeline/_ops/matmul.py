@@ -35,7 +35,8 @@ def matmul(
 ) -> Array:
     """activation(scale_a * scale_b * (a @ b) + bias), for a [..., M, K] and b [..., K, N], whose batches broadcast.
 
-    bias is [N] or [..., 1, N]. Scales are fp32: one element, or one a row of a or a column of b. The result has a's
+    bias is [N] or [..., 1, N]. Scales are fp32: one element, or one a row of a or a column of b. fp8 may instead
+    have block scales, [..., M, K / 128] and [..., K / 128, N / 128] with the counts rounded up. The result has a's
     dtype, except that fp8 gives bf16 and int8 gives int32. `out` may not overlap an input, and has no gradient.
     `allow_tf32` lets fp32 operands be rounded to 11 bits for the tensor cores, in the gradients too.
     """
@@ -69,6 +70,17 @@ def _fake(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
 
 
 def _dims(a: Tensor, b: Tensor, bias: Any, scale_a: Any, scale_b: Any, activation: str | None, *rest: Any) -> Dims:
+    if (
+        a.itemsize == 1
+        and scale_b is not None
+        and scale_b.dim() > 1
+        and scale_b.shape[-2:] not in ((1, 1), (1, b.shape[-1]))
+    ):
+        whole = leading(b, 2 * WHOLE)  # block scales, whose blocks a shard could cut
+        rows = leading(a, f"m{WHOLE}")
+        return Dims(
+            (rows, whole, leading(bias, 2 * WHOLE), rows, whole), [leading(a if a.dim() > b.dim() else b, f"m{WHOLE}")]
+        )
     k = "k" if bias is None and activation is None else WHOLE  # neither can be applied to a partial sum
     scales = (
         ("m" if scale_a is not None and scale_a.dim() == 1 else leading(scale_a, f"m{WHOLE}")),
@@ -129,11 +141,13 @@ def _backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
         (dz,) = torch.func.vjp(getattr(torch.nn.functional, ctx.activation), z)[1](dz)
     dbias = _sum_to(dz, bias) if need_bias else None
 
+    if not (need_a or need_b):
+        return None, None, dbias, *[None] * 8
     if scale_a is not None:
         dz = dz * (scale_a[:, None] if scale_a.dim() == 1 else scale_a)
     if scale_b is not None:
         dz = dz * scale_b
-    if dz.dtype != a.dtype and (need_a or need_b):
+    if dz.dtype != a.dtype:
         dz = dz.to(a.dtype)
     da, db = _gradients(ctx, dz, a, b, need_a, need_b)
     return da, db, dbias, None, None, None, None, None, None, None, None

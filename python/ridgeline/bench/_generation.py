@@ -14,10 +14,27 @@ from .._arrays import FAMILIES
 from .._backend import batch_invariant
 from .._patch import generate, patch
 from .._timed import Case, Run, TimedVariant, refused
-from ._random_models import GPT_OSS, LLAMA, QWEN3_MOE, compact_model, in_fp32, in_mxfp4, separate_experts, twin_of
+from ._random_models import (
+    GPT_OSS,
+    LLAMA,
+    QWEN3,
+    QWEN3_MOE,
+    compact_model,
+    in_fp8,
+    in_fp32,
+    in_mxfp4,
+    separate_experts,
+    twin_of,
+)
 
 PEERS = {"transformers": None, "transformers_compiled": "static"}  # and their caches; it compiles for a static one
-SETTINGS = {"llama_8b": LLAMA, "gpt_oss_20b": GPT_OSS, "gpt_oss_120b": GPT_OSS, "qwen3_30b": QWEN3_MOE}
+SETTINGS = {
+    "llama_8b": LLAMA,
+    "gpt_oss_20b": GPT_OSS,
+    "gpt_oss_120b": GPT_OSS,
+    "qwen3_30b": QWEN3_MOE,
+    "qwen3_8b_fp8": QWEN3,
+}
 _NEW_TOKENS = 256
 _FEWER_TOKENS = 32  # of the toys, and of the peers, whom the shorter cache can only help
 
@@ -94,7 +111,7 @@ def timed_variants(case: Case, right: Tensor, out: Tensor, run: Run) -> list[Tim
 
     @functools.cache
     def ours() -> Any:
-        model = in_mxfp4(stock) if sizes["mxfp4"] else twin_of(separate_experts(stock))
+        model = in_mxfp4(stock) if sizes["mxfp4"] else (in_fp8 if sizes["fp8"] else twin_of)(separate_experts(stock))
         patch(model)
         return functools.partial(generate, model)
 

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from .._fp8 import WEIGHT_BLOCK
 from .._moe.packing import BLOCK, pack
 from .._mxfp4 import MXFP4
+from .._ops.fp8 import dequantize_fp8, quantize_fp8
 from .._ops.mxfp4 import dequantize_mxfp4, quantize_mxfp4
 
 LLAMA: dict[str, Any] = {
@@ -60,6 +62,8 @@ def compact_model(sizes: dict[str, int], device: torch.device, **settings: Any) 
     if count:
         settings["num_local_experts"] = 1
     model = random_model(sizes=sizes, device=device, **settings).eval().requires_grad_(False)
+    for layer in _linear_layers(model).values() if sizes["fp8"] else ():
+        layer.weight.copy_(dequantize_fp8(quantize_fp8(layer.weight, block=WEIGHT_BLOCK), block=WEIGHT_BLOCK))
     if not count:
         return model
     codes, deviation = min(_MOST_CODES, sizes["width"] // 8), model.config.initializer_range
@@ -79,6 +83,10 @@ def compact_model(sizes: dict[str, int], device: torch.device, **settings: Any) 
         _overlap_experts(experts, sizes, codes, deviation)
         layer.self_attn.o_proj.weight[:codes] = 0
     return model
+
+
+def _linear_layers(model: Any) -> dict[str, torch.nn.Linear]:
+    return {name: one for name, one in model.model.named_modules() if isinstance(one, torch.nn.Linear)}
 
 
 def _route_by_codes(router: Tensor, codes: int, top_k: int) -> None:
@@ -151,4 +159,16 @@ def in_mxfp4(stock: Any) -> Any:
             packed.packings[name] = pack(getattr(packed, name).data, weight, packing)
             del weight
             torch.cuda.empty_cache()
+    return model
+
+
+def in_fp8(stock: Any) -> Any:
+    """A twin as from_pretrained would leave it."""
+    from ..transformers._quantized import SCALES, QuantizedLinear
+
+    model = twin_of(stock)
+    for name, wide in _linear_layers(model).items():
+        layer = QuantizedLinear(wide, is_mxfp4=False)
+        layer.weight.data, layer.get_parameter(SCALES).data = quantize_fp8(wide.weight, block=WEIGHT_BLOCK)
+        model.model.set_submodule(name, layer)
     return model

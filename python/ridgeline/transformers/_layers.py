@@ -33,6 +33,7 @@ from ._probing import (
     rows,
     snapshot_of,
 )
+from ._quantized import QuantizedLinear
 from ._shared_input import shared_product
 
 
@@ -106,7 +107,7 @@ def run_linear(x: Any, weight: Any, bias: Any, cards: tuple[int, ...]) -> Any:
 
 
 def linear(module: Module) -> Linear | None:
-    if not isinstance(module, torch.nn.Linear):
+    if not isinstance(module, torch.nn.Linear) or isinstance(module, QuantizedLinear):
         return None
     own: Any = type(module).forward
     if getattr(own, "__globals__", {}).get("__name__") != torch.nn.Linear.__module__:

@@ -1,4 +1,4 @@
-"""Loads a model through Transformers, with our quantiser if its checkpoint is in MXFP4."""
+"""Loads a model through Transformers, with one of our quantisers if its checkpoint or the caller asks for that."""
 
 import copy
 import json
@@ -10,7 +10,7 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 from transformers.utils.peft_utils import find_adapter_config_file
 
-from ._mxfp4 import METHOD
+from . import _mxfp4, _quantized
 
 _WHERE = "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"
 
@@ -34,13 +34,35 @@ def _class_for(config: Any) -> Any:
     return AutoModelForCausalLM if saved is None or hasattr(config, "auto_map") else saved
 
 
-def load(name: str | os.PathLike[str], options: dict[str, Any]) -> Any:
+def _has_experts(config: Any) -> bool:
+    text = config.get_text_config()
+    return any(getattr(text, name, None) for name in ("num_experts", "num_local_experts", "n_routed_experts"))
+
+
+def _method_for(config: Any, settings: dict[str, Any], options: dict[str, Any]) -> str | None:
+    if options.get("quantization_config") is not None:
+        return None
+    if settings.get("quant_method") == "mxfp4":
+        return _mxfp4.METHOD
+    is_sharded = any(options.get(name) is not None for name in ("tp_plan", "distributed_config"))
+    return _quantized.METHOD if _quantized.is_loadable(settings) and not (_has_experts(config) or is_sharded) else None
+
+
+def load(name: str | os.PathLike[str], quantize: str | None, options: dict[str, Any]) -> Any:
+    if quantize not in (None, "fp8", "mxfp4"):
+        raise ValueError(f"from_pretrained: quantize is {quantize!r}; use 'fp8' or 'mxfp4'")
     config = _config_for(name, options)
     options = {"use_kernels": False, **options}  # kernels from the Hub would take the places of ours
     quantization = getattr(config, "quantization_config", None) or {}
     settings = quantization if isinstance(quantization, dict) else quantization.to_dict()
-    if settings.get("quant_method") == "mxfp4" and options.get("quantization_config") is None:
-        config.quantization_config = settings | {"quant_method": METHOD}
+    method = _method_for(config, settings, options)
+    if quantize is not None and (method is None or settings["quant_method"] != quantize):
+        if settings or options.get("quantization_config") is not None:
+            raise ValueError("from_pretrained: quantize is for a checkpoint and options with no quantization_config")
+        method = _quantized.METHOD
+        options["quantization_config"] = _quantized.LinearSettings(is_mxfp4=quantize == "mxfp4")
+    elif method is not None:
+        config.quantization_config = settings | {"quant_method": method}
         if not isinstance(options.get("config"), PreTrainedConfig):
             # Transformers applies such options only to a config that it reads itself.
             for key in [
@@ -50,4 +72,8 @@ def load(name: str | os.PathLike[str], options: dict[str, Any]) -> Any:
             ]:
                 setattr(config, key, options.pop(key))
         options["config"] = config
-    return _class_for(config).from_pretrained(name, **options)
+    if method != _quantized.METHOD:
+        return _class_for(config).from_pretrained(name, **options)
+    model, report = _class_for(config).from_pretrained(name, **options | {"output_loading_info": True})
+    _quantized.require_loaded(model, report["missing_keys"])
+    return (model, report) if options.get("output_loading_info") else model

@@ -15,6 +15,7 @@ const Catalog& standard_catalog() {
     Catalog catalog{.tables = ops::all_ops()};
     add_matmul(catalog);
     add_grouped_matmul(catalog);
+    add_linear(catalog);
     add_rows(catalog);
     add_cross_entropy(catalog);
     add_attention(catalog);

@@ -101,6 +101,7 @@ const Catalog& standard_catalog();
 // Each is in its op's check/entries.cpp.
 void add_matmul(Catalog& catalog);
 void add_grouped_matmul(Catalog& catalog);
+void add_linear(Catalog& catalog);  // after matmul, which it gives a dtype
 void add_attention(Catalog& catalog);
 void add_attention_decode(Catalog& catalog);
 void add_rows(Catalog& catalog);

@@ -174,14 +174,16 @@ ops::matmul::gemv::Gate gate_of(nb::handle name) {
 }
 
 // Gives the norm's result, or None, and then each layer's result.
-nb::object call_linears(Array x, nb::handle weights, nb::handle biases, nb::handle gate, Array norm_weight, float eps,
-                        float weight_offset, bool norm_is_last, Array residual, Name backend) {
+nb::object call_linears(Array x, nb::handle weights, nb::handle biases, nb::handle scales, nb::handle gate,
+                        Array norm_weight, float eps, float weight_offset, bool norm_is_last, Array residual,
+                        Name backend) {
   namespace gemv = ops::matmul::gemv;
   Invocation call("linears", x, backend);
   const TensorView x_view = call.view("x", x);
   gemv::LinearsOptions options{.gate = gate_of(gate), .residual = call.view_unless_none("residual", residual)};
   const auto shape_for = [&](std::size_t i) {
-    return product_shape(x_view.shape(), call.view("weight", nb::object(weights[i])).transposed().shape());
+    const Dims shape = call.view("weight", nb::object(weights[i])).shape();
+    return shape.empty() ? shape : followed_by(without_last(x_view.shape(), 1), shape[0]);
   };
   nb::list results;
   results.append(nb::none());
@@ -198,7 +200,8 @@ nb::object call_linears(Array x, nb::handle weights, nb::handle biases, nb::hand
       out = call.output("out", shape_for(i), x_view.dtype());
       results.append(out->array);
     }
-    layers.push_back({out ? out->view : layers[0].out, weight, call.view_unless_none("bias", nb::object(biases[i]))});
+    layers.push_back({out ? out->view : layers[0].out, weight, call.view_unless_none("bias", nb::object(biases[i])),
+                      call.view_unless_none("scales", nb::object(scales[i]))});
   }
   call.run([&](const Context& context) { gemv::linears(context, x_view, layers, options); });
   return results;

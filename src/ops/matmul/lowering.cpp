@@ -103,7 +103,8 @@ const TensorView* pointer_to(const std::optional<TensorView>& view) { return vie
 
 }  // namespace
 
-void validate(const TensorView& out, const TensorView& a, const TensorView& b, const MatmulOptions& options) {
+void validate(const TensorView& out, const TensorView& a, const TensorView& b, const MatmulOptions& options,
+              bool but_for_scales) {
   const Dims shape = product_shape(a.shape(), b.shape());
   if (out.shape() != shape) {
     refuse("out is ", out.shape(), " but the product of ", a.shape(), " and ", b.shape(), " is ", shape);
@@ -113,6 +114,7 @@ void validate(const TensorView& out, const TensorView& a, const TensorView& b, c
     refuse("unknown accumulation ", static_cast<int>(options.accumulation));
   check_dtypes(out.dtype(), a.dtype(), b.dtype(), options);
   if (options.bias) check_vector("bias", options.bias->shape(), shape, kColumns);
+  if (but_for_scales) return;
   check_scale("scale_a", options.scale_a, shape, kRows);
   check_scale("scale_b", options.scale_b, shape, kColumns);
 }

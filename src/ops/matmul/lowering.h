@@ -9,7 +9,8 @@
 namespace ridgeline::ops::matmul {
 
 // Throws InvalidArgument if the shapes, dtypes or options do not fit together. Does not look at memory.
-void validate(const TensorView& out, const TensorView& a, const TensorView& b, const MatmulOptions& options);
+void validate(const TensorView& out, const TensorView& a, const TensorView& b, const MatmulOptions& options,
+              bool but_for_scales = false);
 
 // A valid call with a non-empty output, as problems that differ only in their pointers. There is just one unless more
 // than two batch dimensions remain after merging those that memory allows.

@@ -1,5 +1,6 @@
 #include "ridgeline/matmul.h"
 
+#include "ops/linear/block_scales.h"
 #include "ops/matmul/kernels.h"
 #include "ops/matmul/long_sums.h"
 #include "ops/matmul/lowering.h"
@@ -10,11 +11,13 @@ namespace ridgeline {
 
 void matmul(const Context& context, const TensorView& out, const TensorView& a, const TensorView& b,
             const MatmulOptions& options) {
-  ops::matmul::validate(out, a, b, options);
+  const bool in_blocks = ops::linear::has_block_scales(a, b, options);
+  ops::matmul::validate(out, a, b, options, in_blocks);
   const Call call{context, gpu::supported_facts_of(context)};
   ops::check_memory(
       "matmul", context.device, {{"out", out}},
       {{"a", a}, {"b", b}, {"bias", options.bias}, {"scale_a", options.scale_a}, {"scale_b", options.scale_b}});
+  if (in_blocks) return ops::linear::matmul_with_block_scales(context, out, a, b, options);
   if (out.element_count() == 0) return;
 
   MatmulOptions permitted = options;

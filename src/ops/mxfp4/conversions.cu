@@ -1,3 +1,4 @@
+#include "kernel/widen.cuh"
 #include "ops/mxfp4/conversions.h"
 #include "ops/mxfp4/format.h"
 #include "ops/steps.cuh"
@@ -42,17 +43,25 @@ struct Blocks {
 
   RIDGELINE_HOST_DEVICE std::int64_t items() const { return runs; }
 
-  template <class Visitor>
-  RIDGELINE_HOST_DEVICE void for_each_block(std::int64_t item, const Visitor& visit) const {
-    const std::int64_t first = item % runs_per_row * kRun;
+  RIDGELINE_HOST_DEVICE int blocks_in(std::int64_t item) const {
+    return static_cast<int>(std::min<std::int64_t>(extents[last] - (item % runs_per_row * kRun), int{kRun}));
+  }
+
+  RIDGELINE_HOST_DEVICE Place start_of(std::int64_t item) const {
     Place place;
-    place.advance(strides[last], first);
+    place.advance(strides[last], item % runs_per_row * kRun);
     std::int64_t row = item / runs_per_row;
     for (int axis = last - 1; axis >= 0; --axis) {
       place.advance(strides[axis], row % extents[axis]);
       row /= extents[axis];
     }
-    for (std::int64_t block = first; block < first + kRun && block < extents[last]; ++block) {
+    return place;
+  }
+
+  template <class Visitor>
+  RIDGELINE_HOST_DEVICE void for_each_block(std::int64_t item, const Visitor& visit) const {
+    Place place = start_of(item);
+    for (int left = blocks_in(item); left > 0; --left) {
       visit(place);
       place.advance(strides[last], 1);
     }
@@ -106,6 +115,42 @@ struct Dequantize : Blocks {
   }
 };
 
+// The same for bf16, at the rate of a card's memory. A lane turns a word into a vector.
+struct DequantizeVectors : Blocks {
+  bool fits() const {
+    std::int64_t misfit = (reinterpret_cast<std::intptr_t>(values) % 16) | (reinterpret_cast<std::intptr_t>(bytes) % 4);
+    for (int axis = 0; axis <= last; ++axis) misfit |= (strides[axis].value % 8) | (strides[axis].byte % 4);
+    return dtype == DType::bf16 && value_step == 1 && byte_step == 1 && misfit == 0;
+  }
+
+  __device__ __forceinline__ void operator()(std::int64_t item, WarpLanes lanes) const {
+    constexpr int kWords = kBlockBytes / 4;
+    const Place start = start_of(item);
+    const int count = blocks_in(item);
+    const auto for_own_blocks = [&](auto visit) {
+#pragma unroll
+      for (int i = 0; i < kWords; ++i) {
+        const int block = (i * kRun / kWords) + (lanes.index / kWords);
+        Place place = start;
+        place.advance(strides[last], block);
+        visit(i, block < count, place);
+      }
+    };
+    std::uint32_t codes[kWords] = {};
+    std::uint32_t powers[kWords] = {};
+    for_own_blocks([&](int i, bool exists, const Place& place) {
+      gpu::load_element_if(exists, codes[i],
+                           reinterpret_cast<const std::uint32_t*>(bytes + place.byte) + (lanes.index % kWords));
+      gpu::load_element_if(exists, powers[i], scales + place.scale);
+    });
+    for_own_blocks([&](int i, bool exists, const Place& place) {
+      const std::uint32_t scale = __float_as_uint(value_of_scale(static_cast<int>(powers[i])));
+      gpu::store_vector_if(exists, static_cast<__nv_bfloat16*>(values) + place.value + (8 * (lanes.index % kWords)),
+                           gpu::widen_e2m1(codes[i], __byte_perm(scale, 0, 0x3232)));
+    });
+  }
+};
+
 }  // namespace
 
 void quantize(const Context& context, const Mxfp4View& out, const TensorView& x, Mxfp4Scaling scaling) {
@@ -113,6 +158,8 @@ void quantize(const Context& context, const Mxfp4View& out, const TensorView& x,
 }
 
 void dequantize(const Context& context, const TensorView& out, const Mxfp4View& x) {
+  const DequantizeVectors in_vectors{{out, x}};
+  if (context.device.kind == Device::Kind::cuda && in_vectors.fits()) return launch_step(in_vectors, context);
   run_or_launch(Dequantize{{out, x}}, Blocks::kRun, context);
 }
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ... import _native
 from ..._backend import chosen, is_invariant
+from ..._fp8 import WEIGHT_BLOCK
 from ..._torch.program import Buffer, Node, Program, Ref
 from .._layers import hopper_cards
 from .._probing import HALVES
@@ -31,12 +32,22 @@ class Linears(NamedTuple):
     x: Ref
     weights: list[Tensor]
     biases: list[Tensor | None]
+    scales: list[Tensor | None]  # of quantised weights
     gate: str | None = None
     norm_weight: Tensor | None = None
     eps: float = 0.0
     weight_offset: float = 0.0
     norm_is_last: bool = False
     residual: Ref | None = None
+
+    def is_mxfp4(self) -> bool:
+        return self.weights[0].dtype == torch.uint8
+
+    def joined(self, *others: "Linears") -> "Linears":
+        """Of lone layers."""
+        layers = self, *others
+        weights, biases = [one.weights[0] for one in layers], [one.biases[0] for one in layers]
+        return Linears(self.x, weights, biases, [one.scales[0] for one in layers])
 
     def node(self, outputs: list[Buffer | None]) -> Node:
         return Node(_native.linears, (*self, chosen.name), {}, outputs)
@@ -56,32 +67,47 @@ def _private_maker(program: Program, ref: Ref, reader: Node) -> Node | None:
     return program.makers.get(ref.buffer) if ref.is_whole() and program.is_only_for(ref.buffer, reader) else None
 
 
+def _streams(card: torch.device) -> bool:
+    return card.index in hopper_cards() and not chosen.name.startswith("sm80")
+
+
 def _most_tokens(device: torch.device) -> float:
     if device.type != "cuda":  # whose own kernels are faster than our reference
         return math.inf if chosen.name.startswith("cpu") else 0
-    if device.index in hopper_cards() and not chosen.name.startswith("sm80"):
+    if _streams(device):
         return math.inf if is_invariant() else _MOST_TOKENS
     return 0 if is_invariant() else 2 * _MOST_GEMV_TOKENS
 
 
-def _linear(x: Ref, transposed: Ref, bias: Ref | None, out: Buffer | None) -> Node | None:
-    weight, vector = transposed.constant(), None if bias is None else bias.constant()
-    if weight is None or weight.dim() != 2 or x.dtype not in HALVES or weight.dtype != x.dtype or not x.is_whole():
+def _layer(x: Ref, weight: Tensor, scales: Tensor | None, bias: Ref | None, out: Buffer | None) -> Node | None:
+    """A quantised weight's rows are its bytes."""
+    vector, rows = None if bias is None else bias.constant(), len(weight)
+    if x.dtype not in HALVES or not x.is_whole() or x.as_rows().shape[0] > _most_tokens(weight.device):
         return None
-    columns, rows = weight.shape
-    if x.as_rows().shape[0] > _most_tokens(weight.device):
+    if rows == 0 or not 0 < x.shape[-1] <= _MOST_COLUMNS or not weight[0].is_contiguous() or weight.stride(0) <= 0:
         return None
-    aligned = (
-        weight.stride(0) == 1
-        and (columns | weight.stride(1)) % 8 == 0
-        and weight.stride(1) > 0
-        and weight.data_ptr() % 16 == 0
-    )
-    if not aligned or not 0 < columns <= _MOST_COLUMNS or rows == 0:
+    if (weight.data_ptr() | weight[0].nbytes | weight.stride(0) * weight.itemsize) % 16 != 0:
         return None
     if bias is not None and (vector is None or vector.shape != (rows,) or vector.stride(0) != 1):
         return None
-    return Linears(x.as_rows(), [weight.t()], [vector]).node([out])
+    return Linears(x.as_rows(), [weight], [vector], [scales]).node([out])
+
+
+def _linear(x: Ref, transposed: Ref, bias: Ref | None, out: Buffer | None) -> Node | None:
+    weight = transposed.constant()
+    if weight is None or weight.dim() != 2 or weight.dtype != x.dtype:
+        return None
+    return _layer(x, weight.t(), None, bias, out)
+
+
+def _quantized_linear(node: Node) -> Node | None:
+    x, data, scale_ref, bias, is_mxfp4, *_ = node.arguments
+    weight, scales = data.constant(), scale_ref.constant()
+    if weight is None or scales is None or not scales.is_contiguous():
+        return None
+    if is_mxfp4 and (x.dtype != torch.bfloat16 or (weight.is_cuda and not _streams(weight.device))):
+        return None
+    return _layer(x, weight, scales, bias, node.outputs[0])
 
 
 def _use_gemv(program: Program, node: Node) -> list[Node] | None:
@@ -95,6 +121,8 @@ def _use_gemv(program: Program, node: Node) -> list[Node] | None:
         new = _linear(arguments[1], arguments[2], arguments[0], node.outputs[0])
     elif node.function is _ours.matmul.default and not any(arguments[3:6]) and arguments[9] is None:
         new = _linear(arguments[0], arguments[1], arguments[2], node.outputs[0])
+    elif node.function is _ours.quantized_linear.default:
+        new = _quantized_linear(node)
     return None if new is None else [new]
 
 
@@ -123,25 +151,34 @@ def _route_in_experts(program: Program, node: Node) -> list[Node] | None:
     return [experts(None, ids, weights)]
 
 
-def _rows_for(program: Program, ref: Ref, reader: Node) -> tuple[Ref, Tensor, Tensor | None] | None:
-    """If it is some columns of a linear layer's result: x, and those rows of the weight and the bias."""
+def _rows_for(program: Program, ref: Ref, reader: Node) -> Linears | None:
+    """If it is some columns of a linear layer's result, the layer of just those."""
     linear = _plain_linear(program.makers.get(ref.buffer))
     if linear is None or not program.is_only_for(ref.buffer, reader) or ref.dtype != linear.x.dtype:
         return None
-    (weight,), (bias,) = linear.weights, linear.biases
+    (weight,), (bias,), (scales,) = linear.weights, linear.biases, linear.scales
     part = slice(ref.offset, ref.offset + ref.shape[-1])
     if part.stop > len(weight) or not ref._replace(shape=(*ref.shape[:-1], len(weight))).is_whole():
         return None
-    return linear.x, weight[part], None if bias is None else bias[part]
+    if scales is not None:
+        side = 1 if linear.is_mxfp4() else WEIGHT_BLOCK[0]
+        if part.start % side != 0:
+            return None
+        scales = scales[part.start // side : -(-part.stop // side)]
+    return Linears(linear.x, [weight[part]], [None if bias is None else bias[part]], [scales])
+
+
+def _are_siblings(one: Linears, other: Linears) -> bool:
+    return one.x == other.x and one.weights[0].dtype == other.weights[0].dtype
 
 
 def _absorb_gate(program: Program, node: Node) -> list[Node] | None:
     if node.function not in (_ours.swiglu.default, _ours.geglu.default):
         return None
     gate, up = (_rows_for(program, ref, node) for ref in node.arguments[:2])
-    if gate is None or up is None or gate[0] != up[0]:
+    if gate is None or up is None or not _are_siblings(gate, up):
         return None
-    return [Linears(gate[0], [gate[1], up[1]], [gate[2], up[2]], node.arguments[2] or "silu").node(node.outputs)]
+    return [gate.joined(up)._replace(gate=node.arguments[2] or "silu").node(node.outputs)]
 
 
 def _absorb_residual(program: Program, node: Node) -> list[Node] | None:
@@ -185,13 +222,15 @@ def _merge_siblings(program: Program, node: Node) -> list[Node] | None:
         return None
     found = ((other, _plain_linear(other)) for other in program.readers[own.x.buffer])
     siblings = {
-        other: linear for other, linear in found if linear and linear.x == own.x and _is_movable(program, other)
+        other: linear
+        for other, linear in found
+        if linear and _are_siblings(linear, own) and _is_movable(program, other)
     }
     place = list(siblings).index(node)
     if place % _MOST_LAYERS != 0:
         return []
     group = list(siblings.items())[place : place + _MOST_LAYERS]
-    merged = Linears(own.x, [linear.weights[0] for _, linear in group], [linear.biases[0] for _, linear in group])
+    merged = Linears.joined(*(linear for _, linear in group))
     return [merged.node([other.outputs[0] for other, _ in group])]
 
 
@@ -207,7 +246,9 @@ def _norm_in(node: Node | None, dtype: torch.dtype) -> tuple[Ref, Tensor, float,
 
 def _absorb_last_norm(program: Program, node: Node) -> list[Node] | None:
     linears = _linears_in(node)
-    if linears is None or len(linears.weights) > 1 or (linears.x.shape[0] <= _MOST_GEMV_TOKENS and not is_invariant()):
+    if linears is None or len(linears.weights) > 1:
+        return None
+    if linears.x.shape[0] <= _MOST_GEMV_TOKENS and not (is_invariant() or linears.is_mxfp4()):
         return None
     for reader in program.readers[node.outputs[0]]:  # type: ignore[index]
         norm = _norm_in(reader, linears.x.dtype)

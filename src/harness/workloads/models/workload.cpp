@@ -25,6 +25,12 @@ constexpr ModelSizes kLlama8b{32, 4096, 14336, 32, 8, 128, 128256};
 constexpr ModelSizes kGptOss20b{24, 2880, 2880, 64, 8, 64, 201088, 32, 4, 128, true};
 constexpr ModelSizes kGptOss120b{36, 2880, 2880, 64, 8, 64, 201088, 128, 4, 128, true};
 constexpr ModelSizes kQwen30b{48, 2048, 768, 32, 4, 128, 151936, 128, 8};
+constexpr ModelSizes kQwen8b{36, 4096, 12288, 32, 8, 128, 151936};
+
+constexpr ModelSizes in_fp8(ModelSizes sizes) {
+  sizes.fp8 = true;
+  return sizes;
+}
 
 constexpr ModelSizes with_adapters(ModelSizes sizes) {
   sizes.lora_rank = 16;
@@ -92,12 +98,13 @@ double ModelWorkload::flops() const {
 double ModelWorkload::bytes() const {
   constexpr double kBf16 = 2;
   constexpr double kMxfp4 = 17.0 / 32;
+  const double linear = sizes_.fp8 ? 1 : kBf16;
   const double busy_experts =
       std::min(static_cast<double>(sizes_.experts), tokens() * static_cast<double>(sizes_.top_k));
-  const double mlp = mlp_weights(sizes_) * std::max(busy_experts, 1.0) * (sizes_.mxfp4 ? kMxfp4 : kBf16);
+  const double mlp = mlp_weights(sizes_) * std::max(busy_experts, 1.0) * (sizes_.mxfp4 ? kMxfp4 : linear);
   const double keys = step_ == ModelStep::generate ? tokens() * (keys_seen(0) + keys_seen(sizes_.window)) / 2 : 0;
   const double cache = kBf16 * 2 * keys * static_cast<double>(sizes_.kv_heads * sizes_.dim);
-  return (static_cast<double>(sizes_.layers) * ((kBf16 * projection_weights(sizes_)) + mlp + cache)) +
+  return (static_cast<double>(sizes_.layers) * ((linear * projection_weights(sizes_)) + mlp + cache)) +
          (kBf16 * head_weights(sizes_));
 }
 
@@ -125,6 +132,7 @@ void add_models(Catalog& catalog) {
   add("gpt_oss_20b", ModelStep::generate, kGptOss20b, kToyGptOss);
   add("gpt_oss_120b", ModelStep::generate, kGptOss120b, kToyGptOss);
   add("qwen3_30b", ModelStep::generate, kQwen30b, kToyMoe);
+  add("qwen3_8b_fp8", ModelStep::generate, in_fp8(kQwen8b), in_fp8(kToyDense));
 
   const auto series = [](const char* op, const std::vector<Shape>& shapes) {
     return Series{
@@ -141,10 +149,11 @@ void add_models(Catalog& catalog) {
         series("gpt_oss_lora", {{1, 4096}})}});
   catalog.suites.push_back(
       {"train-large", "a LoRA step of gpt-oss-120b; only in Python", {series("gpt_oss_120b_lora", {{1, 4096}})}});
-  catalog.suites.push_back({"generate",
-                            "a token of rl.generate from four whole models; only in Python",
-                            {series("llama_8b", {{1, 1024}, {32, 1024}}), series("gpt_oss_20b", {{1, 1024}}),
-                             series("gpt_oss_120b", {{1, 1024}}), series("qwen3_30b", {{1, 1024}})}});
+  catalog.suites.push_back(
+      {"generate",
+       "a token of rl.generate from five whole models; only in Python",
+       {series("llama_8b", {{1, 1024}, {32, 1024}}), series("gpt_oss_20b", {{1, 1024}}),
+        series("gpt_oss_120b", {{1, 1024}}), series("qwen3_30b", {{1, 1024}}), series("qwen3_8b_fp8", {{1, 1024}})}});
 }
 
 }  // namespace ridgeline::workloads

@@ -20,6 +20,7 @@ struct ModelSizes {
   std::int64_t window = 0;     // of every other layer
   bool mxfp4 = false;          // whether the experts are
   std::int64_t lora_rank = 0;  // of the adapters on attention's four projections
+  bool fp8 = false;            // whether the linear layers but the head are
 };
 
 enum class ModelStep : std::uint8_t { train, lora, prefill, decode, generate };

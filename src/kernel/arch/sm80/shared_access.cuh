@@ -30,6 +30,10 @@ __device__ __forceinline__ void copy_vector_async(std::uint32_t target, const vo
       : "memory");
 }
 
+__device__ __forceinline__ void copy_word_async(std::uint32_t target, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(target), "l"(source) : "memory");
+}
+
 // Closes a group of this thread's copies, which may be empty.
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

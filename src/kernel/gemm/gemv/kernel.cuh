@@ -49,16 +49,15 @@ class GemvPipeline {
 
   __device__ __forceinline__ const Steps& steps() const { return steps_; }
 
+  // Call refill() after each.
   __device__ __forceinline__ typename Weights::Step take() {
     gpu::wait_for_copies<kTile.stages - 1>();
     __syncwarp();
     const typename Weights::Step step = Weights::read(gpu::dynamic_shared_memory() + offset_);
     __syncwarp();
-    refill();
     return step;
   }
 
- private:
   __device__ __forceinline__ void refill() {
     if (unit_ < end_unit_) {
       weights_.copy(gpu::shared_address(gpu::dynamic_shared_memory()) + offset_, step_, policy_);
@@ -72,6 +71,7 @@ class GemvPipeline {
     offset_ = offset_ == start_ + ((kTile.stages - 1) * kTile.stage_bytes()) ? start_ : offset_ + kTile.stage_bytes();
   }
 
+ private:
   const Gemv& gemv_;
   int unit_;
   int end_unit_;
@@ -114,13 +114,15 @@ class GemvWarp {
 #pragma unroll 1
     for (int step = steps.first; step < steps.end;) {
       const auto weights = pipeline_.take();
+      if constexpr (requires { weights.scales; }) {
+        float part[1][4] = {};
+        multiply(part, weights);
 #pragma unroll
-      for (int i = 0; i < 4 * kTile.depth * kTile.strips; ++i) {
-        const int slice = i / kTile.strips;
-        const auto [a0, a1, a2, a3] = weights.operand(i % kTile.strips, slice);
-        gpu::mma_16x8x16<typename Gemv::Element>(
-            acc[i % kTile.strips], {a0, a1, a2, a3},
-            {b_[slice / 4][2 * (slice % 4)], b_[slice / 4][(2 * (slice % 4)) + 1]});
+        for (int i = 0; i < 4; ++i) acc[0][i] += part[0][i] * (i < 2 ? weights.scales.x : weights.scales.y);
+        pipeline_.refill();  // only now are there registers for it
+      } else {
+        pipeline_.refill();
+        multiply(acc, weights);
       }
       step += steps.stride;
       load_tokens(step < steps.end ? step : steps.first);
@@ -137,6 +139,17 @@ class GemvWarp {
   }
 
  private:
+  __device__ __forceinline__ void multiply(float (&acc)[kTile.strips][4],
+                                           const typename Gemv::Weights::Step& weights) const {
+#pragma unroll
+    for (int i = 0; i < 4 * kTile.depth * kTile.strips; ++i) {
+      const int slice = i / kTile.strips;
+      const auto [a0, a1, a2, a3] = weights.operand(i % kTile.strips, slice);
+      gpu::mma_16x8x16<typename Gemv::Element>(acc[i % kTile.strips], {a0, a1, a2, a3},
+                                               {b_[slice / 4][2 * (slice % 4)], b_[slice / 4][(2 * (slice % 4)) + 1]});
+    }
+  }
+
   __device__ __forceinline__ void load_tokens(int step) {
 #pragma unroll
     for (int i = 0; i < kTile.depth; ++i) tokens_.load(b_[i], (step * kTile.depth) + i);

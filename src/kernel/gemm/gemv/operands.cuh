@@ -1,4 +1,4 @@
-// The GEMV's operands in 16 bits. A lane takes 8 neighbouring values of k from both, which only reorders each sum.
+// The GEMV's operands. A lane takes a vector's neighbouring values of k from both, which only reorders each sum.
 #pragma once
 
 #include "kernel/arch/sm80/shared_access.cuh"
@@ -6,6 +6,7 @@
 #include "kernel/shared_memory.cuh"
 #include "kernel/vector_access.cuh"
 #include "kernel/warp.cuh"
+#include "kernel/widen.cuh"
 #include "ridgeline/dtype.h"
 
 namespace ridgeline::gemm {
@@ -33,20 +34,21 @@ __device__ __forceinline__ void stage_row(std::byte* target, const void* source,
                            at < 2 * columns);
 }
 
-// mma.sync's second operands for one step, from global or shared memory.
+// mma.sync's second operands for one step, from global or shared memory, beside weights with kRun values to a vector.
+template <int kRun = 8>
 struct TokenRows {
   const std::byte* first;  // the lane's own vector
   int columns;             // from that on; none if the lane has no token
 
   static __device__ __forceinline__ TokenRows of(const std::byte* rows, std::int64_t pitch, int tokens, int columns) {
     const int lane = gpu::lane_index();
-    return {rows + (lane / 4 * pitch) + (16 * (lane % 4)), lane / 4 < tokens ? columns - (8 * (lane % 4)) : 0};
+    return {rows + (lane / 4 * pitch) + (2 * kRun * (lane % 4)), lane / 4 < tokens ? columns - (kRun * (lane % 4)) : 0};
   }
 
   __device__ __forceinline__ void load(std::uint32_t (&words)[8], int step) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int column = (step * kGemvStep) + (32 * i);
+      const int column = (step * kGemvStep) + ((kRun == 8 ? 32 : 8) * i);
       const uint4 vector = column < columns ? *reinterpret_cast<const uint4*>(first + (2 * column)) : uint4{};
       memcpy(&words[4 * i], &vector, sizeof(vector));
     }
@@ -113,6 +115,49 @@ class WeightRows {
 
   const std::byte* rows_[kCopies];
   int bytes_;
+};
+
+// One strip in e4m3, whose line is two steps and one block. A stage ends with the scales of its two halves.
+template <class T>
+class Fp8Rows {
+ public:
+  static constexpr int kCodeBytes = 2 * kStripPairs * 2 * kGemvStep;
+  static constexpr GemvTile kTile{.strips = 1, .stages = 4, .strip_bytes = (kCodeBytes + 16) / 2, .depth = 2};
+
+  struct Step {
+    WeightRows<1>::Step codes;
+    float2 scales;
+
+    __device__ __forceinline__ std::array<std::uint32_t, 4> operand(int /*strip*/, int slice) const {
+      const auto widened = [&](int half) {
+        return gpu::widen_e4m3<T>(__builtin_bit_cast(gpu::Vector, codes.vectors[0][half][slice / 4])[slice % 4]);
+      };
+      const auto [first, second] = std::array{widened(0), widened(1)};
+      return {first[0], second[0], first[1], second[1]};
+    }
+  };
+
+  Fp8Rows() = default;
+
+  // `scales` are those of the half that is the lane's lowest bit.
+  template <class Row>
+  __device__ __forceinline__ Fp8Rows(int columns, Row row, const float* scales)
+      : codes_(columns / 2, row), scales_(scales) {}
+
+  __device__ __forceinline__ void copy(std::uint32_t stage, int step, std::uint64_t policy) const {
+    codes_.copy(stage, step, policy);
+    if (gpu::lane_index() < 2) gpu::copy_word_async(stage + kCodeBytes + (4 * gpu::lane_index()), scales_ + step);
+  }
+
+  __device__ __forceinline__ void prefetch(int step) const { codes_.prefetch(step); }
+
+  static __device__ __forceinline__ Step read(const std::byte* stage) {
+    return {WeightRows<1>::read(stage), *reinterpret_cast<const float2*>(stage + kCodeBytes)};
+  }
+
+ private:
+  WeightRows<1> codes_;
+  const float* scales_;
 };
 
 }  // namespace ridgeline::gemm

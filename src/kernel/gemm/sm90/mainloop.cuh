@@ -64,6 +64,12 @@ struct FromShared {};
 template <class A, class B>
 struct Promoted {};
 
+// The same, but it is scaled first. scales(slot) gives a factor for each of a thread's two rows in each panel.
+template <class A, class B, class Scales>
+struct BlockScaled {
+  Scales scales;
+};
+
 // A Source reads a thread's part of A in load(stage), and widens or transposes it in move_into(Source::Operand&).
 template <class Source, class B>
 struct ThroughRegisters {
@@ -123,29 +129,16 @@ class Mainloop {
     pipeline_.release(last_stage);
   }
 
-  // The other consumer has the tensor cores while this one adds.
   template <class A, class B, class Panel, int kPanels>
   __device__ __forceinline__ void multiply(Promoted<A, B>, Panel (&acc)[kPanels], int steps) {
-#pragma unroll
-    for (Panel& panel : acc) panel = {};
-    Panel part;
-#pragma unroll 1
-    do {
-      pipeline_.wait_full();
-#pragma unroll
-      for (int p = 0; p < kPanels; ++p) {
-        gpu::wgmma_begin();
-        multiply_panel<A, B>(part, p, /*accumulate=*/false);
-        gpu::wgmma_commit();
-        gpu::wgmma_wait<0>();
-        part.pin();
-        if (p == kPanels - 1) pipeline_.release(pipeline_.slot());
-#pragma unroll
-        for (int i = 0; i < part.kValues; ++i) acc[p].values[i] += part.values[i];
-        acc[p].pin();
-      }
-      pipeline_.advance();
-    } while (--steps > 0);
+    promote<A, B>(acc, steps, [](int /*slot*/) { return [](float part, int /*row*/) { return part; }; });
+  }
+
+  template <class A, class B, class Scales, class Panel, int kPanels>
+  __device__ __forceinline__ void multiply(BlockScaled<A, B, Scales> operands, Panel (&acc)[kPanels], int steps) {
+    promote<A, B>(acc, steps, [&](int slot) {
+      return [factors = operands.scales(slot)](float part, int row) { return part * factors[row]; };
+    });
   }
 
   // Each step is read while the one before it runs. Nothing stays in flight from step to step, since ptxas would then
@@ -179,6 +172,32 @@ class Mainloop {
   }
 
  private:
+  // The other consumer has the tensor cores while this one adds.
+  template <class A, class B, class Panel, int kPanels, class ScalingOf>
+  __device__ __forceinline__ void promote(Panel (&acc)[kPanels], int steps, ScalingOf scaling_of) {
+#pragma unroll
+    for (Panel& panel : acc) panel = {};
+    Panel part;
+#pragma unroll 1
+    do {
+      pipeline_.wait_full();
+      const auto scaled = scaling_of(pipeline_.slot());
+#pragma unroll
+      for (int p = 0; p < kPanels; ++p) {
+        gpu::wgmma_begin();
+        multiply_panel<A, B>(part, p, /*accumulate=*/false);
+        gpu::wgmma_commit();
+        gpu::wgmma_wait<0>();
+        part.pin();
+        if (p == kPanels - 1) pipeline_.release(pipeline_.slot());
+#pragma unroll
+        for (int i = 0; i < part.kValues; ++i) acc[p].values[i] += scaled(part.values[i], (2 * p) + (i / 2 % 2));
+        acc[p].pin();
+      }
+      pipeline_.advance();
+    } while (--steps > 0);
+  }
+
   __device__ __forceinline__ std::uint32_t to_stage() const { return pipeline_.slot() * (stage_bytes_ / 16); }
 
   template <class A, class B, class Panel>

@@ -3,9 +3,9 @@
 
 #include "kernel/arch/sm80/mma.cuh"
 #include "kernel/vector_access.cuh"
+#include "kernel/widen.cuh"
 #include "ops/attention/decode/gathered_tile.cuh"
 #include "ops/attention/decode/results.cuh"
-#include "ops/attention/tiled/widen.cuh"
 
 namespace ridgeline::ops::attention::decode {
 
@@ -172,7 +172,7 @@ class QueryTile {
 
   // From the low half.
   __device__ __forceinline__ static std::uint32_t widened(std::uint32_t word) {
-    return widen<DType::fp16>(static_cast<__nv_fp8x2_storage_t>(word), DType::e4m3);
+    return gpu::widen<DType::fp16>(static_cast<__nv_fp8x2_storage_t>(word), DType::e4m3);
   }
 
   __device__ __forceinline__ static int row_of(int half) { return (own_lane() / kRowLanes) + (8 * half); }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernel/tile/shared_tile.cuh"
+#include "kernel/widen.cuh"
 #include "ops/attention/sm80/parameters.h"
-#include "ops/attention/tiled/widen.cuh"
 
 namespace ridgeline::ops::attention::sm80 {
 
@@ -57,8 +57,8 @@ struct PagedRows {
   __device__ __forceinline__ uint4 converted(std::int64_t at, int columns) const {
     if (columns <= 0) return {};
     if (layout == CacheLayout::fp8_vectors)
-      return widen<kDType>(*reinterpret_cast<const ushort4*>(static_cast<const std::byte*>(cache.data) + at),
-                           cache.dtype);
+      return gpu::widen<kDType>(*reinterpret_cast<const ushort4*>(static_cast<const std::byte*>(cache.data) + at),
+                                cache.dtype);
     const auto value = [&](int i) { return i < columns ? cache.load(at + (i * cache.column_stride)) : 0; };
     const auto pair = [&](int i) { return gpu::pack_pair<kDType>(value(i), value(i + 1)); };
     return {pair(0), pair(2), pair(4), pair(6)};

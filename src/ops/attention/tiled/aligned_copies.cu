@@ -1,8 +1,8 @@
 #include <climits>
 
+#include "kernel/widen.cuh"
 #include "ops/attention/scalar.h"
 #include "ops/attention/tiled/aligned_copies.h"
-#include "ops/attention/tiled/widen.cuh"
 #include "ops/steps.cuh"
 
 namespace ridgeline::ops::attention {
@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kWidenThreads) attention_widen(const __grid_co
     const auto* source = reinterpret_cast<const ushort4*>(static_cast<const std::byte*>(from.data) + start(from, row));
     auto* target = reinterpret_cast<uint4*>(static_cast<std::uint16_t*>(to.data) + start(to, row));
     for (auto i = static_cast<int>(threadIdx.x % kRowLanes); i < extents.dim / kWidenColumns; i += kRowLanes) {
-      target[i] = widen<kDType>(source[i], from.dtype);
+      target[i] = gpu::widen<kDType>(source[i], from.dtype);
     }
   }
 }

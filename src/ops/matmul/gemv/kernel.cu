@@ -10,7 +10,9 @@ namespace {
 
 using namespace gemm;  // NOLINT(google-build-using-namespace): the op is built from its parts
 
-constexpr GemvTile kShape{.strips = 1, .stages = 4};
+constexpr GemvTile tile_for(Format format) {
+  return format == Format::fp8 ? Fp8Rows<__half>::kTile : GemvTile{.strips = 1, .stages = 4};
+}
 
 struct Parameters {
   GemvPlan plan;
@@ -19,12 +21,13 @@ struct Parameters {
   Problem problem;
 };
 
-template <class T>
+template <class T, Format kFormat>
 class Linear {
  public:
-  static constexpr GemvTile kTile = kShape;
+  static constexpr GemvTile kTile = tile_for(kFormat);
   using Element = T;
-  using Weights = WeightRows<kTile.strips>;
+  using Weights = std::conditional_t<kFormat == Format::fp8, Fp8Rows<T>, WeightRows<kTile.strips>>;
+  using Tokens = TokenRows<8 * packing_of(kFormat)>;
   struct Terms {
     Pending bias;
     DType dtype;
@@ -35,17 +38,24 @@ class Linear {
 
   __device__ __forceinline__ int tokens() const { return problem_.tokens; }
   __device__ __forceinline__ Steps steps() const {
-    return {gpu::warp_index(), kGemvWarps, ceil_div(problem_.columns, kGemvStep)};
+    return {gpu::warp_index(), kGemvWarps, ceil_div(problem_.columns, kGemvStep * kTile.depth)};
   }
 
   __device__ __forceinline__ Weights weights(int unit) const {
-    return Weights(problem_.columns, [&](int pair, int half) {
+    const auto start_of = [&](int pair, int half) {
       const auto [layer, row] = locate(unit, pair, half);
       return layer.weight[min(row, layer.rows - 1)];
-    });
+    };
+    if constexpr (kFormat == Format::fp8) {
+      const int half = gpu::lane_index() % 2;
+      const Rows& scales = problem_.scales[problem_.gate != Gate::none ? half : layer_of(unit)];
+      return {problem_.columns, start_of, reinterpret_cast<const float*>(scales[locate(unit, 0, 0).row / 128])};
+    } else {
+      return {problem_.columns, start_of};
+    }
   }
 
-  __device__ __forceinline__ TokenRows start(GemvPipeline<Linear>& pipeline, std::byte* room) const {
+  __device__ __forceinline__ Tokens start(GemvPipeline<Linear>& pipeline, std::byte* room) const {
     const int pitch = staged_row_bytes(problem_.columns);
     const bool stages = parameters_.stages_tokens;
     const auto load_weights = [&] {
@@ -60,13 +70,13 @@ class Linear {
     for (int token = 0; stages && token < tokens(); ++token)
       stage_row(room + (token * pitch), problem_.x[token], problem_.columns);
     if (!problem_.settled) load_weights();
-    if (!stages) return TokenRows::of(problem_.x.data, problem_.x.pitch, tokens(), problem_.columns);
+    if (!stages) return Tokens::of(problem_.x.data, problem_.x.pitch, tokens(), problem_.columns);
 
     gpu::commit_copies();
     problem_.settled ? gpu::wait_for_copies<0>() : gpu::wait_for_copies<kTile.stages>();  // x came with the first stage
     if (problem_.norm_weight != nullptr) normalize(room, pitch);
     __syncthreads();
-    return TokenRows::of(room, pitch, tokens(), problem_.columns);
+    return Tokens::of(room, pitch, tokens(), problem_.columns);
   }
 
   // The first warp adds the bias.
@@ -109,9 +119,13 @@ class Linear {
     return reinterpret_cast<T*>(rows[item.token]) + column;
   }
 
+  __device__ __forceinline__ int layer_of(int unit) const {
+    return (unit >= parameters_.first_units[1] ? 1 : 0) + (unit >= parameters_.first_units[2] ? 1 : 0);
+  }
+
   __device__ __forceinline__ Place locate(int unit, int pair, int half) const {
     if (problem_.gate != Gate::none) return {problem_.layers[half], (unit * kTile.pairs()) + pair};
-    const int index = (unit >= parameters_.first_units[1] ? 1 : 0) + (unit >= parameters_.first_units[2] ? 1 : 0);
+    const int index = layer_of(unit);
     return {problem_.layers[index], (2 * (((unit - parameters_.first_units[index]) * kTile.pairs()) + pair)) + half};
   }
 
@@ -156,9 +170,9 @@ class Linear {
   const Problem& problem_;
 };
 
-template <class T>
+template <class T, Format kFormat>
 __global__ void __launch_bounds__(kGemvThreads, 3) matmul_gemv(const __grid_constant__ Parameters parameters) {
-  Linear<T> linear(parameters);
+  Linear<T, kFormat> linear(parameters);
   run_gemv(linear, parameters.plan);
 }
 
@@ -168,13 +182,14 @@ int staged_bytes(const Problem& problem) {
 
 Parameters parameters_for(const Problem& problem, const DeviceFacts& device) {
   Parameters parameters{.plan = {}, .first_units = {}, .stages_tokens = false, .problem = problem};
+  const GemvTile tile = tile_for(problem.format);
   int units = 0;
   for (int i = 0; i < kMaxLayers; ++i) {
     parameters.first_units[i] = units;
-    if (i < problem.layer_count) units += ceil_div(problem.layers[i].rows, 2 * kShape.pairs());
+    if (i < problem.layer_count) units += ceil_div(problem.layers[i].rows, 2 * tile.pairs());
   }
-  if (problem.gate != Gate::none) units = ceil_div(problem.layers[0].rows, kShape.pairs());
-  parameters.plan = GemvPlan::of(kShape, units, problem.tokens, kGemvBlocksPerSm * device.sm_count);
+  if (problem.gate != Gate::none) units = ceil_div(problem.layers[0].rows, tile.pairs());
+  parameters.plan = GemvPlan::of(tile, units, problem.tokens, kGemvBlocksPerSm * device.sm_count);
   const int room = std::min(device.shared_bytes_per_block, 113 * 1024);  // half of Hopper's SM
   parameters.stages_tokens = parameters.plan.rows_offset + staged_bytes(problem) <= room;
   return parameters;
@@ -188,7 +203,10 @@ bool holds_tokens(const Problem& problem, const DeviceFacts& device) {
 
 void launch(const Problem& problem, const Call& call) {
   const Parameters parameters = parameters_for(problem, call.device);
-  gpu::launch(problem.dtype == DType::fp16 ? matmul_gemv<__half> : matmul_gemv<__nv_bfloat16>,
+  const auto instance = [&]<class T>(T /*type*/) {
+    return problem.format == Format::fp8 ? matmul_gemv<T, Format::fp8> : matmul_gemv<T, Format::plain>;
+  };
+  gpu::launch(problem.dtype == DType::fp16 ? instance(__half{}) : instance(__nv_bfloat16{}),
               {.grid = static_cast<unsigned>(parameters.plan.blocks()),
                .block = kGemvThreads,
                .shared_bytes = parameters.plan.rows_offset + (parameters.stages_tokens ? staged_bytes(problem) : 0)},

@@ -1,5 +1,6 @@
 #include "ops/matmul/gemv/linears.h"
 
+#include "ops/mxfp4/format.h"
 #include "ridgeline/rows.h"
 #include "runtime/arguments.h"
 #include "runtime/cuda/device.h"
@@ -9,7 +10,6 @@
 namespace ridgeline::ops::matmul::gemv {
 namespace {
 
-constexpr int kMostBeforeStreamK = 2;  // tokens
 constexpr std::int64_t kMaxRows = 1 << 24;
 
 Rows rows_of(const Matrix& matrix, std::int64_t count) {
@@ -24,20 +24,45 @@ void require(bool holds, const char* need) {
   if (!holds) fail<InvalidArgument>("linears: it needs ", need);
 }
 
+Rows rows_of(const TensorView& view) {
+  return {static_cast<std::byte*>(view.data()), view.shape()[0] > 1 ? view.strides()[0] * size_of(view.dtype()) : 0};
+}
+
+bool has_dense_rows(const TensorView& view, const Dims& shape, DType dtype, bool aligned) {
+  if (view.shape() != shape || view.dtype() != dtype) return false;
+  std::int64_t step = 1;
+  for (int axis = view.rank() - 1; axis > 0; step *= shape[axis--]) {
+    if (shape[axis] > 1 && view.strides()[axis] != step) return false;
+  }
+  return !aligned || (rows_of(view).is_aligned() && (shape[0] == 1 || view.strides()[0] > 0));
+}
+
 Rows rows_of(const TensorView& view, const Dims& shape, DType dtype, bool aligned) {
-  require(view.shape() == shape && view.dtype() == dtype && (shape[1] == 1 || view.strides()[1] == 1),
-          "dense rows of matching shapes and one dtype");
-  const Rows rows = rows_of(Matrix{view.data(), view.strides()[0]}, shape[0]);
-  require(!aligned || (rows.is_aligned() && (shape[0] == 1 || rows.pitch > 0)),
-          "x and the weights aligned to 16 bytes");
-  return rows;
+  require(has_dense_rows(view, shape, dtype, aligned), "dense rows of matching shapes and one dtype");
+  return rows_of(view);
+}
+
+Format format_of(const LayerViews& layer) {
+  if (!layer.scales) return Format::plain;
+  return layer.weight.dtype() == DType::uint8 ? Format::mxfp4 : Format::fp8;
+}
+
+float weight_at(const Problem& problem, const Layer& layer, int row, int column) {
+  if (problem.format == Format::plain) return load_float(layer.weight[row], problem.dtype, column);
+  const Rows& scales = problem.scales[&layer - problem.layers];
+  if (problem.format == Format::fp8) {
+    return static_cast<float>(reinterpret_cast<const __nv_fp8_e4m3*>(layer.weight[row])[column]) *
+           reinterpret_cast<const float*>(scales[row / 128])[column / 128];
+  }
+  return mxfp4::value_of_code(static_cast<int>(layer.weight[row][column / 2]) >> (4 * (column % 2))) *
+         mxfp4::value_of_scale(static_cast<int>(scales[row][column / mxfp4::kBlockValues]));
 }
 
 void run_on_cpu(const Problem& problem) {
   const auto result = [&](const Layer& layer, int token, int row) {
     double sum = layer.bias == nullptr ? 0 : load_float(layer.bias, layer.bias_dtype, row);
     for (int i = 0; i < problem.columns; ++i)
-      sum += load_float(problem.x[token], problem.dtype, i) * load_float(layer.weight[row], problem.dtype, i);
+      sum += load_float(problem.x[token], problem.dtype, i) * weight_at(problem, layer, row, i);
     return static_cast<float>(sum);
   };
   for (const Layer& layer : std::span(problem.layers, problem.gate == Gate::none ? problem.layer_count : 1)) {
@@ -129,6 +154,45 @@ Objection why_not_stream_k(const matmul::Problem& problem, const DeviceFacts& de
 void run(const matmul::Problem& problem, const Call& call) { launch(linear_of(problem), call); }
 void run_stream_k(const matmul::Problem& problem, const Call& call) { launch_stream_k(linear_of(problem), call); }
 
+Objection why_not_layer(const TensorView& x, const LayerViews& layer) {
+  const auto& [out, weight, bias, scales] = layer;
+  const Format format = format_of(layer);
+  const DType dtype = x.dtype();
+  if (!is_half(dtype) || x.rank() != 2 || weight.rank() < 2 || (format == Format::mxfp4 && dtype != DType::bf16))
+    return cannot("it takes matrices, with x in bf16, or in fp16 unless the weight is MXFP4");
+  const std::int64_t rows = weight.shape()[0];
+  const std::int64_t columns = x.shape()[1];
+  if (!takes_sizes(rows, columns) || columns % (8 * packing_of(format)) != 0)
+    return cannot("it takes up to 65536 columns, which fill whole vectors of 16 bytes");
+  const std::int64_t blocks = columns / mxfp4::kBlockValues;
+  const bool fits =
+      format == Format::mxfp4
+          ? has_dense_rows(weight, {rows, blocks, mxfp4::kBlockBytes}, DType::uint8, true) &&
+                has_dense_rows(scales.value(), {rows, blocks}, DType::uint8, false)
+          : has_dense_rows(weight, {rows, columns}, scales ? DType::e4m3 : dtype, true) &&
+                (!scales || has_dense_rows(*scales, {ceil_div(rows, 128), ceil_div(columns, 128)}, DType::fp32, false));
+  if (!fits || !has_dense_rows(x, x.shape(), dtype, true) || !has_dense_rows(out, {x.shape()[0], rows}, dtype, false))
+    return cannot("it takes dense rows of matching shapes, with x's and the weight's aligned to 16 bytes");
+  if (bias && (bias->shape() != Dims{rows} || bias->strides()[0] != 1 || !is_half_or_fp32(bias->dtype())))
+    return cannot("it takes a dense bias");
+  return {};
+}
+
+Problem problem_of(const TensorView& x, std::span<const LayerViews> layers) {
+  Problem problem{.x = rows_of(x),
+                  .tokens = static_cast<int>(x.shape()[0]),
+                  .columns = static_cast<int>(x.shape()[1]),
+                  .layer_count = static_cast<int>(layers.size()),
+                  .dtype = x.dtype(),
+                  .format = format_of(layers[0])};
+  for (std::size_t i = 0; const auto& [out, weight, bias, scales] : layers) {
+    if (scales) problem.scales[i] = rows_of(*scales);
+    problem.layers[i++] = {rows_of(weight), rows_of(out), bias ? bias->data() : nullptr,
+                           static_cast<int>(weight.shape()[0]), bias ? bias->dtype() : x.dtype()};
+  }
+  return problem;
+}
+
 void linears(const Context& context, const TensorView& x, std::span<const LayerViews> layers,
              const LinearsOptions& options) {
   const DType dtype = x.dtype();
@@ -139,31 +203,26 @@ void linears(const Context& context, const TensorView& x, std::span<const LayerV
               (layers.size() == 1 || !(options.residual || (options.norm && options.norm->is_last))),
           "one to three layers: two for a gate, and one for a residual or a last norm");
   const std::int64_t tokens = x.shape()[0];
-  const std::int64_t columns = x.shape()[1];
-  Problem problem{.x = rows_of(x, x.shape(), dtype, true),
-                  .tokens = static_cast<int>(tokens),
-                  .columns = static_cast<int>(columns),
-                  .layer_count = static_cast<int>(layers.size()),
-                  .dtype = dtype,
-                  .gate = options.gate,
-                  .settled = true};
-  for (std::size_t i = 0; const auto& [out, weight, bias] : layers) {
-    const std::int64_t rows = weight.rank() == 2 ? weight.shape()[0] : 0;
-    require(takes_sizes(rows, columns), "up to 65536 columns, which 8 divides");
-    require(!bias || (bias->shape() == Dims{rows} && bias->strides()[0] == 1 && is_half_or_fp32(bias->dtype())),
-            "a dense bias");
-    check_memory("linears", context.device, {{"out", out}},
-                 {{"x", x}, {"weight", weight}, {"bias", bias}, {"residual", options.residual}});
-    problem.layers[i++] = {rows_of(weight, {rows, columns}, dtype, true), rows_of(out, {tokens, rows}, dtype, false),
-                           bias ? bias->data() : nullptr, static_cast<int>(rows), bias ? bias->dtype() : dtype};
+  for (const LayerViews& layer : layers) {
+    if (const Objection objection = why_not_layer(x, layer)) fail<InvalidArgument>("linears: ", objection.reason);
+    require(format_of(layer) == format_of(layers[0]), "weights of one format");
+    check_memory("linears", context.device, {{"out", layer.out}},
+                 {{"x", x},
+                  {"weight", layer.weight},
+                  {"scales", layer.scales},
+                  {"bias", layer.bias},
+                  {"residual", options.residual}});
   }
+  Problem problem = problem_of(x, layers);
+  problem.gate = options.gate;
+  problem.settled = true;
   if (options.residual) problem.residual = rows_of(*options.residual, layers[0].out.shape(), dtype, false);
 
   const Call call{context, gpu::supported_facts_of(context)};
   const bool on_card = context.device.kind == Device::Kind::cuda;
-  const bool is_gemv =
-      tokens <= (call.device.runs(Backend::sm90) ? kMostBeforeStreamK : kMaxTokens) && !context.batch_invariant;
-  require(!on_card || is_gemv || call.device.runs(Backend::sm90), "Hopper for so many tokens");
+  const bool is_gemv = tokens <= (call.device.runs(Backend::sm90) ? kMostBeforeStreamK : kMaxTokens) &&
+                       !context.batch_invariant && problem.format != Format::mxfp4;
+  require(!on_card || is_gemv || call.device.runs(Backend::sm90), "Hopper for MXFP4 or so many tokens");
   const std::optional<NormViews>& norm = options.norm;
   if (norm)
     check_memory("linears", context.device, {{"normed", norm->normed}},

@@ -16,9 +16,14 @@ void run_stream_k(const matmul::Problem& problem, const Call& call);
 
 struct LayerViews {
   TensorView out;     // [tokens, rows]; with a gate, both layers have the same
-  TensorView weight;  // [rows, columns]
+  TensorView weight;  // [rows, columns], or MXFP4's blocks
   std::optional<TensorView> bias;
+  std::optional<TensorView> scales = {};  // of a quantised weight
 };
+
+Objection why_not_layer(const TensorView& x, const LayerViews& layer);
+// For layers of one format, to which that has no objection.
+Problem problem_of(const TensorView& x, std::span<const LayerViews> layers);
 
 struct NormViews {
   TensorView normed;

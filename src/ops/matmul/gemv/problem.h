@@ -11,11 +11,12 @@ namespace ridgeline::ops::matmul::gemv {
 
 constexpr int kMaxLayers = 3;
 constexpr int kMaxTokens = 8;
-constexpr int kMaxStreamTokens = 64;  // that share a reading of the weights
-constexpr int kMaxNormedRows = 4096;  // of a result whose norm the stream-K kernel takes
+constexpr int kMostBeforeStreamK = 2;  // tokens
+constexpr int kMaxStreamTokens = 64;   // that share a reading of the weights
+constexpr int kMaxNormedRows = 4096;   // of a result whose norm the stream-K kernel takes
 constexpr int kMaxColumns = 1 << 16;
 
-// Dense rows of 16-bit elements. Null if it is absent.
+// Dense rows. Null if it is absent.
 struct Rows {
   std::byte* data = nullptr;
   std::int64_t pitch = 0;  // bytes
@@ -34,7 +35,13 @@ struct Layer {
 
 enum class Gate : std::uint8_t { none, silu, gelu, gelu_tanh };
 
-// x and the weights are aligned, and have a multiple of 8 columns.
+// Of the weights: x's own dtype, e4m3 in blocks of 128 x 128, or a checkpoint's MXFP4, which only stream-K takes.
+enum class Format : std::uint8_t { plain, fp8, mxfp4 };
+
+// The values in two bytes.
+RIDGELINE_HOST_DEVICE constexpr int packing_of(Format format) { return 1 << static_cast<int>(format); }
+
+// x is in 16 bits. Its rows and the weights' are whole, aligned vectors.
 struct Problem {
   Rows x = {};
   int tokens = 0;
@@ -42,7 +49,8 @@ struct Problem {
   int layer_count = 1;
   DType dtype = DType::bf16;
   Gate gate = Gate::none;  // of the first layer, which multiplies the second into the first's `out`
-  bool settled = false;    // whether the weights are sure not to be written by the previous kernel
+  Format format = Format::plain;
+  bool settled = false;  // whether the weights are sure not to be written by the previous kernel
 
   // With a weight, the GEMV takes the rms_norm of x first, and the stream-K kernel that of its result last.
   const void* norm_weight = nullptr;
@@ -52,6 +60,7 @@ struct Problem {
 
   Rows residual = {};  // is added to a lone layer's result
   Layer layers[kMaxLayers] = {};
+  Rows scales[kMaxLayers] = {};  // of quantised weights
 };
 
 RIDGELINE_HOST_DEVICE float gated(Gate gate, float value, float up) {

@@ -33,7 +33,7 @@ struct Parameters {
 
 template <bool kPacked, bool kSecond>
 class Experts {
-  using Token = std::conditional_t<kPacked, PlainToken, TokenRows>;
+  using Token = std::conditional_t<kPacked, PlainToken, TokenRows<>>;
 
  public:
   static constexpr GemvTile kTile = tile_of(kPacked, kSecond);

@@ -2,13 +2,12 @@
 // many rows, and k is split instead. A second kernel adds the parts up, and does whatever follows the layer.
 #include "ops/matmul/gemv/sm90/stream_k.h"
 
-#include "kernel/arch/sm80/mma.cuh"
 #include "kernel/arch/sm90/tma.cuh"
 #include "kernel/gemm/gemv/operands.cuh"
 #include "kernel/launch_order.cuh"
 #include "kernel/pipeline/pipeline.cuh"
 #include "kernel/reduce.cuh"
-#include "kernel/tile/shared_tile.cuh"
+#include "ops/matmul/gemv/sm90/steps.cuh"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/scratch.h"
 #include "runtime/cuda/tensor_map.h"
@@ -17,8 +16,6 @@ namespace ridgeline::ops::matmul::gemv {
 namespace {
 
 using gemm::Pending;
-
-using WeightTile = gpu::SharedTile<kTileRows, 2 * kStepColumns>;
 
 constexpr int kWarps = kTileRows / 16;  // that multiply; one more loads
 constexpr int kThreads = (kWarps + 1) * gpu::kWarpThreads;
@@ -65,11 +62,11 @@ __device__ __forceinline__ void stream_box(void* shared, const CUtensorMap& map,
       : "memory");
 }
 
-template <int kTokens>
+template <Format kFormat, int kTokens>
 class Block {
  public:
-  using TokenTile = gpu::SharedTile<kTokens, 2 * kStepColumns>;
-  static constexpr int kStageBytes = WeightTile::kBytes + TokenTile::kBytes;
+  static constexpr int kBoxes = packing_of(kFormat);
+  static constexpr int kStageBytes = WeightTile::kBytes + (kBoxes * TokenTile<kTokens>::kBytes);
   // Over half of an SM's memory. Otherwise blocks that start early crowd onto some SMs, whose ports then set the pace.
   static constexpr int kStages = ceil_div(114 * 1024, kStageBytes);
 
@@ -86,7 +83,7 @@ class Block {
     const auto load_weights = [&](int slot) {
       const int layer = plan_.layer_of(for_weights.tile);
       barriers_[slot].full.arrive_expecting(kStageBytes);
-      stream_box(stage(slot), parameters_.maps[layer], for_weights.step * kStepColumns,
+      stream_box(stage(slot), parameters_.maps[layer], for_weights.step * kBoxColumns,
                  (for_weights.tile - plan_.first_tiles[layer]) * kTileRows, barriers_[slot].full);
       for_weights.advance(plan_);
     };
@@ -103,8 +100,12 @@ class Block {
     for (int i = 0; i < count_; ++i, pipeline.advance(), for_tokens.advance(plan_)) {
       gpu::Barrier& full = pipeline.wait_empty();
       if (i >= early) load_weights(pipeline.slot());
-      gpu::load_box(stage(pipeline.slot()) + WeightTile::kBytes, parameters_.maps[kMaxLayers],
-                    {for_tokens.step * kStepColumns, first_token(), 0, 0}, full);
+#pragma unroll
+      for (int box = 0; box < kBoxes; ++box) {
+        gpu::load_box(stage(pipeline.slot()) + WeightTile::kBytes + (box * TokenTile<kTokens>::kBytes),
+                      parameters_.maps[kMaxLayers],
+                      {((for_tokens.step * kBoxes) + box) * kBoxColumns, first_token(), 0, 0}, full);
+      }
     }
     pipeline.wait_until_drained();
   }
@@ -116,21 +117,20 @@ class Block {
     gpu::let_next_kernel_start();
     float acc[kTokens / 8][4] = {};
     Cursor cursor = first_;
+    Cursor ahead = first_;
+    Step<T, kFormat, kTokens> next;
+    const auto look_ahead = [&] {
+      const int layer = plan_.layer_of(ahead.tile);
+      next.load_scales({parameters_.common.problem, layer, ahead.tile - plan_.first_tiles[layer], ahead.step}, warp);
+      ahead.advance(plan_);
+    };
+    look_ahead();
 #pragma unroll 1
     for (int left = count_; left > 0; --left) {
-      const WeightTile weights{gpu::shared_address(stage(pipeline.slot()))};
-      const TokenTile tokens{weights.start + WeightTile::kBytes};
+      const auto step = next;
+      if (left > 1) look_ahead();
       pipeline.wait_full();
-#pragma unroll
-      for (int slice = 0; slice < kStepColumns / 16; ++slice) {
-        const auto [a] = weights.left(warp, slice);
-#pragma unroll
-        for (int i = 0; i < kTokens / 16; ++i) {
-          const auto [b] = tokens.right(i, slice);
-          gpu::mma_16x8x16<T>(acc[2 * i], a, {b[0], b[1]});
-          gpu::mma_16x8x16<T>(acc[(2 * i) + 1], a, {b[2], b[3]});
-        }
-      }
+      step.multiply(acc, stage(pipeline.slot()), warp);
       __syncwarp();
       pipeline.release_and_advance();
       const int slot = static_cast<int>(blockIdx.x) + cursor.tile;
@@ -164,14 +164,14 @@ class Block {
   Cursor first_;
 };
 
-template <class T, int kTokens>
+template <class T, Format kFormat, int kTokens>
 __global__ void __launch_bounds__(kThreads, 1) matmul_stream_k(const __grid_constant__ MainParameters parameters) {
-  __shared__ gpu::SlotBarriers barriers[Block<kTokens>::kStages];
-  if (static_cast<int>(threadIdx.x) < Block<kTokens>::kStages) {
+  __shared__ gpu::SlotBarriers barriers[Block<kFormat, kTokens>::kStages];
+  if (static_cast<int>(threadIdx.x) < Block<kFormat, kTokens>::kStages) {
     barriers[threadIdx.x].init(1, kWarps);
     gpu::publish_barriers();
   }
-  const Block<kTokens> block(parameters, barriers);
+  const Block<kFormat, kTokens> block(parameters, barriers);
   __syncthreads();
   const int warp = gpu::warp_index();
   if (warp < kWarps) {
@@ -289,28 +289,29 @@ CUtensorMap map_of(const Rows& rows, int count, int columns, int box_rows) {
                            box_rows);
 }
 
-template <class T, int kTokens>
+template <class T, Format kFormat, int kTokens>
 void multiply(const Parameters& common, const Call& call) {
   const Problem& problem = common.problem;
   MainParameters parameters{{}, common};
   for (int i = 0; i < problem.layer_count; ++i)
-    parameters.maps[i] = map_of(problem.layers[i].weight, problem.layers[i].rows, problem.columns, kTileRows);
+    parameters.maps[i] =
+        map_of(problem.layers[i].weight, problem.layers[i].rows, problem.columns / packing_of(kFormat), kTileRows);
   parameters.maps[kMaxLayers] = map_of(problem.x, problem.tokens, problem.columns, kTokens);
-  gpu::launch(matmul_stream_k<T, kTokens>,
+  gpu::launch(matmul_stream_k<T, kFormat, kTokens>,
               {dim3(common.plan.blocks(), ceil_div(problem.tokens, kTokens)), kThreads,
-               Block<kTokens>::kStages * Block<kTokens>::kStageBytes},
+               Block<kFormat, kTokens>::kStages * Block<kFormat, kTokens>::kStageBytes},
               call.context, parameters);
 }
 
-template <class T>
+template <class T, Format kFormat>
 void launch_both(const Problem& problem, const Call& call) {
   Parameters parameters{StreamPlan::of(problem, call.device.sm_count), nullptr, problem};
   const StreamPlan& plan = parameters.plan;
   const gpu::Scratch scratch(call.context,
                              {{parameters.parts, std::int64_t{plan.slots()} * problem.tokens * kTileRows}});
-  (problem.tokens <= 16   ? multiply<T, 16>
-   : problem.tokens <= 32 ? multiply<T, 32>
-                          : multiply<T, kMaxStreamTokens>)(parameters, call);
+  (problem.tokens <= 16   ? multiply<T, kFormat, 16>
+   : problem.tokens <= 32 ? multiply<T, kFormat, 32>
+                          : multiply<T, kFormat, kMaxStreamTokens>)(parameters, call);
 
   const int runs = plan.first_tiles[problem.gate == Gate::none ? kMaxLayers : 1] * kTileRows / kRun;
   const int threads = problem.norm_weight == nullptr ? kFinishThreads : round_up(runs, gpu::kWarpThreads);
@@ -323,7 +324,11 @@ void launch_both(const Problem& problem, const Call& call) {
 static_assert(kMaxNormedRows == kRun * kMaxFinishThreads);
 
 void launch_stream_k(const Problem& problem, const Call& call) {
-  problem.dtype == DType::fp16 ? launch_both<__half>(problem, call) : launch_both<__nv_bfloat16>(problem, call);
+  if (problem.format == Format::mxfp4) return launch_both<__nv_bfloat16, Format::mxfp4>(problem, call);
+  const auto with = [&]<class T>(T /*type*/) {
+    (problem.format == Format::fp8 ? launch_both<T, Format::fp8> : launch_both<T, Format::plain>)(problem, call);
+  };
+  problem.dtype == DType::fp16 ? with(__half{}) : with(__nv_bfloat16{});
 }
 
 }  // namespace ridgeline::ops::matmul::gemv

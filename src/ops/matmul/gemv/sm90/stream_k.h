@@ -7,7 +7,7 @@
 namespace ridgeline::ops::matmul::gemv {
 
 constexpr int kTileRows = 128;
-constexpr int kStepColumns = 64;
+constexpr int kBoxColumns = 64;  // of x; a step has a line of weights, which may hold more
 constexpr int kFewestSteps = 4;  // of a block
 
 struct StreamPlan {
@@ -16,7 +16,9 @@ struct StreamPlan {
   int block_steps;
 
   static StreamPlan of(const Problem& problem, int most_blocks) {
-    StreamPlan plan{.first_tiles = {}, .steps = ceil_div(problem.columns, kStepColumns), .block_steps = 0};
+    StreamPlan plan{.first_tiles = {},
+                    .steps = ceil_div(problem.columns, kBoxColumns * packing_of(problem.format)),
+                    .block_steps = 0};
     for (int i = 0; i < kMaxLayers; ++i)
       plan.first_tiles[i + 1] = plan.first_tiles[i] + ceil_div(problem.layers[i].rows, kTileRows);
     plan.block_steps = std::max(ceil_div(plan.all_steps(), most_blocks), kFewestSteps);

@@ -1,0 +1,12 @@
+"""Block-scaled fp8, as checkpoints store it. Pickles name this module."""
+
+from typing import Any, NamedTuple
+
+WEIGHT_BLOCK = 128, 128
+
+
+class FP8(NamedTuple):
+    """An array each of whose elements is a value times its block's scale. A weight's blocks are 128 x 128."""
+
+    values: Any  # float8_e4m3fn [..., R, C]
+    scales: Any  # fp32, with one for each block of the last two dimensions; those at the far edges may be cut short

@@ -1,0 +1,137 @@
+"""rl.from_pretrained on linear layers in fp8 and MXFP4."""
+
+import copy
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from test_generate import assert_follows, launches, prompts, replayed  # noqa: F401
+from tiny_models import BOUND, error_of, in_fp32, tiny, tokens, transformers
+
+import ridgeline as rl
+
+SQUARE = 128, 128
+SIZES = {"hidden_size": 256, "intermediate_size": 384, "head_dim": 64, "initializer_range": 0.05}
+# As in Qwen3's checkpoints.
+PUBLISHED = {"activation_scheme": "dynamic", "fmt": "e4m3", "quant_method": "fp8", "weight_block_size": [128, 128]}
+
+
+def layers_of(model):
+    return {name: one for name, one in model.named_modules() if name.endswith("_proj")}
+
+
+def rounded(model, kind):
+    """In fp32, with the values that its weights have once quantised."""
+    exact = in_fp32(model)
+    for layer in layers_of(exact).values():
+        if kind == "fp8":
+            values = rl.quantize_fp8(layer.weight, block=SQUARE)
+            layer.weight.data = rl.dequantize_fp8(values, block=SQUARE, out_dtype=torch.float32)
+        else:
+            layer.weight.data = rl.dequantize_mxfp4(rl.quantize_mxfp4(layer.weight.data), out_dtype=torch.float32)
+    return exact
+
+
+def write_fp8(folder, model, scale_dtype=torch.float32):
+    model.save_pretrained(folder)
+    tensors = load_file(folder / "model.safetensors")
+    for name, layer in layers_of(model).items():
+        values, scales = rl.quantize_fp8(layer.weight, block=SQUARE)
+        tensors |= {f"{name}.weight": values, f"{name}.weight_scale_inv": scales.to(scale_dtype)}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": PUBLISHED}))
+    return tensors
+
+
+def widened_by_transformers(folder):
+    settings = transformers.FineGrainedFP8Config(dequantize=True)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, quantization_config=settings, dtype=torch.float32)
+
+
+@torch.no_grad()
+def assert_alike(model, exact):
+    ids = tokens("cpu", 2, 9)
+    got = model(ids.to(model.device)).logits
+    assert error_of(got.cpu(), exact(ids.to(exact.device)).logits.cpu()) < BOUND
+
+
+@pytest.mark.parametrize("scale_dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_an_fp8_checkpoint_loads_and_saves_as_it_is(device, scale_dtype, tmp_path):
+    tensors = write_fp8(tmp_path / "first", tiny("qwen3", **SIZES), scale_dtype)
+    model = rl.from_pretrained(tmp_path / "first", device_map=device)
+    assert {layer.weight.dtype for layer in layers_of(model).values()} == {torch.float8_e4m3fn}
+    assert_alike(model, widened_by_transformers(tmp_path / "first"))
+    model.save_pretrained(tmp_path / "again")
+    again = load_file(tmp_path / "again" / "model.safetensors")
+    assert again.keys() == tensors.keys() and all(
+        torch.equal(again[key].float(), one.float()) for key, one in tensors.items()
+    )
+    assert json.loads((tmp_path / "again" / "config.json").read_text())["quantization_config"] == PUBLISHED
+
+
+@pytest.mark.parametrize("kind", ["fp8", "mxfp4"])
+@pytest.mark.parametrize("sizes", [SIZES, {"tie_word_embeddings": True}], ids=["whole blocks", "ragged blocks"])
+def test_a_model_is_quantised_as_it_loads(device, kind, sizes, tmp_path):
+    stock = tiny("qwen2", **sizes)
+    stock.save_pretrained(tmp_path / "wide")
+    model, exact = rl.from_pretrained(tmp_path / "wide", quantize=kind, device_map=device), rounded(stock, kind)
+    assert all(layer.weight.itemsize == 1 for layer in layers_of(model).values())
+    assert model.lm_head.weight.dtype == torch.bfloat16
+    torch.save(model, tmp_path / "whole.pt")
+    for twin in model, torch.load(tmp_path / "whole.pt", weights_only=False), copy.deepcopy(model).to(torch.float32):
+        assert_alike(twin, exact)
+    if kind == "mxfp4":
+        with pytest.raises(ValueError, match="not serializable"):
+            model.save_pretrained(tmp_path / "saved")
+        return
+    model.save_pretrained(tmp_path / "saved")
+    assert_alike(rl.from_pretrained(tmp_path / "saved", quantize="fp8"), exact)
+    if sizes is SIZES:  # Transformers' own loader takes only whole blocks
+        assert_alike(widened_by_transformers(tmp_path / "saved"), exact)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("kind", ["fp8", "mxfp4"])
+def test_generation_fuses_its_layers(device, kind, batch, tmp_path, replayed, launches):  # noqa: F811
+    stock = tiny("qwen3", **SIZES)
+    stock.save_pretrained(tmp_path)
+    model = rl.from_pretrained(tmp_path, quantize=kind, device_map=device)
+    for parameter in model.parameters():  # a mapped file leaves them unaligned
+        parameter.data = parameter.data.clone()
+    ids = prompts(device, "none")["input_ids"][:batch]
+    assert_follows(rounded(stock, kind).to(device), model, {"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+    if device == "cpu" or kind == "fp8" or torch.cuda.get_device_capability() == (9, 0):
+        assert replayed == [11] and launches["linears"] == 2 * 4 + 1 and not launches["quantized_linear"]
+
+
+@pytest.mark.parametrize("kind", ["fp8", "mxfp4"])
+def test_lora_trains_through_the_frozen_weights(device, kind, tmp_path):
+    peft = pytest.importorskip("peft")
+    stock = tiny("llama", **SIZES)
+    stock.save_pretrained(tmp_path)
+    settings = peft.LoraConfig(r=4, target_modules=["q_proj", "down_proj"], init_lora_weights=False)
+    model = peft.get_peft_model(rl.from_pretrained(tmp_path, quantize=kind, device_map=device), settings)
+    exact = peft.get_peft_model(rounded(stock, kind).to(device), copy.deepcopy(settings))
+    peft.set_peft_model_state_dict(exact, peft.get_peft_model_state_dict(model))
+    ids, gradients = tokens(device, 2, 9), []
+    for one in model, exact:
+        one(ids, labels=ids).loss.backward()
+        gradients.append(torch.cat([p.grad.flatten() for p in one.parameters() if p.requires_grad]))
+    assert gradients[0].dtype == torch.float32 and error_of(*gradients) < BOUND
+
+
+def test_what_cannot_be_quantised_is_refused(tmp_path):
+    tensors = write_fp8(tmp_path / "fp8", tiny("llama", **SIZES))
+    tiny("qwen3_moe").save_pretrained(tmp_path / "moe")
+    with pytest.raises(ValueError, match="use 'fp8' or 'mxfp4'"):
+        rl.from_pretrained(tmp_path / "moe", quantize="int4")
+    with pytest.raises(NotImplementedError, match="experts"):
+        rl.from_pretrained(tmp_path / "moe", quantize="fp8")
+    with pytest.raises(ValueError, match="no quantization_config"):
+        rl.from_pretrained(tmp_path / "fp8", quantize="mxfp4")
+    del tensors["model.layers.1.mlp.up_proj.weight_scale_inv"]
+    save_file(tensors, tmp_path / "fp8" / "model.safetensors", {"format": "pt"})
+    with pytest.raises(ValueError, match="layers.1.mlp.up_proj.weight_scale_inv"):
+        rl.from_pretrained(tmp_path / "fp8")

@@ -1,0 +1,51 @@
+#include "binding/invocation.h"
+#include "binding/ops.h"
+#include "ops/mxfp4/format.h"
+#include "ridgeline/linear.h"
+#include "runtime/shapes.h"
+
+namespace ridgeline::python {
+namespace {
+
+struct Weight {
+  QuantizedWeight view;
+  std::int64_t rows = 0;  // these stay zero if it is malformed, which leaves the op to say how
+  std::int64_t columns = 0;
+};
+
+Weight weight_of(Invocation& call, Array data, Array scales, bool is_mxfp4) {
+  const TensorView first = call.view("the weight", data);
+  const TensorView second = call.view("the weight's scales", scales);
+  const QuantizedWeight view = is_mxfp4 ? QuantizedWeight(Mxfp4View{first, second}) : Fp8View{first, second};
+  if (first.rank() < 2) return {view};
+  return {view, first.shape()[0], first.shape()[1] * (is_mxfp4 ? ops::mxfp4::kBlockValues : 1)};
+}
+
+nb::object call_linear(Array x, Array data, Array scales, Array bias, bool is_mxfp4, nb::handle allow_fp8,
+                       Name backend) {
+  Invocation call("linear", x, backend);
+  const TensorView rows = call.view("x", x);
+  const Weight weight = weight_of(call, data, scales, is_mxfp4);
+  const LinearOptions options{call.view_unless_none("bias", bias), option_of<bool>("linear", "allow_fp8", allow_fp8)};
+  const auto out = call.output("out", followed_by(without_last(rows.shape(), 1), weight.rows), rows.dtype());
+  call.run([&](const Context& context) { linear(context, out.view, rows, weight.view, options); });
+  return out.array;
+}
+
+nb::object call_backward(Array dy, Array data, Array scales, bool is_mxfp4, Name backend) {
+  Invocation call("linear_backward", dy, backend);
+  const TensorView rows = call.view("dy", dy);
+  const Weight weight = weight_of(call, data, scales, is_mxfp4);
+  const auto dx = call.output("dx", followed_by(without_last(rows.shape(), 1), weight.columns), rows.dtype());
+  call.run([&](const Context& context) { linear_backward(context, dx.view, rows, weight.view); });
+  return dx.array;
+}
+
+}  // namespace
+
+void bind_linear(nb::module_& module) {
+  bind<call_linear>(module, "quantized_linear");
+  bind<call_backward>(module, "quantized_linear_backward");
+}
+
+}  // namespace ridgeline::python

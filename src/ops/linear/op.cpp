@@ -1,0 +1,152 @@
+#include "ops/fp8/conversions.h"
+#include "ops/linear/block_scales.h"
+#include "ops/linear/kernels.h"
+#include "ops/linear/sm90/launch.h"
+#include "ops/matmul/gemv/problem.h"
+#include "ops/mxfp4/format.h"
+#include "runtime/arguments.h"
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/scratch.h"
+#include "runtime/shapes.h"
+#include "runtime/slice.h"
+
+namespace ridgeline {
+namespace ops::linear {
+namespace {
+
+std::array<TensorView, 2> parts_of(const QuantizedWeight& weight) {
+  return std::visit(
+      [](const auto& view) {
+        const auto& [data, scales] = view;
+        return std::array{data, scales};
+      },
+      weight);
+}
+
+Dims checked_shape(const char* op, const QuantizedWeight& weight) {
+  const auto [data, scales] = parts_of(weight);
+  if (std::holds_alternative<Fp8View>(weight)) {
+    if (data.dtype() != DType::e4m3 || data.rank() != 2 || scales.dtype() != DType::fp32 ||
+        scales.shape() != fp8::blocks_of(data.shape(), {kBlock, kBlock})) {
+      fail<InvalidArgument>(op, ": the weight's values are ", data.dtype(), ' ', data.shape(), " and its scales ",
+                            scales.dtype(), ' ', scales.shape(),
+                            "; they must be e4m3 [N, K], and fp32 with one for each block of 128 x 128");
+    }
+    return data.shape();
+  }
+  if (data.dtype() != DType::uint8 || scales.dtype() != DType::uint8 || scales.rank() != 2 ||
+      data.shape() != followed_by(scales.shape(), mxfp4::kBlockBytes)) {
+    fail<InvalidArgument>(op, ": the weight's blocks are ", data.dtype(), ' ', data.shape(), " and its scales ",
+                          scales.dtype(), ' ', scales.shape(), "; they must be uint8 [N, K / 32, 16] and [N, K / 32]");
+  }
+  return {scales.shape()[0], scales.shape()[1] * mxfp4::kBlockValues};
+}
+
+// The weight's `axis` gives out its last dimension.
+void check(const char* op, const Context& context, const Argument& out, const Argument& in,
+           const QuantizedWeight& weight, int axis, const std::optional<TensorView>& bias) {
+  const Dims shape = checked_shape(op, weight);
+  const TensorView& rows = *in.view;
+  if (!is_half_or_fp32(rows.dtype()) || rows.rank() == 0 || rows.shape()[-1] != shape[1 - axis]) {
+    fail<InvalidArgument>(op, ": ", in.name, " is ", rows.dtype(), ' ', rows.shape(), " and the weight ", shape,
+                          "; it must be [..., ", shape[1 - axis], "] in fp16, bf16 or fp32");
+  }
+  require(op, out, rows.dtype(), followed_by(without_last(rows.shape(), 1), shape[axis]), in);
+  if (bias && (!is_half_or_fp32(bias->dtype()) || bias->shape() != Dims{shape[0]})) {
+    fail<InvalidArgument>(op, ": bias is ", bias->dtype(), ' ', bias->shape(), "; it must be [", shape[0],
+                          "] in fp16, bf16 or fp32");
+  }
+  const auto [data, scales] = parts_of(weight);
+  check_memory(op, context.device, {out}, {in, {"the weight", data}, {"its scales", scales}, {"bias", bias}});
+}
+
+void run(const char* op, const Problem& problem, const Call& call) {
+  run_kernel(choose_kernel(op, kernels(call.context.batch_invariant), problem, call), problem, call);
+}
+
+// Returns false, having done nothing, unless the fp8 tensor cores would then take it.
+bool try_rounding_x(const Problem& problem, const Call& call) {
+  if (problem.fp8() == nullptr || !is_half(problem.x.dtype()) || problem.m() <= matmul::gemv::kMaxStreamTokens ||
+      call.context.batch_invariant || !call.device.runs(Backend::sm90) ||
+      !permits(call.context, kernels(/*batch_invariant=*/true)[0].id)) {
+    return false;
+  }
+  const Dims blocks = fp8::blocks_of(problem.x.shape(), {});
+  const auto rounded_in = [&](std::byte* values, float* scales) {
+    return Problem{problem.out,
+                   {values, DType::e4m3, problem.x.shape()},
+                   TensorView(scales, DType::fp32, blocks, {1, problem.m()}),
+                   problem.weight,
+                   problem.epilogue};
+  };
+  if (sm90::why_not(rounded_in(nullptr, nullptr), call.device)) return false;
+  std::byte* values = nullptr;
+  float* scales = nullptr;
+  const gpu::Scratch scratch(call.context, {{values, problem.x.element_count()}, {scales, blocks[0] * blocks[1]}});
+  const Problem rounded = rounded_in(values, scales);
+  fp8::quantize(call.context, {rounded.x, rounded.x_scales.value()}, problem.x, {});
+  run("linear", rounded, call);
+  return true;
+}
+
+}  // namespace
+
+bool has_block_scales(const TensorView& a, const TensorView& b, const MatmulOptions& options) {
+  const auto& [of_a, of_b] = std::tie(options.scale_a, options.scale_b);
+  if (!is_fp8(a.dtype()) || !of_a || !of_b || std::min({a.rank(), b.rank(), of_a->rank(), of_b->rank()}) < 2)
+    return false;
+  const std::int64_t across = of_b->shape()[-1];
+  return of_a->shape()[-1] != 1 ? of_a->shape()[-1] == of_b->shape()[-2]
+                                : a.shape()[-1] <= kBlock && across != 1 && across == ceil_div(b.shape()[-1], kBlock);
+}
+
+void matmul_with_block_scales(const Context& context, const TensorView& out, const TensorView& a, const TensorView& b,
+                              const MatmulOptions& options) {
+  const TensorView& of_a = options.scale_a.value();
+  const TensorView& of_b = options.scale_b.value();
+  require("matmul with block scales", {"scale_a", of_a}, DType::fp32, fp8::blocks_of(a.shape(), {}), {"a", a});
+  require("matmul with block scales", {"scale_b", of_b}, DType::fp32, fp8::blocks_of(b.shape(), {kBlock, kBlock}),
+          {"b", b});
+  if (out.element_count() == 0) return;
+  const Call call{context, gpu::supported_facts_of(context)};
+  const gpu::DeviceGuard guard(context.device);
+  const TensorView bias = options.bias.value_or(TensorView(nullptr, DType::fp32, {0}));
+  const auto run_one = [&](const auto& rows, const TensorView& weight, const TensorView& scales,
+                           const TensorView& own) {
+    const MatmulOptions epilogue{.bias = options.bias ? std::optional(own) : std::nullopt,
+                                 .activation = options.activation,
+                                 .negative_slope = options.negative_slope};
+    run("matmul", {rows[0], rows[1], rows[2], Fp8View{weight.transposed(), scales.transposed()}, epilogue}, call);
+  };
+  if (b.rank() == 2 && bias.rank() <= 2) {
+    return for_each_matrix(std::array{out, a, of_a}, true, [&](const auto& rows) { run_one(rows, b, of_b, bias); });
+  }
+  for_each_matrix(std::array{out, a, of_a, b, of_b, bias}, false,
+                  [&](const auto& views) { run_one(views, views[3], views[4], views[5]); });
+}
+
+}  // namespace ops::linear
+
+void linear(const Context& context, const TensorView& out, const TensorView& x, const QuantizedWeight& weight,
+            const LinearOptions& options) {
+  const Call call{context, gpu::supported_facts_of(context)};
+  ops::linear::check("linear", context, {"out", out}, {"x", x}, weight, 0, options.bias);
+  if (out.element_count() == 0) return;
+  const gpu::DeviceGuard guard(context.device);
+  for_each_matrix(std::array{out, x}, true, [&](const auto& rows) {
+    const ops::linear::Problem problem{rows[0], rows[1], std::nullopt, weight, {.bias = options.bias}};
+    if (!options.allow_fp8 || !ops::linear::try_rounding_x(problem, call)) ops::linear::run("linear", problem, call);
+  });
+}
+
+void linear_backward(const Context& context, const TensorView& dx, const TensorView& dy,
+                     const QuantizedWeight& weight) {
+  gpu::supported_facts_of(context);
+  ops::linear::check("linear_backward", context, {"dx", dx}, {"dy", dy}, weight, 1, std::nullopt);
+  if (dx.element_count() == 0) return;
+  const gpu::DeviceGuard guard(context.device);
+  for_each_matrix(std::array{dx, dy}, true,
+                  [&](const auto& rows) { ops::linear::run_widened_backward(context, rows[0], rows[1], weight); });
+}
+
+}  // namespace ridgeline

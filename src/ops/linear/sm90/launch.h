@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cuda.h>
+
+#include "ops/linear/problem.h"
+#include "ops/linear/sm90/plan.h"
+#include "ops/matmul/problem.h"
+#include "runtime/kernel_table.h"
+
+namespace ridgeline::ops::linear::sm90 {
+
+struct Parameters {
+  CUtensorMap maps[2];  // of x and the weight
+  Schedule schedule;
+  int clusters;
+  int blocks;   // of a cluster
+  int x_lines;  // that each of them loads
+  int m;
+  int n;
+  matmul::Matrix x_scales;
+  matmul::Matrix weight_scales;
+  matmul::Matrix out;  // in 16 bits with rows of whole vectors, or else the first split's sums
+  matmul::Matrix bias;
+  std::int64_t split_stride;
+};
+
+using KernelFunction = void (*)(Parameters);
+KernelFunction instance_of(std::size_t tile);
+
+Objection why_not(const Problem& problem, const DeviceFacts& device);
+void run(const Problem& problem, const Call& call);
+
+}  // namespace ridgeline::ops::linear::sm90
