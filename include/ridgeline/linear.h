@@ -14,7 +14,7 @@ using QuantizedWeight = std::variant<Fp8View, Mxfp4View>;
 
 struct LinearOptions {
   std::optional<TensorView> bias = {};  // [N], in fp16, bf16 or fp32
-  // Beside an fp8 weight, more than 64 tokens in 16 bits may be rounded as quantize_fp8 does, for the fp8 tensor cores.
+  // Beside an fp8 weight, more than 32 tokens in 16 bits may be rounded as quantize_fp8 does, for the fp8 tensor cores.
   bool allow_fp8 = true;
 };
 

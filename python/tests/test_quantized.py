@@ -132,7 +132,7 @@ def test_only_many_tokens_are_rounded_to_fp8():
         pytest.skip("needs Hopper")
     weight, x = weight_of("cuda", "fp8", 384, 528), uneven("cuda", 200, 528).to(BF16)
     assert_close(rl.linear(x, weight), values_of(rl.quantize_fp8(x), (1, 128)) @ values_of(weight).T)
-    assert_close(rl.linear(x[:64], weight), x[:64].double() @ values_of(weight).T)
+    assert_close(rl.linear(x[:32], weight), x[:32].double() @ values_of(weight).T)
     assert "sm90_block_scaled" in str(rl._native.trace_kernels(lambda: rl.linear(x, weight)))
 
 

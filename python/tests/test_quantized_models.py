@@ -133,5 +133,5 @@ def test_what_cannot_be_quantised_is_refused(tmp_path):
         rl.from_pretrained(tmp_path / "fp8", quantize="mxfp4")
     del tensors["model.layers.1.mlp.up_proj.weight_scale_inv"]
     save_file(tensors, tmp_path / "fp8" / "model.safetensors", {"format": "pt"})
-    with pytest.raises(ValueError, match="layers.1.mlp.up_proj.weight_scale_inv"):
+    with pytest.raises(ValueError, match=r"layers\.1\.mlp\.up_proj\.weight_scale_inv"):
         rl.from_pretrained(tmp_path / "fp8")

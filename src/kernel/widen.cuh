@@ -28,10 +28,15 @@ __device__ __forceinline__ std::array<std::uint32_t, 2> widen_e4m3(std::uint32_t
           widen<kDType>(static_cast<__nv_fp8x2_storage_t>(four >> 16U), DType::e4m3)};
 }
 
-// Eight codes as pairs of bf16, times a pair of scales. A code's bits are moved to where they make its value times
-// 2^-126, subnormal ones included.
-__device__ __forceinline__ std::array<std::uint32_t, 4> widen_e2m1(std::uint32_t codes, std::uint32_t scales) {
-  const auto as_pair = [](std::uint32_t bits) { return __builtin_bit_cast(__nv_bfloat162_raw, bits); };
+constexpr unsigned kMostFoldedScale = 128;
+
+// Eight codes as pairs of bf16, under an e8m0 scale. A code's bits are moved to where they make its value times 2^-126,
+// subnormal ones included. With kFolds one factor both undoes that and scales, which a larger scale would overflow.
+template <bool kFolds = false>
+__device__ __forceinline__ std::array<std::uint32_t, 4> widen_e2m1(std::uint32_t codes, std::uint32_t scale) {
+  const auto as_pair = [](std::uint32_t bits) { return __nv_bfloat162(__builtin_bit_cast(__nv_bfloat162_raw, bits)); };
+  const auto power = [](std::uint32_t exponent) { return exponent * 0x800080U; };
+  const std::uint32_t exact = power(scale) | (scale == 0 || scale == 255 ? 0x400040U : 0);  // 2^-127 and NaN
   std::array<std::uint32_t, 4> pairs;
 #pragma unroll
   for (unsigned i = 0; i < 4; ++i) {
@@ -39,8 +44,10 @@ __device__ __forceinline__ std::array<std::uint32_t, 4> widen_e2m1(std::uint32_t
     asm("prmt.b32 %0, %1, %2, %3;"
         : "=r"(spread)
         : "r"(codes & 0x0F0F0F0FU), "r"(codes >> 4U & 0x0F0F0F0FU), "r"(0x8480U + (0x101U * i)));
-    const __nv_bfloat162 values = __hmul2(as_pair(spread * 0x1040U & 0x81C081C0U), as_pair(0x7E807E80U));
-    pairs[i] = __builtin_bit_cast(std::uint32_t, static_cast<__nv_bfloat162_raw>(__hmul2(values, as_pair(scales))));
+    __nv_bfloat162 values =
+        __hmul2(as_pair(spread * 0x1040U & 0x81C081C0U), as_pair(power(126 + (kFolds ? scale : 127))));
+    if (!kFolds) values = __hmul2(values, as_pair(exact));
+    pairs[i] = __builtin_bit_cast(std::uint32_t, static_cast<__nv_bfloat162_raw>(values));
   }
   return pairs;
 }

@@ -21,7 +21,7 @@ if TYPE_CHECKING or HAVE_TORCH:
 def linear(x: Array, weight: Array | FP8 | MXFP4, bias: Array | None = None, *, allow_fp8: bool = True) -> Array:
     """x @ weight.T + bias, for x [..., K] and a weight [N, K].
 
-    A quantised weight has no gradient. Beside an FP8 one, `allow_fp8` lets more than 64 tokens be rounded as
+    A quantised weight has no gradient. Beside an FP8 one, `allow_fp8` lets more than 32 tokens be rounded as
     quantize_fp8 does, for Hopper's fp8 tensor cores.
     """
     rows: Any = x

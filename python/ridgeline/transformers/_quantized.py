@@ -1,4 +1,4 @@
-"""A quantiser for linear layers. It loads fine-grained fp8 checkpoints as they are, and converts others as they load."""
+"""A quantiser for linear layers. It keeps a fine-grained fp8 checkpoint as it is, or converts a wide one."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

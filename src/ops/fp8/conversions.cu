@@ -112,8 +112,13 @@ struct QuantizeTokens : Quantizing<T> {
       const float scale = scale_for(WarpLanes::max(peak));
       if (column_of(i) >= this->columns) continue;
       if (lanes.index == 0) this->scales.at(row, first + i) = scale;
+      const float inverse = __frcp_rn(scale);
+      const auto quotient = [&](int j) {  // one correction rounds it as a division would
+        const float rough = x(j) * inverse;
+        return fmaf(fmaf(-rough, scale, x(j)), inverse, rough);
+      };
       reinterpret_cast<__nv_fp8x4_e4m3&>(this->values.at(row, column_of(i))) =
-          __nv_fp8x4_e4m3(float4{x(0) / scale, x(1) / scale, x(2) / scale, x(3) / scale});
+          __nv_fp8x4_e4m3(float4{quotient(0), quotient(1), quotient(2), quotient(3)});
     }
   }
 };

@@ -2,11 +2,11 @@
 #include "ops/linear/block_scales.h"
 #include "ops/linear/kernels.h"
 #include "ops/linear/sm90/launch.h"
-#include "ops/matmul/gemv/problem.h"
 #include "ops/mxfp4/format.h"
 #include "runtime/arguments.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/scratch.h"
+#include "runtime/elements.h"
 #include "runtime/shapes.h"
 #include "runtime/slice.h"
 
@@ -66,24 +66,22 @@ void run(const char* op, const Problem& problem, const Call& call) {
 
 // Returns false, having done nothing, unless the fp8 tensor cores would then take it.
 bool try_rounding_x(const Problem& problem, const Call& call) {
-  if (problem.fp8() == nullptr || !is_half(problem.x.dtype()) || problem.m() <= matmul::gemv::kMaxStreamTokens ||
+  constexpr int kMostUnrounded = 32;  // tokens, past which widening the weight sets the pace
+  if (problem.fp8() == nullptr || !is_half(problem.x.dtype()) || problem.m() <= kMostUnrounded || problem.k() == 0 ||
       call.context.batch_invariant || !call.device.runs(Backend::sm90) ||
       !permits(call.context, kernels(/*batch_invariant=*/true)[0].id)) {
     return false;
   }
   const Dims blocks = fp8::blocks_of(problem.x.shape(), {});
-  const auto rounded_in = [&](std::byte* values, float* scales) {
-    return Problem{problem.out,
-                   {values, DType::e4m3, problem.x.shape()},
-                   TensorView(scales, DType::fp32, blocks, {1, problem.m()}),
-                   problem.weight,
-                   problem.epilogue};
-  };
-  if (sm90::why_not(rounded_in(nullptr, nullptr), call.device)) return false;
   std::byte* values = nullptr;
   float* scales = nullptr;
   const gpu::Scratch scratch(call.context, {{values, problem.x.element_count()}, {scales, blocks[0] * blocks[1]}});
-  const Problem rounded = rounded_in(values, scales);
+  const Problem rounded{problem.out,
+                        {values, DType::e4m3, problem.x.shape()},
+                        TensorView(scales, DType::fp32, blocks, {1, problem.m()}),
+                        problem.weight,
+                        problem.epilogue};
+  if (sm90::why_not(rounded, call.device)) return false;
   fp8::quantize(call.context, {rounded.x, rounded.x_scales.value()}, problem.x, {});
   run("linear", rounded, call);
   return true;

@@ -144,9 +144,8 @@ struct DequantizeVectors : Blocks {
       gpu::load_element_if(exists, powers[i], scales + place.scale);
     });
     for_own_blocks([&](int i, bool exists, const Place& place) {
-      const std::uint32_t scale = __float_as_uint(value_of_scale(static_cast<int>(powers[i])));
       gpu::store_vector_if(exists, static_cast<__nv_bfloat16*>(values) + place.value + (8 * (lanes.index % kWords)),
-                           gpu::widen_e2m1(codes[i], __byte_perm(scale, 0, 0x3232)));
+                           gpu::widen_e2m1(codes[i], powers[i]));
     });
   }
 };

@@ -18,6 +18,7 @@ from .cache import APPEND
 
 _aten, _ours = torch.ops.aten, torch.ops.ridgeline
 _MOST_TOKENS = 64  # beyond which the tiled GEMM is faster
+_MOST_FP8_TOKENS = 32  # likewise, with tokens that are rounded to fp8
 _MOST_GEMV_TOKENS = 2  # the GEMV can start with a norm, and the stream-K kernel can end with one
 _MOST_COLUMNS = 1 << 16
 _MOST_LAYERS = 3
@@ -106,6 +107,8 @@ def _quantized_linear(node: Node) -> Node | None:
     if weight is None or scales is None or not scales.is_contiguous():
         return None
     if is_mxfp4 and (x.dtype != torch.bfloat16 or (weight.is_cuda and not _streams(weight.device))):
+        return None
+    if not is_mxfp4 and math.prod(x.shape[:-1]) > _MOST_FP8_TOKENS and not is_invariant():
         return None
     return _layer(x, weight, scales, bias, node.outputs[0])
 

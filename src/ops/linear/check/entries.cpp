@@ -39,7 +39,7 @@ void add_few_tokens(Specs& specs, DType x, bool mxfp4) {
 
 // On an H100 these have each tile, with pairs and without, several waves, and a split k.
 void add_block_scaled(Specs& specs) {
-  const std::vector<Shape> shapes{{1030, 4096, 1200}, {2100, 4232, 400}, {120, 16800, 272}, {260, 5120, 1296},
+  const std::vector<Shape> shapes{{2040, 4096, 1200}, {2100, 4232, 400}, {120, 16800, 272}, {260, 5120, 1296},
                                   {128, 8192, 1152},  {70, 7000, 144},   {129, 1024, 1168}, {5, 200, 9000 + 8},
                                   {1, 1, 16},         {4, 300, 100},     {4, 300, 0}};
   for (std::size_t i = 0; const Shape& shape : shapes) {
@@ -65,6 +65,8 @@ Specs edge_specs(bool quick) {
   for (const DType x : {fp16, bf16, fp32}) {
     for (const bool mxfp4 : {false, true}) add_few_tokens(specs, x, mxfp4);
   }
+  for (const double mean_scale : {30.0, 126.0, 200.0})
+    specs.push_back({.m = 4, .n = 150, .k = 1056, .mxfp4 = true, .mean_scale = mean_scale});
   specs.push_back({3, 150, 203});
   add_block_scaled(specs);
   return specs;

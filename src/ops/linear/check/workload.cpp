@@ -19,8 +19,8 @@ constexpr std::int64_t kCodes = 32;  // in a block of MXFP4
 }  // namespace
 
 std::string text_of(const LinearSpec& spec) {
-  return concat(spec.x, " times ", spec.mxfp4 ? "MXFP4 " : "fp8 ", spec.m, 'x', spec.n, 'x', spec.k,
-                is_fp8(spec.x) ? concat(" into ", spec.out, ", scales ", spec.of_scales) : "",
+  return concat(spec.x, " times ", spec.mxfp4 ? concat("MXFP4 near 2^", spec.mean_scale - 127, ' ') : "fp8 ", spec.m,
+                'x', spec.n, 'x', spec.k, is_fp8(spec.x) ? concat(" into ", spec.out, ", scales ", spec.of_scales) : "",
                 spec.bias ? ", bias" : "", spec.activation == Activation::none ? "" : ", relu", ", rows ", spec.of_rows,
                 ", weight ", spec.of_weight);
 }
@@ -33,7 +33,8 @@ LinearWorkload::LinearWorkload(const LinearSpec& spec) : spec_(spec) {
   if (spec.mxfp4) {
     weight_ = &add_input({"blocks", DType::uint8, {spec.n, spec.k / kCodes, kCodes / 2}, spec.of_weight},
                          {.mean = 128, .deviation = 64});
-    scales_ = &add_input({"scales", DType::uint8, {spec.n, spec.k / kCodes}}, {.mean = 122, .deviation = 1.5});
+    scales_ =
+        &add_input({"scales", DType::uint8, {spec.n, spec.k / kCodes}}, {.mean = spec.mean_scale, .deviation = 1.5});
   } else {
     weight_ = &add_input({"values", DType::e4m3, {spec.n, spec.k}, spec.of_weight});
     scales_ = &add_input({"scales", DType::fp32, {ceil_div(spec.n, kBlock), blocks}}, scales);

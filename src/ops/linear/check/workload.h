@@ -19,7 +19,8 @@ struct LinearSpec {
   Activation activation = Activation::none;  // likewise, but only relu
   Layout of_rows = {};                       // x and out
   Layout of_weight = {};
-  Layout of_scales = {};  // x's
+  Layout of_scales = {};    // x's
+  double mean_scale = 122;  // of MXFP4's bytes
 };
 
 std::string text_of(const LinearSpec& spec);

@@ -20,13 +20,15 @@ double clocks_of(const Shape& shape, const Plan& plan, std::int64_t work) {
 }  // namespace
 
 Plan plan_for(const Shape& shape, const DeviceFacts& device) {
-  constexpr int kFewestSteps = 8;  // of a split, or for a pair to repay its later start
+  constexpr int kFewestSteps = 8;  // of a split
   Plan best;
   double least = std::numeric_limits<double>::infinity();
   for (std::size_t index = 0; index < kTiles.size(); ++index) {
     const Tile& tile = kTiles[index];
     const std::int64_t across = ceil_div(shape.n, tile.columns);
-    const bool pairs = across % 2 == 0 && shape.m >= tile.rows && shape.steps > kFewestSteps;
+    // On short runs L2 merges the reads by itself, and a pair starts later.
+    const bool is_long = shape.m > tile.rows && ceil_div(shape.m, tile.rows) * across > device.sm_count;
+    const bool pairs = across % 2 == 0 && is_long;
     const int blocks = pairs && device.resident_clusters(2) > 0 ? 2 : 1;
     const std::int64_t tiles = ceil_div(shape.m, tile.rows) * across / blocks;
     const int resident = device.resident_clusters(blocks);

@@ -50,10 +50,11 @@ Objection why_not_gathering(const Problem& problem, const DeviceFacts& /*device*
     return cannot("it takes tokens in bf16, whose rows are contiguous, rise and start on 16 bytes");
   const std::int64_t stride = stride_of_ids(problem);
   const bool even = problem.tokens == 1 || problem.ids.row_stride == problem.top_k * stride;
-  if (!even || !std::in_range<int>(stride) || !std::in_range<int>(problem.first_expert))
+  if (!even || stride < 0 || stride > 1 << 16 || problem.first_expert > 1 << 30)
     return cannot("its ids must lie evenly apart");
 
-  constexpr int kMostHidden = 1024;
+  // These are from an H200.
+  constexpr int kMostHidden = 1408;
   constexpr int kFewestRows = 256;
   const bool gains = problem.hidden() <= kMostHidden && mean_rows_of_an_expert(problem) >= kFewestRows;
   return gains ? Objection{} : slower("copying the tokens costs less");

@@ -20,7 +20,7 @@ struct Sorted {
 
 struct Slots {
   TensorView ids;                  // int32 [tokens, k]
-  int stride = 1;                  // from each id to the next
+  int stride = 1;                  // from each id to the next, up to 2^16
   const float* weights = nullptr;  // if the factors have memory
   int first_expert = 0;
 };

@@ -25,21 +25,23 @@ struct Segments {
   int length;
   int* below = nullptr;  // [experts + 2, count]: how many of a segment's keys are smaller than each
 
-  // Past the last slot it is larger than any.
-  RIDGELINE_HOST_DEVICE int key_of(int slot) const {
-    const std::int64_t id = ids[std::int64_t{std::min(slot, slots - 1)} * id_stride];
-    if (slot >= slots) return experts + 1;
-    return id >= first_expert && id - first_expert < experts ? static_cast<int>(id - first_expert) : experts;
-  }
-
-  // Calls visit(slot, key) for all lanes together.
+  // Calls visit(slot, key) for all lanes together. Past the last slot the key is larger than any.
   template <class Lanes, class Visit>
   RIDGELINE_HOST_DEVICE void for_each(int segment, Lanes lanes, Visit visit) const {
     const int end = std::min((segment + 1) * length, slots);
     for (int start = segment * length; start < end; start += kBatch * Lanes::kCount) {
       const int first = start + lanes.index;
+      const int* const own = ids + (std::int64_t{first} * id_stride);
+      const auto key_of = [&](int i) {
+        const unsigned expert = static_cast<unsigned>(own[i * Lanes::kCount * id_stride]) - first_expert;
+        return static_cast<int>(std::min<unsigned>(expert, experts));
+      };
       std::array<int, kBatch> keys;
-      for (int i = 0; i < kBatch; ++i) keys[i] = key_of(first + (i * Lanes::kCount));
+      if (end - start >= kBatch * Lanes::kCount) {
+        for (int i = 0; i < kBatch; ++i) keys[i] = key_of(i);
+      } else {
+        for (int i = 0; i < kBatch; ++i) keys[i] = end - first > i * Lanes::kCount ? key_of(i) : experts + 1;
+      }
       for (int i = 0; i < kBatch; ++i) visit(first + (i * Lanes::kCount), keys[i]);
     }
   }
@@ -85,9 +87,11 @@ struct PlaceSlots {
     begin = Lanes::sum(begin);
     int end = begin;
     segments.for_each(segment, lanes, [&](int slot, int own) {
+      const int count = Lanes::count(own == key);
+      if (count == 0) return;
       const int row = end + lanes.count_before(own == key);
-      end += Lanes::count(own == key);
       if (own == key) tokens[row] = slot;  // until the loop below
+      end += count;
     });
     Lanes::sync();
     for (int row = begin + lanes.index; row < end; row += Lanes::kCount) {

@@ -17,8 +17,11 @@ namespace {
 
 using gemm::Pending;
 
-constexpr int kWarps = kTileRows / 16;  // that multiply; one more loads
-constexpr int kThreads = (kWarps + 1) * gpu::kWarpThreads;
+constexpr int kRowWarps = kTileRows / 16;
+template <Format kFormat>
+constexpr int kWarps = kRowWarps * halves_of(kFormat);  // that multiply; one more loads
+template <Format kFormat>
+constexpr int kThreads = (kWarps<kFormat> + 1) * gpu::kWarpThreads;
 constexpr int kRun = 4;  // of results that a thread finishes
 constexpr int kFinishThreads = 256;
 constexpr int kMaxFinishThreads = 1024;
@@ -111,30 +114,30 @@ class Block {
   }
 
   template <class T>
-  __device__ __forceinline__ void multiply(int warp) const {
+  __device__ __forceinline__ void multiply(WarpPlace warp) const {
     gpu::PipelineReader pipeline(barriers_, kStages);
     gpu::wait_for_previous_kernel();
     gpu::let_next_kernel_start();
     float acc[kTokens / 8][4] = {};
     Cursor cursor = first_;
-    Cursor ahead = first_;
     Step<T, kFormat, kTokens> next;
-    const auto look_ahead = [&] {
-      const int layer = plan_.layer_of(ahead.tile);
-      next.load_scales({parameters_.common.problem, layer, ahead.tile - plan_.first_tiles[layer], ahead.step}, warp);
-      ahead.advance(plan_);
+    const auto move_to = [&](int tile, int step) {
+      const int layer = plan_.layer_of(tile);
+      next.move_to({parameters_.common.problem, layer, tile - plan_.first_tiles[layer], step}, warp);
     };
-    look_ahead();
+    move_to(cursor.tile, cursor.step);
+    next.load_scales();
 #pragma unroll 1
     for (int left = count_; left > 0; --left) {
       const auto step = next;
-      if (left > 1) look_ahead();
+      if (left > 1 && cursor.step + 1 == plan_.steps) move_to(cursor.tile + 1, 0);
+      if (left > 1) next.load_scales();
       pipeline.wait_full();
       step.multiply(acc, stage(pipeline.slot()), warp);
       __syncwarp();
       pipeline.release_and_advance();
-      const int slot = static_cast<int>(blockIdx.x) + cursor.tile;
-      if (cursor.advance(plan_) || left == 1) store_and_clear(acc, slot, warp);
+      const int slot = ((static_cast<int>(blockIdx.x) + cursor.tile) * halves_of(kFormat)) + warp.half;
+      if (cursor.advance(plan_) || left == 1) store_and_clear(acc, slot, warp.rows);
     }
   }
 
@@ -165,17 +168,19 @@ class Block {
 };
 
 template <class T, Format kFormat, int kTokens>
-__global__ void __launch_bounds__(kThreads, 1) matmul_stream_k(const __grid_constant__ MainParameters parameters) {
+__global__ void __launch_bounds__(kThreads<kFormat>, 1)
+    matmul_stream_k(const __grid_constant__ MainParameters parameters) {
   __shared__ gpu::SlotBarriers barriers[Block<kFormat, kTokens>::kStages];
   if (static_cast<int>(threadIdx.x) < Block<kFormat, kTokens>::kStages) {
-    barriers[threadIdx.x].init(1, kWarps);
+    barriers[threadIdx.x].init(1, kWarps<kFormat>);
     gpu::publish_barriers();
   }
   const Block<kFormat, kTokens> block(parameters, barriers);
   __syncthreads();
   const int warp = gpu::warp_index();
-  if (warp < kWarps) {
-    block.template multiply<T>(warp);
+  if (warp < kWarps<kFormat>) {
+    block.template multiply<T>(halves_of(kFormat) == 1 ? WarpPlace{warp, 0}
+                                                       : WarpPlace{warp % kRowWarps, warp / kRowWarps});
   } else if (gpu::elect_one()) {
     block.load();
   }
@@ -298,7 +303,7 @@ void multiply(const Parameters& common, const Call& call) {
         map_of(problem.layers[i].weight, problem.layers[i].rows, problem.columns / packing_of(kFormat), kTileRows);
   parameters.maps[kMaxLayers] = map_of(problem.x, problem.tokens, problem.columns, kTokens);
   gpu::launch(matmul_stream_k<T, kFormat, kTokens>,
-              {dim3(common.plan.blocks(), ceil_div(problem.tokens, kTokens)), kThreads,
+              {dim3(common.plan.blocks(), ceil_div(problem.tokens, kTokens)), kThreads<kFormat>,
                Block<kFormat, kTokens>::kStages * Block<kFormat, kTokens>::kStageBytes},
               call.context, parameters);
 }
@@ -309,9 +314,12 @@ void launch_both(const Problem& problem, const Call& call) {
   const StreamPlan& plan = parameters.plan;
   const gpu::Scratch scratch(call.context,
                              {{parameters.parts, std::int64_t{plan.slots()} * problem.tokens * kTileRows}});
-  (problem.tokens <= 16   ? multiply<T, kFormat, 16>
-   : problem.tokens <= 32 ? multiply<T, kFormat, 32>
-                          : multiply<T, kFormat, kMaxStreamTokens>)(parameters, call);
+  constexpr int kFewest = kFormat == Format::plain ? 16 : 8;
+  constexpr int kMost = kFormat == Format::plain ? kMaxStreamTokens : 32;  // for which there are registers
+  (problem.tokens <= kFewest ? multiply<T, kFormat, kFewest>
+   : problem.tokens <= 16    ? multiply<T, kFormat, 16>
+   : problem.tokens <= 32    ? multiply<T, kFormat, 32>
+                             : multiply<T, kFormat, kMost>)(parameters, call);
 
   const int runs = plan.first_tiles[problem.gate == Gate::none ? kMaxLayers : 1] * kTileRows / kRun;
   const int threads = problem.norm_weight == nullptr ? kFinishThreads : round_up(runs, gpu::kWarpThreads);
