@@ -85,7 +85,7 @@ def test_the_sort_is_stable(device, tokens, choices, experts):
     assert torch.equal(of_rows, slots // choices) and torch.equal(factors, weights.flatten()[slots])
     assert torch.equal(places, slots.argsort().view(ids.shape).masked_fill(skipped, -1))
     assert torch.equal(ends, keys.bincount(minlength=experts).cumsum(0)[:experts])
-    assert torch.equal(rl._native.moe_unsort(factors.repeat(2, 1), places), 2 * weights * ~skipped)
+    assert torch.equal(rl._native.moe_unsort(factors, places), weights * ~skipped)
 
 
 @pytest.mark.parametrize(("tokens", "choices"), [(0, 2), (3, 0)])

@@ -111,15 +111,14 @@ def _gathering(by_token: Tensor, tokens: Tensor) -> Callable[..., Any]:
 def _gated_backward(
     dout: Tensor, second: Tensor | Frozen, both: Tensor, weighs: bool, order: _Sorted, gate: Sequence[Any], backend: str
 ) -> Any:
-    """The gradient of `both`, the hidden values times their factors, and the parts of those factors' gradient."""
+    """The gradient of `both`, the hidden values times their factors, and the gradient of those factors."""
     tokens, factors, _, ends = order
     if isinstance(second, Tensor) and (
         fused := _native.gated_matmul_backward(dout, second, both, factors, ends, tokens, weighs, *gate, backend)
     ):
-        return fused
+        return *fused[:2], fused[2].sum(0)
     dhidden = _multiply(dout.index_select(0, tokens), second, False, ends, None, backend)
-    dboth, weighted, dfactors = _native.moe_gate_backward(dhidden, both, factors, *gate)
-    return dboth, weighted, dfactors[None]
+    return _native.moe_gate_backward(dhidden, both, factors, *gate)
 
 
 def _backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]:

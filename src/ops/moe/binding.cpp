@@ -155,9 +155,9 @@ nb::object call_sort(Array ids, Array weights, std::int64_t experts) {
   return nb::make_tuple(tokens.array, factors.array, places.array, ends.array);
 }
 
-nb::object call_unsort(Array parts, Array places) {
-  Invocation call("moe_experts_backward", parts, "auto");
-  const TensorView from = call.view("dweights", parts);
+nb::object call_unsort(Array by_row, Array places) {
+  Invocation call("moe_experts_backward", by_row, "auto");
+  const TensorView from = call.view("dweights", by_row);
   const TensorView places_view = call.view("expert_ids", places);
   const auto out = call.output("out", places_view.shape(), DType::fp32);
   call.run([&](const Context& context) { training::unsort(context, out.view, from, places_view); });

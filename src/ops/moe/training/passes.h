@@ -28,8 +28,8 @@ struct Slots {
 // It is stable, so that the gradients repeat.
 void sort(const Context& context, const Sorted& out, const Slots& given);
 
-// out[t, j] = the sum of parts[:, places[t, j]] in fp32, or 0 for -1.
-void unsort(const Context& context, const TensorView& out, const TensorView& parts, const TensorView& places);
+// out[t, j] = by_row[places[t, j]] in fp32, or 0 for -1.
+void unsort(const Context& context, const TensorView& out, const TensorView& by_row, const TensorView& places);
 
 // hidden [rows, H] from both [rows, 2H].
 void gate(const Context& context, const TensorView& hidden, const TensorView& both, const Gate& gate);

@@ -104,9 +104,8 @@ struct PlaceSlots {
   }
 };
 
-struct SumParts {
+struct Unsort {
   std::int64_t slots;
-  std::int64_t parts;
   const float* by_row;
   const int* places;
   float* out;
@@ -117,14 +116,7 @@ struct SumParts {
   RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
     const std::int64_t end = std::min((item + 1) * WarpLanes::kCount, slots);
     for (std::int64_t slot = (item * WarpLanes::kCount) + lanes.index; slot < end; slot += Lanes::kCount) {
-      const int place = places[slot];
-      float sum = 0;
-      for (std::int64_t first = 0; first < (place < 0 ? 0 : parts); first += kBatch) {
-        std::array<float, kBatch> terms;
-        for (int i = 0; i < kBatch; ++i) terms[i] = first + i < parts ? by_row[((first + i) * slots) + place] : 0;
-        for (const float term : terms) sum += term;
-      }
-      out[slot] = sum;
+      out[slot] = places[slot] < 0 ? 0 : by_row[places[slot]];
     }
   }
 };
@@ -158,11 +150,11 @@ void sort(const Context& context, const Sorted& out, const Slots& given) {
                 length / kStep, context);
 }
 
-void unsort(const Context& context, const TensorView& out, const TensorView& parts, const TensorView& places) {
+void unsort(const Context& context, const TensorView& out, const TensorView& by_row, const TensorView& places) {
   gpu::supported_facts_of(context);
   const gpu::DeviceGuard guard(context.device);
-  run_or_launch(SumParts{out.element_count(), parts.shape()[0], static_cast<const float*>(parts.data()),
-                         static_cast<const int*>(places.data()), static_cast<float*>(out.data())},
+  run_or_launch(Unsort{out.element_count(), static_cast<const float*>(by_row.data()),
+                       static_cast<const int*>(places.data()), static_cast<float*>(out.data())},
                 1, context);
 }
 
