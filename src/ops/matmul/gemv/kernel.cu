@@ -170,8 +170,15 @@ class Linear {
   const Problem& problem_;
 };
 
+#if __CUDA_ARCH__ >= 900
+constexpr int kResidentBlocks = kGemvBlocksPerSm + 1;  // under PDL the next kernel's blocks start beside these
+#else
+constexpr int kResidentBlocks = kGemvBlocksPerSm;
+#endif
+
 template <class T, Format kFormat>
-__global__ void __launch_bounds__(kGemvThreads, 3) matmul_gemv(const __grid_constant__ Parameters parameters) {
+__global__ void __launch_bounds__(kGemvThreads, kResidentBlocks)
+    matmul_gemv(const __grid_constant__ Parameters parameters) {
   Linear<T, kFormat> linear(parameters);
   run_gemv(linear, parameters.plan);
 }
