@@ -5,12 +5,14 @@ import copy
 import moe_oracle as oracle
 import pytest
 import torch
+import torch.utils.checkpoint
 from hypothesis import given
 from hypothesis import strategies as st
 from moe_oracle import BF16, PLAIN, checkpoint, draw_routing, draw_tokens
 from oracle import BOUNDS, FLOATS, SLACK, assert_close, check, doubles
 
 import ridgeline as rl
+from ridgeline._moe import training
 
 # The limit is not reached, where rounding would move a slope from 1 to 0.
 GATES = [{"limit": 50.0}, PLAIN | {"gate_order": "stacked"}]
@@ -108,6 +110,16 @@ def test_compiled(device, transposed):
     ids, inputs = torch.randint(5, (20, 3), device=device), leaves(device, torch.float32, 20, 3, transposed=transposed)
     ours, right = both(ids)
     check(torch.compile(ours, fullgraph=True, dynamic=True), right, inputs)
+
+
+def test_a_checkpoint_does_not_repeat_the_second_product(device, monkeypatch):
+    ids, inputs = torch.randint(5, (20, 3), device=device), leaves(device, BF16, 20, 3)
+    ours, own, calls = both(ids)[0], training._multiply, []
+    plain = torch.autograd.grad(ours(*inputs).square().sum(), inputs)
+    monkeypatch.setattr(training, "_multiply", lambda *given: calls.append(given[1:3]) or own(*given))
+    out = torch.utils.checkpoint.checkpoint(ours, *inputs, use_reentrant=False)
+    assert all(map(torch.equal, torch.autograd.grad(out.square().sum(), inputs), plain))
+    assert sum(forward and matrix.shape == inputs[3].shape for matrix, forward in calls) == 1
 
 
 def test_autocast_and_leading_dimensions(device):

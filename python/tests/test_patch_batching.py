@@ -86,6 +86,20 @@ def test_a_step_waits_for_inputs_that_arrive_late(device, monkeypatch):
     assert_follows(exact, model, use_cuda_graph=False, use_async_batching=False)
 
 
+def test_inputs_wait_for_buffers_that_are_cleared_late(device, monkeypatch):
+    (model, exact), own = patched_and_exact("llama", device), ContinuousBatchingIOs._reset_static_tensors
+
+    def late(self, *arguments, **options):
+        if self.device.type == "cuda":
+            torch.cuda._sleep(300_000_000)
+        own(self, *arguments, **options)
+
+    monkeypatch.setattr(ContinuousBatchingIOs, "_reset_static_tensors", late)
+    for _ in range(2):  # a kept manager clears them again
+        assert_follows(exact, model, persistent=True)
+    model.destroy_cached_continuous_batching_manager()
+
+
 def test_decoding_uses_the_block_table_unless_it_is_turned_off(device, monkeypatch):
     (model, exact), tables, own = patched_and_exact("llama", device), [], step._last_rows
     monkeypatch.setattr(step, "_last_rows", lambda table, *rest: tables.append(table.shape[1]) or own(table, *rest))

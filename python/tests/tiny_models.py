@@ -108,4 +108,5 @@ def ops_in(call):
 
     with Watcher():
         call()
-    return {"route" if name == "route_as_topk" else name for name in names - {"matmul"}}  # which only some cards use
+    names -= {"matmul", "moe_experts_down"}  # only some cards use the one, and the other is part of moe_experts
+    return {"route" if name == "route_as_topk" else name for name in names}

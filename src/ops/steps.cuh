@@ -38,10 +38,12 @@ struct WarpLanes {
 // Hopper; other cards' code needs a few more registers.
 template <class Step>
 constexpr int kStepBlocksPerSm = 1;
-#if __CUDA_ARCH__ == 900
 template <class Step>
   requires(Step::kBlocksPerSm > 0)
+#if __CUDA_ARCH__ == 900
 constexpr int kStepBlocksPerSm<Step> = Step::kBlocksPerSm;
+#else
+constexpr int kStepBlocksPerSm<Step> = std::min(Step::kBlocksPerSm, 1);  // nvcc refuses a member that nothing reads
 #endif
 
 template <class Step>

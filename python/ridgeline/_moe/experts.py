@@ -46,9 +46,8 @@ class Layer(NamedTuple):
 
     def differentiable(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
         _, hidden, _, *encodings = self.sizes
-        arguments = x, weights, *self.tensors, ids, *self.scales, hidden, *encodings, *self.gate, chosen.name
-        out: Tensor = training.EXPERTS.general(*arguments)[0]
-        return out
+        w1, b1, w2, b2 = self.tensors
+        return training.run(x, weights, w1, b1, w2, b2, ids, *self.scales, hidden, *encodings, *self.gate, chosen.name)
 
 
 def _fused_kernels_take(w1: Tensor, w2: Tensor, choices: int) -> bool:

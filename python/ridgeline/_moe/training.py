@@ -2,6 +2,9 @@
 
 Only the first one's result is kept for the backward pass, which applies the gate again. On Hopper the GEMMs
 gather the tokens and apply the gate themselves, and elsewhere those are passes of their own.
+
+The forward pass is two ops. The first saves all that the backward pass needs, so a checkpoint's recomputation can stop
+before the second. That one hands the layer's gradient to the first, through a carrier that has a shape but no values.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,13 +43,16 @@ class _Sorted(NamedTuple):
 _ORDER = len(_Sorted._fields)
 
 
-def _matrices(w1: Tensor, w2: Tensor, width: int, formats: Sequence[Any]) -> list[Tensor | Frozen]:
+def _matrix(data: Tensor, *form: Any) -> Tensor | Frozen:
+    return Frozen(data, *form) if data.dtype == torch.uint8 else data
+
+
+def _matrices(w1: Tensor, w2: Tensor, width: int, formats: Sequence[Any]) -> tuple[Tensor | Frozen, ...]:
     scales1, scales2, hidden, encoding1, encoding2, gate_order = formats[:6]
-    both = (
-        Frozen(w1, scales1, encoding1, 2 * hidden, width, gate_order),
-        Frozen(w2, scales2, encoding2, width, hidden, "interleaved"),
+    return (
+        _matrix(w1, scales1, encoding1, 2 * hidden, width, gate_order),
+        _matrix(w2, scales2, encoding2, width, hidden, "interleaved"),
     )
-    return [one if one.data.dtype == torch.uint8 else one.data for one in both]
 
 
 def _multiply(a: Tensor, matrix: Tensor | Frozen, transposed: bool, ends: Tensor, bias: Any, backend: str) -> Any:
@@ -70,24 +76,33 @@ def _gated(x: Tensor, first: Tensor | Frozen, bias: Any, order: _Sorted, gate: S
     return _native.moe_gate(both, *gate), both
 
 
+def _carrier(x: Tensor) -> Tensor:
+    return x.new_empty_strided(x.shape, (0, 0))
+
+
 def _forward(x: Tensor, weights: Tensor, w1: Tensor, b1: Any, w2: Tensor, b2: Any, ids: Tensor, *rest: Any) -> Any:
-    (first, second), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
-    ids, weights = ids if ids.dtype == torch.int32 else ids.clamp(-1, len(w1)).int(), weights.float().contiguous()
-    order = _Sorted(*_native.moe_sort(ids.contiguous(), weights, len(w1)))
-    hidden, both = _gated(x, first, b1, order, gate, backend)
-    outputs = _multiply(hidden, second, True, order.ends, b2, backend)
-    return _native.moe_combine(outputs, order.places, weights), both, *order
+    (first, _), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
+    ids = ids if ids.dtype == torch.int32 else ids.clamp(-1, len(w1)).int()
+    order = _Sorted(*_native.moe_sort(ids.contiguous(), weights.float().contiguous(), len(w1)))
+    return _carrier(x), *_gated(x, first, b1, order, gate, backend), *order
 
 
 def _fake_forward(x: Tensor, weights: Tensor, w1: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    rows, int32 = weights.numel(), torch.int32
+    rows, hidden, int32 = weights.numel(), rest[6], torch.int32
     order = (
         x.new_empty(rows, dtype=int32),
         x.new_empty(rows, dtype=torch.float32),
         x.new_empty(weights.shape, dtype=int32),
         x.new_empty(w1.shape[0], dtype=int32),
     )
-    return x.new_empty(x.shape), x.new_empty(rows, 2 * rest[6]), *order
+    return _carrier(x), x.new_empty(rows, hidden), x.new_empty(rows, 2 * hidden), *order
+
+
+def _down(carrier: Tensor, hidden: Tensor, weights: Tensor, places: Tensor, ends: Tensor, *rest: Any) -> Any:
+    w2, b2, scales, encoding, backend = rest
+    second = _matrix(w2, scales, encoding, carrier.shape[1], hidden.shape[1], "interleaved")
+    outputs = _multiply(hidden, second, True, ends, b2, backend)
+    return _native.moe_combine(outputs, places, weights.float().contiguous())
 
 
 def _columns(factors: Tensor, like: Tensor) -> Tensor:
@@ -173,7 +188,7 @@ _EXPERTS_BACKWARD = define(
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*output[1:], *inputs[:_TENSORS])
+    ctx.save_for_backward(*output[2:], *inputs[:_TENSORS])
     ctx.options = inputs[_TENSORS:]
 
 
@@ -184,12 +199,30 @@ def _gradients(ctx: Any, dout: Tensor | None, *_: Any) -> tuple[Tensor | None, .
     return for_autograd(ctx, _EXPERTS_BACKWARD.general(dout, *ctx.saved_tensors, *ctx.options, bits_of(needs)))
 
 
-# Its first result is the layer's. The caller checks the shapes.
-EXPERTS = define(
+_EXPERTS = define(
     _forward,
-    f"({_ARGUMENTS}, {_CONSTANTS}, {_OPTIONS}) -> ({', '.join(['Tensor'] * (2 + _ORDER))})",
+    f"({_ARGUMENTS}, {_CONSTANTS}, {_OPTIONS}) -> ({', '.join(['Tensor'] * (3 + _ORDER))})",
     _fake_forward,
     _save,
     _gradients,
     name="moe_experts",
 )
+
+_DOWN = define(
+    _down,
+    "(Tensor carrier, Tensor hidden, Tensor weights, Tensor places, Tensor ends, Tensor w2, Tensor? b2, Tensor? scales,"
+    " int? encoding, str backend) -> Tensor",
+    lambda carrier, *_: carrier.new_empty(carrier.shape),
+    lambda ctx, inputs, output: None,
+    lambda ctx, dout: (dout, *(None for _ in ctx.needs_input_grad[1:])),
+    name="moe_experts_down",
+)
+
+
+def run(x: Tensor, weights: Tensor, w1: Tensor, b1: Any, w2: Tensor, b2: Any, ids: Tensor, *rest: Any) -> Tensor:
+    """The caller checks the shapes."""
+    carrier, hidden, _, _, _, places, ends = _EXPERTS.general(x, weights, w1, b1, w2, b2, ids, *rest)
+    _, scales, _, _, encoding, *_, backend = rest
+    second = w2.detach(), None if b2 is None else b2.detach(), scales, encoding
+    out: Tensor = _DOWN.general(carrier, hidden, weights.detach(), places, ends, *second, backend)
+    return out

@@ -38,7 +38,7 @@ def linear(x: Array, weight: Array | FP8 | MXFP4, bias: Array | None = None, *, 
     if matrix.ndim != 2:
         raise ValueError(f"linear: weight is {list(matrix.shape)}; it must be [N, K]")
     is_vector = getattr(x, "ndim", None) == 1
-    out = matmul(rows[None] if is_vector else rows, matrix.T, bias=bias)
+    out: Any = matmul(rows[None] if is_vector else rows, matrix.T, bias=bias)
     result = out[0] if is_vector else out
     return result
 

@@ -10,7 +10,7 @@ namespace ridgeline::ops::fp8 {
 
 // The shape of a tensor's scales.
 inline Dims blocks_of(Dims shape, Fp8Block block) {
-  if (shape.size() > 0) shape[-1] = ceil_div(shape[-1], block.columns);
+  if (!shape.empty()) shape[-1] = ceil_div(shape[-1], block.columns);
   if (shape.size() > 1) shape[-2] = ceil_div(shape[-2], block.rows);
   return shape;
 }

@@ -5,15 +5,14 @@ It has no interface for another attention: it knows its own by name, and newer v
 
 import copy
 import functools
-import weakref
 from typing import Any
 
-import torch
 from transformers import ContinuousBatchingConfig
 from transformers.generation.continuous_batching import ContinuousMixin, initialization
 
 from .._implementations import ATTENTION, NAME, own_implementation
 from .served import Served
+from .streams import in_order
 
 _start: Any = ContinuousMixin.init_continuous_batching
 
@@ -33,14 +32,6 @@ def _start_with_its_own(model: Any, *arguments: Any) -> Any:
     return manager
 
 
-def _step_after_its_inputs(manager: Any) -> None:
-    """Unless batching is asynchronous, Transformers fills the inputs on one stream and reads them on another."""
-    batches = manager.batch_processor.inputs_and_outputs
-    if batches.compute_stream is not None and not hasattr(batches, "h2d_stream"):
-        batches.compute_stream.wait_stream(torch.cuda.current_stream(batches.compute_stream.device))
-    type(manager)._generation_step(manager)
-
-
 def _start_with_ours(served: Served, generation_config: Any, settings: Any, hints: Any) -> Any:
     """Transformers would turn its block table off for any attention but FlashAttention 2 and 3."""
     resolved = copy.copy(settings or ContinuousBatchingConfig())
@@ -50,8 +41,6 @@ def _start_with_ours(served: Served, generation_config: Any, settings: Any, hint
         settings = copy.copy(settings)
         settings.max_blocks_per_request = 0
     manager = _start(served, generation_config, settings, hints)
-    own = weakref.ref(manager)  # a cycle would keep its cache alive
-    manager._generation_step = lambda: _step_after_its_inputs(own())
     if manager.batch_processor is None and served.can_use_block_table():
         manager.continuous_batching_config.max_blocks_per_request = resolved.max_blocks_per_request
     return manager
@@ -66,7 +55,9 @@ def _init_continuous_batching(
         return _start(self, *arguments)
     kept = getattr(self, "_cached_continuous_batching_manager", None)
     served = Served.of(self) if kept is None else kept.model
-    return _start_with_ours(served, *arguments) if isinstance(served, Served) else _start_with_its_own(self, *arguments)
+    if isinstance(served, Served):
+        return in_order(_start_with_ours(served, *arguments))
+    return in_order(_start_with_its_own(self, *arguments))
 
 
 def serve_continuous_batching() -> None:

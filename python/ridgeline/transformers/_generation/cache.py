@@ -63,7 +63,7 @@ class Rooms:
         return layer.keys, layer.values
 
     def around(self, held: Tensor, steps: int) -> Tensor:
-        whole: Tensor | None = self._wholes.pop(held, None)
+        whole: Tensor | None = self._wholes.pop(held, None)  # type: ignore[no-untyped-call]
         return whole if whole is not None and whole.shape[2] == held.shape[2] + steps else _with_room(held, steps)
 
 

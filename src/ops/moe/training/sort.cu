@@ -65,7 +65,7 @@ struct CountKeys {
 };
 
 struct PlaceSlots {
-  [[maybe_unused]] static constexpr int kBlocksPerSm = 7;
+  static constexpr int kBlocksPerSm = 7;
 
   Segments segments;
   int choices;

@@ -9,10 +9,11 @@ namespace {
 
 // An item is a pair of rows.
 struct Widen {
-  static constexpr int kRun = 16;  // columns, which in ToBf16 are one word of each of a pair's four threads
-
-  struct alignas(16) Eight {
-    __nv_bfloat162 twos[4];
+  // In ToBf16 these columns are part of one word of each of a pair's four threads. With __nv_bfloat162 as its members,
+  // it would be stored in four pieces.
+  static constexpr int kColumns = 8;
+  struct alignas(16) Vector {
+    std::uint32_t words[4];
   };
 
   Matrices from;
@@ -25,8 +26,13 @@ struct Widen {
     const auto expert = static_cast<int>(item / from.pairs());
     const auto pair = static_cast<int>(item % from.pairs());
     if (from.encoding == Encoding::mxfp4_to_bf16) {
-      for (int column = kRun * lanes.index; column < from.columns; column += kRun * Lanes::kCount)
-        widen_run(expert, pair, column);
+      const std::array rows{from.row_of(pair, 0), from.row_of(pair, 1)};
+      const std::array bases{from.bases(expert)[rows[0]], from.bases(expert)[rows[1]]};
+      for (int column = kColumns * lanes.index; column < from.columns; column += kColumns * Lanes::kCount) {
+        const std::array<Vector, 2> vectors = vectors_at(expert, pair, column, bases);
+        for (int half = 0; half < 2; ++half)
+          *reinterpret_cast<Vector*>(start_of(expert, rows[half]) + column) = vectors[half];
+      }
       return;
     }
     for (int i = lanes.index; i < 2 * from.columns; i += Lanes::kCount) {
@@ -40,26 +46,26 @@ struct Widen {
     return to + (((std::int64_t{expert} * from.rows) + row) * from.columns);
   }
 
-  RIDGELINE_HOST_DEVICE void widen_run(int expert, int pair, int column) const {
-    std::array<std::array<std::uint32_t, 4>, 4> quarters;
-    for (int i = 0; i < 4; ++i) quarters[i] = ToBf16::widen(from.find<ToBf16>(expert, pair, 0, column + (2 * i)).word);
-    std::array<float, 2> scales;
-    std::array<float, 2> bases;
-    for (int half = 0; half < 2; ++half) {
-      scales[half] = __builtin_bit_cast(float, from.find<ToBf16>(expert, pair, half, column).scale << 23U);
-      bases[half] = from.bases(expert)[from.row_of(pair, half)];
+  RIDGELINE_HOST_DEVICE std::array<Vector, 2> vectors_at(int expert, int pair, int column,
+                                                         const std::array<float, 2>& bases) const {
+    using Layout = StepLayout<ToBf16>;
+    const std::byte* step = from.packed_step<ToBf16>(expert, pair / kTilePairs, column / ToBf16::kColumns);
+    const Slot slot = ToBf16::slot_of(0, column % ToBf16::kColumns);
+    const int thread = 4 * (pair % kTilePairs);
+    const auto* words = reinterpret_cast<const std::uint32_t*>(step + Layout::word_at(thread, slot.word));
+    const std::byte* scales = step + Layout::scales_at(thread) + slot.scale;
+    std::array<Vector, 2> vectors;
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const auto twos = ToBf16::widen(words[Layout::word_at(quarter, 0) / 4]);
+      for (int half = 0; half < 2; ++half) {
+        const std::uint32_t two = slot.place == 0 ? twos[half] : twos[2 + half];
+        const auto scale = __builtin_bit_cast(float, static_cast<std::uint32_t>(scales[half]) << 23U);
+        const auto value_of = [&](std::uint32_t bits) { return __builtin_bit_cast(float, bits) * scale * bases[half]; };
+        const __nv_bfloat162_raw raw = __floats2bfloat162_rn(value_of(two << 16U), value_of(two & 0xFFFF0000U));
+        vectors[half].words[quarter] = __builtin_bit_cast(std::uint32_t, raw);
+      }
     }
-    for (int part = 0; part < 4; ++part) {
-      const int half = part % 2;
-      const auto value_of = [&](std::uint32_t bits) {
-        return __builtin_bit_cast(float, bits) * scales[half] * bases[half];
-      };
-      Eight eight;
-      for (int i = 0; i < 4; ++i)
-        eight.twos[i] =
-            __floats2bfloat162_rn(value_of(quarters[i][part] << 16U), value_of(quarters[i][part] & 0xFFFF0000U));
-      reinterpret_cast<Eight*>(start_of(expert, from.row_of(pair, half)) + column)[part / 2] = eight;
-    }
+    return vectors;
   }
 };
 
