@@ -21,6 +21,8 @@ def _ours(x: Tensor, values: Tensor, scales: Tensor, x_scales: Tensor) -> Tensor
 
 
 def _torch(x: Tensor, values: Tensor, scales: Tensor, x_scales: Tensor) -> Any:
+    if scales.shape[1] % 4 != 0:
+        raise NotImplementedError("its results are wrong unless K has a multiple of four blocks")
     return torch._scaled_mm(x, values.T, x_scales, scales.T, out_dtype=torch.bfloat16)
 
 
