@@ -117,6 +117,6 @@ def test_a_wrong_patch_is_not_timed(tmp_path, monkeypatch, op):
 
 def test_generation_is_checked_and_timed_by_the_token(tmp_path):
     code, _, rows = run_suite(tmp_path, "generate")
-    assert code == 0 and len(rows) == 16
+    assert code == 0 and len(rows) == 20
     assert all((row["suite"], row["status"]) == ("generate", "ok") and row["median_us"] > 0 for row in rows.values())
     assert "the first after" in rows["gpt_oss_20b", "ridgeline"]["kernel"]
