@@ -34,7 +34,13 @@ def _tokens_below(limit: int, tokens: list[int], device: torch.device) -> Tensor
 
 
 def _is_penalty(processor: Any) -> bool:
-    return type(processor) is logits_process.RepetitionPenaltyLogitsProcessor and processor.prompt_ignore_length is None
+    return type(processor) is logits_process.RepetitionPenaltyLogitsProcessor
+
+
+def _counts_last_token(penalty: Any, ids: Tensor) -> bool:
+    """Copies of it fill a graph's history. Newer Transformers has a penalty ignore each sequence's padding."""
+    ignored = penalty.prompt_ignore_length
+    return ignored is None or (isinstance(ignored, Tensor) and int(ignored.max()) < ids.shape[1])
 
 
 def first_highest(scores: Tensor) -> Tensor:
@@ -54,6 +60,7 @@ class Sampler:
         self.barred: dict[Any, list[int]] = {
             one: one.eos_token_id.flatten().tolist() for one in processors if type(one) in _LEAST_LENGTHS
         }
+        self._penalties_fit = all(_counts_last_token(one, ids) for one in processors if _is_penalty(one))
 
     def bars_nothing_more(self, processor: Any, earlier: list[Any], length: int) -> bool:
         """min_new_tokens makes two processors that do the same."""
@@ -63,10 +70,8 @@ class Sampler:
 
     def fits_a_graph(self) -> bool:
         known = all(type(one) in _BLIND + _LEAST_LENGTHS or _is_penalty(one) for one in self.processors)
-        return known and all(
-            type(one) in (stopping_criteria.MaxLengthCriteria, stopping_criteria.EosTokenCriteria)
-            for one in self.criteria
-        )
+        ends = stopping_criteria.MaxLengthCriteria, stopping_criteria.EosTokenCriteria
+        return known and self._penalties_fit and all(type(one) in ends for one in self.criteria)
 
     def draw(self, scores: Tensor) -> Tensor:
         tokens = torch.multinomial(scores.softmax(-1), 1).squeeze(1) if self.samples else first_highest(scores)
