@@ -11,8 +11,12 @@ nb::handle registry;
 
 }  // namespace
 
-Family::Family(nb::type_object type, const nb::dict& dtypes, nb::handle exchange_capsule, nb::object new_empty_strided)
-    : array_type(std::move(type)), new_empty_strided_(std::move(new_empty_strided)) {
+Family::Family(nb::type_object type, const nb::dict& dtypes, nb::handle exchange_capsule, nb::object new_empty_strided,
+               nb::object empty_like)
+    : array_type(std::move(type)),
+      new_empty_strided_(std::move(new_empty_strided)),
+      empty_like_(std::move(empty_like)),
+      dtype_keyword_(nb::make_tuple(nb::steal(PyUnicode_InternFromString("dtype")))) {
   for (const auto& [ours, dlpack] : kDLPackTypes) {
     const std::string name(name_of(ours));
     if (dtypes.contains(name.c_str())) dtypes_.at(static_cast<std::size_t>(ours)) = dtypes[name.c_str()];
@@ -35,7 +39,8 @@ nb::handle Family::of(nb::handle array) {
 
 nb::handle Family::dtype(DType ours) const { return dtypes_.at(static_cast<std::size_t>(ours)); }
 
-nb::object Family::allocate_quickly(nb::handle like, const Dims& shape, const Dims& order, nb::handle dtype) const {
+nb::object Family::allocate_quickly(nb::handle like, const TensorView& seen, const Dims& shape, const Dims& order,
+                                    nb::handle dtype) const {
   if (new_empty_strided_.is_none() || !like.type().is(array_type)) return {};
   if (!dtype.type().is(this->dtype(DType::fp32).type())) return {};
 
@@ -46,7 +51,16 @@ nb::object Family::allocate_quickly(nb::handle like, const Dims& shape, const Di
     strides[i] = stride;
     if (__builtin_mul_overflow(stride, std::max<std::int64_t>(shape[i], 1), &stride)) return {};
   }
-  return new_empty_strided_(like, tuple_of(shape), tuple_of(strides), nb::arg("dtype") = dtype);
+  // Each argument that torch need not parse saves a tenth of the call.
+  const auto call = [&](nb::handle function, auto... given) {
+    const std::array arguments{given.ptr()..., dtype.ptr()};
+    PyObject* const keyword = dtype.is(this->dtype(seen.dtype())) ? nullptr : dtype_keyword_.ptr();
+    PyObject* const array = PyObject_Vectorcall(function.ptr(), arguments.data(), sizeof...(given), keyword);
+    if (array == nullptr) throw nb::python_error();
+    return nb::steal(array);
+  };
+  if (shape == seen.shape() && strides == seen.strides()) return call(empty_like_, like);
+  return call(new_empty_strided_, like, tuple_of(shape), tuple_of(strides));
 }
 
 nb::object tuple_of(const Dims& dims) {

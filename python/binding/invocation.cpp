@@ -94,6 +94,12 @@ void Invocation::require_device(const char* name, nb::handle array, DLDevice pla
   }
 }
 
+TensorView Invocation::view(const char* name, nb::handle array) {
+  const TensorView viewed = view(name, array, Also::nothing);
+  if (array.is(first_array_)) first_view_ = viewed;
+  return viewed;
+}
+
 TensorView Invocation::view(const char* name, nb::handle array, Also also) {
   if (PyObject_TypeCheck(array.ptr(), reinterpret_cast<PyTypeObject*>(family_.array_type.ptr())) == 0) {
     fail_on_type(op_, ": ", name, " has type ", nb::inst_name(array).c_str(), ", not ",
@@ -130,7 +136,8 @@ TensorView Invocation::view(const char* name, nb::handle array, Also also) {
 
 nb::object Invocation::new_array(const char* name, const Dims& shape, nb::handle type, const Dims& order) {
   if (!type.is_valid()) fail_on_type(op_, ": this array library lacks the dtype of ", name);
-  nb::object array = family_.allocate_quickly(first_array_, shape, order, type);
+  nb::object array =
+      first_view_ ? family_.allocate_quickly(first_array_, *first_view_, shape, order, type) : nb::object();
   if (!array.is_valid()) array = python_family_.attr("empty")(first_array_, tuple_of(shape), type, tuple_of(order));
   return array;
 }

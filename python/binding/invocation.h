@@ -27,7 +27,7 @@ class Invocation final : private ScratchAllocator {
   // end in "+invariant".
   Invocation(const char* op, nb::handle first, std::string_view backend);
 
-  TensorView view(const char* name, nb::handle array) { return view(name, array, Also::nothing); }
+  TensorView view(const char* name, nb::handle array);
   // Of int64, it is the low halves.
   TensorView view_of_ids(const char* name, nb::handle array) { return view(name, array, Also::int64); }
   // Booleans are seen as uint8.
@@ -88,6 +88,7 @@ class Invocation final : private ScratchAllocator {
   const Family& family_;
   const char* first_name_ = nullptr;
   nb::handle first_array_;
+  std::optional<TensorView> first_view_;  // unless it was seen as another dtype
   Context context_;
   std::string trace_;
   std::vector<nb::object> kept_;  // capsules and scratch, until the call ends

@@ -43,11 +43,12 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   nb::class_<Family>(module, "Family")
-      .def(nb::init<nb::type_object, const nb::dict&, nb::handle, nb::object>(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg().none());
+      .def(nb::init<nb::type_object, const nb::dict&, nb::handle, nb::object, nb::object>(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg().none(), nb::arg().none());
   nb::class_<Router>(module, "Router")
-      .def(nb::init<nb::type_object, nb::type_object, const nb::tuple&, nb::object, nb::handle>())
-      .def_prop_ro("way_for", Router::function_of);
+      .def(nb::init<nb::type_object, nb::type_object, const nb::tuple&, nb::object, nb::handle, nb::object>())
+      .def_prop_ro("way_for", Router::way_function)
+      .def_prop_ro("directly", Router::direct_function);
   module.def("set_families", Family::set_registry);
   module.def("version", version);
   module.def("trace_kernels", trace_kernels);

@@ -16,15 +16,21 @@ class Router {
  public:
   enum Way : std::uint8_t { direct, tracked, general };
 
-  // While any watcher returns something true, or forward_ad has a level, every tensor goes the general way.
+  // While any watcher returns something true, or forward_ad has a level, every tensor goes the general way. The name
+  // of `chosen` is the back end's.
   Router(nb::type_object tensor, nb::type_object parameter, const nb::tuple& watchers, nb::object is_grad_enabled,
-         nb::handle forward_ad);
+         nb::handle forward_ad, nb::object chosen);
 
   // The first array decides whether torch takes part. The op refuses any other that is no tensor.
   Way way_for(std::span<PyObject* const> arrays) const;
 
-  // That, as a built-in function of the Python object's. It takes any number of arrays without a tuple for them.
-  static nb::object function_of(nb::handle_t<Router> router);
+  // Of (kernel, arguments...): what the kernel gives for those and the back end. It is None unless that is a direct
+  // call on tensors which the kernel takes, whose own checks are much quicker than Python's.
+  nb::object directly(std::span<PyObject* const> call) const;
+
+  // Those two, as built-in functions of the Python object's. They take any number of arguments without a tuple.
+  static nb::object way_function(nb::handle_t<Router> router);
+  static nb::object direct_function(nb::handle_t<Router> router);
 
  private:
   // A property of tensors, looked up once.
@@ -47,6 +53,8 @@ class Router {
   nb::object is_grad_enabled_;
   nb::object forward_ad_;  // the module's dictionary
   nb::object level_;       // a key of it
+  nb::object chosen_;
+  nb::object name_;  // an attribute of it
   nb::object is_neg_;
   Property is_meta_, requires_grad_;
 };

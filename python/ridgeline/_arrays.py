@@ -29,9 +29,11 @@ DTYPE_NAMES = {
 class Family(_native.Family):
     """An array library, by default NumPy. New arrays are on the device of the one that they are like."""
 
-    def __init__(self, module: ModuleType, array_type: type, table: object = None, allocate: object = None) -> None:
+    def __init__(
+        self, module: ModuleType, array_type: type, table: object = None, allocators: Any = (None, None)
+    ) -> None:
         dtypes = {ours: getattr(module, theirs) for ours, theirs in DTYPE_NAMES.items() if hasattr(module, theirs)}
-        super().__init__(array_type, dtypes, table, allocate)
+        super().__init__(array_type, dtypes, table, *allocators)
         self.module = module
         self.array_type = array_type
         self.int64 = module.int64
@@ -115,7 +117,7 @@ class CuPy(Family):
 class Torch(Family):
     def __init__(self, torch: ModuleType) -> None:
         table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-        super().__init__(torch, torch.Tensor, table, torch.Tensor.new_empty_strided)
+        super().__init__(torch, torch.Tensor, table, (torch.Tensor.new_empty_strided, torch.empty_like))
 
     def empty(self, like: Any, shape: Sequence[int], dtype: Any, order: Sequence[int] = ()) -> Any:
         if not order:

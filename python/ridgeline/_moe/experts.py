@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .. import _native
 from .._backend import chosen
 from .._mxfp4 import MXFP4
 from .._ops.moe import MOE
-from .._torch.routing import autocast_dtype, cast, needs_gradient, way_for
-from .._ways import GENERAL
+from .._torch.routing import autocast_dtype, cast, directly, needs_gradient
 from . import training
 from .packing import BLOCK
 
@@ -37,11 +37,17 @@ class Layer(NamedTuple):
     gate: Gate
     scales: tuple[Any, ...] = (None, None)  # of weights that are a checkpoint's blocks, which cannot be fused
 
-    def fused(self, x: Tensor, ids: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
+    def _arguments(self, x: Tensor, ids: Tensor, weights: Tensor, dtype: torch.dtype) -> tuple[Any, ...]:
         w1, b1, w2, b2 = self.tensors
         arrays = x, ids, weights, None, None, None, w1, b1, None, w2, b2, None
-        run = MOE[GENERAL if is_dynamo_compiling() else way_for(*arrays)]
-        out: Tensor = run(*arrays, *self.sizes, False, *self.gate, ids.shape[1], 0, dtype, chosen.name)
+        return (*arrays, *self.sizes, False, *self.gate, ids.shape[1], 0, dtype)
+
+    def fused_directly(self, x: Tensor, ids: Tensor, weights: Tensor) -> Any:
+        """None unless nothing watches the call, and it needs no gradient."""
+        return None if is_dynamo_compiling() else directly(_native.moe, *self._arguments(x, ids, weights, x.dtype))
+
+    def fused(self, x: Tensor, ids: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
+        out: Tensor = MOE.general(*self._arguments(x, ids, weights, dtype), chosen.name)
         return out
 
     def differentiable(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:

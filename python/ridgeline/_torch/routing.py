@@ -42,23 +42,15 @@ def shortcut(take: Callable[..., Any]) -> Iterator[None]:
         _shortcut.take = outer
 
 
-def _router(*watchers: Callable[[], object]) -> Callable[..., int]:
+def _router(*watchers: Callable[[], object]) -> _native.Router:
     tracers = _len_torch_dispatch_stack, _are_functorch_transforms_active, _is_tracing
-    return _native.Router(Tensor, Parameter, (*tracers, *watchers), is_grad_enabled, forward_ad).way_for
+    return _native.Router(Tensor, Parameter, (*tracers, *watchers), is_grad_enabled, forward_ad, chosen)
 
 
-way_for = _router(*(functools.partial(torch.is_autocast_enabled, kind) for kind in ("cuda", "cpu")))
-way_after_autocast = _router()
-
-
-def directly(kernel: Callable[..., Any], tensors: Sequence[Any], *options: Any) -> Any:
-    """None unless it is a direct call that the kernel takes. The kernel's own checks are much quicker than Python's."""
-    if is_dynamo_compiling() or way_for(*tensors) != DIRECT:
-        return None
-    try:
-        return kernel(*tensors, *options, chosen.name)
-    except (TypeError, ValueError):
-        return None
+_before_autocast = _router(*(functools.partial(torch.is_autocast_enabled, kind) for kind in ("cuda", "cpu")))
+# Dynamo can trace none of these.
+way_for, directly = _before_autocast.way_for, _before_autocast.directly
+way_after_autocast = _router().way_for
 
 
 def is_transformed() -> bool:

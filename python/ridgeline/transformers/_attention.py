@@ -120,10 +120,14 @@ def _describes(module: Any, description: Description, query: Tensor, key: Tensor
     return (batch, queries, key.shape[2]) == (options["batch_size"], options["q_length"], description.keys)
 
 
+def _is_causal(module: Any, given: dict[str, Any]) -> Any:
+    causal = given.get("is_causal")
+    return getattr(module, "is_causal", None) if causal is None else causal
+
+
 def _plan_for(module: Any, query: Tensor, key: Tensor, mask: Any, given: dict[str, Any], decodes: bool) -> Any:
     """With a position bias it is a Whole or None."""
-    causal = given.get("is_causal")
-    causal = getattr(module, "is_causal", None) if causal is None else causal
+    causal = _is_causal(module, given)
     if isinstance(mask, Mask) and _describes(module, description := mask.description, query, key, causal):
         plan = description.decoding if decodes else None
         if plan is None:
@@ -149,8 +153,15 @@ def _plan_for(module: Any, query: Tensor, key: Tensor, mask: Any, given: dict[st
 
 def _attend(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, given: dict[str, Any]) -> Tensor | None:
     """None for a call that our kernels cannot take."""
-    options, tensors, bias = options_for(module, given), operands(q, k, v), given.get("position_bias")
-    if options is None or tensors is None or _wants_weights(module, mask, given):
+    options, bias = options_for(module, given), given.get("position_bias")
+    if options is None or _wants_weights(module, mask, given):
+        return None
+    if bias is None and type(mask) is Mask and type(step := mask.description.decoding) is Decoding:
+        fits = not is_dynamo_compiling() and type(q) is type(k) is type(v) is Tensor and q.dim() == k.dim() == 4
+        fits = fits and suits_decoding(q, v) and _describes(module, mask.description, q, k, _is_causal(module, given))
+        if fits and (heads := step.attend_directly(q, k, v, options)) is not None:
+            return heads  # type: ignore[no-any-return]
+    if (tensors := operands(q, k, v)) is None:
         return None
     q, k, v = tensors
     if bias is not None and not _broadcasts(bias, FLOATS, q, k):

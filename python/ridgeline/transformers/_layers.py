@@ -94,7 +94,7 @@ def run_linear(x: Any, weight: Any, bias: Any, cards: tuple[int, ...]) -> Any:
     """None for a call that it cannot take."""
     if weight.device.index not in cards:
         return None
-    if (out := directly(_native.linear, (x, weight, bias))) is not None:
+    if not is_dynamo_compiling() and (out := directly(_native.linear, x, weight, bias)) is not None:
         return out
     if not _takes(x, weight) or x.dim() < 2 or not (bias is None or type(bias) in PLAIN):
         return None
@@ -137,8 +137,8 @@ class Norm(NamedTuple):
         bias = None if self.bias is None else member(module, self.bias)
         if weight is None:
             return None
-        is_plain = not self.gated and weight.dtype == x.dtype
-        if is_plain and (out := directly(_native.norm, (x, weight, bias, None), self.eps, self.offset)) is not None:
+        is_plain = not self.gated and weight.dtype == x.dtype and not is_dynamo_compiling()
+        if is_plain and (out := directly(_native.norm, x, weight, bias, None, self.eps, self.offset)) is not None:
             return out
         if not _takes(x, weight) or (weight.dtype != x.dtype and weight.dtype != torch.float32):
             return None

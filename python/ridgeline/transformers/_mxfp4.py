@@ -48,12 +48,12 @@ class Mxfp4Experts(PackedModule):
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         first, second = self.packings["gate_up_proj"], self.packings["down_proj"]
-        tensors = tuple(
-            [member(self, name) for name in ("gate_up_proj", "gate_up_proj_bias", "down_proj", "down_proj_bias")]
-        )
-        sizes = tensors[0].shape[0], second.columns, second.rows, first.encoding, second.encoding
+        w1, w2 = member(self, "gate_up_proj"), member(self, "down_proj")
+        tensors = w1, member(self, "gate_up_proj_bias"), w2, member(self, "down_proj_bias")
+        layer = Layer(tensors, (w1.shape[0], second.columns, second.rows, first.encoding, second.encoding), self.gate)
         x = hidden_states if hidden_states.dtype == torch.bfloat16 else hidden_states.bfloat16()
-        layer = Layer(tensors, sizes, self.gate)
+        if x is hidden_states and (out := layer.fused_directly(x, top_k_index, top_k_weights)) is not None:
+            return out  # type: ignore[no-any-return]
         if needs_gradient((x, top_k_weights, *tensors)):
             return layer.differentiable(x, top_k_index, top_k_weights).to(hidden_states.dtype)
         return layer.fused(x, top_k_index, top_k_weights, hidden_states.dtype)

@@ -51,8 +51,15 @@ class Rotation(NamedTuple):
             return False
         return all(shape[i] == x.shape[i] or shape[i] == 1 for i in range(len(shape) - 1))
 
+    def _run_directly(self, arguments: tuple[Any, ...], axis: int) -> Any:
+        if axis != 1 or self.tensors != 2 or 4 not in self.ranks or is_dynamo_compiling():
+            return None
+        return directly(_native.rope_of_heads, *arguments, self.interleaved, self.tables, self.partial)
+
     def run(self, arguments: tuple[Any, ...], axis: int) -> Any:
         """None for a call that it cannot take."""
+        if both := self._run_directly(arguments, axis):
+            return both
         *tensors, cos, sin = arguments
         x = tensors[0]
         if not (type(x) in PLAIN and type(cos) in PLAIN and type(sin) in PLAIN and (x.is_cuda or x.is_cpu)):
@@ -63,11 +70,10 @@ class Rotation(NamedTuple):
         if width % 2 != 0 or not (self._covers(x, width) and self._covers(tensors[-1], width)):
             return None
         cos, sin = cos.contiguous(), sin.contiguous()  # gpt-oss's are transposed, which would halve the kernel's rate
+        if both := self._run_directly((*tensors, cos, sin), axis):
+            return both
         if self.tables == "pairs twice":
             cos, sin = cos[..., : width // 2], sin[..., : width // 2]
-        is_usual = axis == 1 and self.tensors == 2 and 4 in self.ranks
-        if is_usual and (both := directly(_native.rope_of_heads, (*tensors, cos, sin), self.interleaved, width)):
-            return both
         if x.dtype not in FLOATS or x.dim() not in self.ranks or cos.dtype != sin.dtype:
             return None
         if cos.requires_grad or sin.requires_grad or cos.device != x.device:
@@ -131,9 +137,9 @@ def _rotation_like(function: Any, tensors: int, has_axis: bool) -> Rotation | No
 def _substitute(namespace: dict[str, Any], name: str, rotation: Rotation) -> Callable[..., Any]:
     def rotate(*arguments: Any, **options: Any) -> Any:
         own = namespace[name]  # which another library may replace at any time
-        known = own is rotation.own and len(arguments) == rotation.tensors + 2
-        known = known and (not options or (len(options) == 1 and "unsqueeze_dim" in options))
-        axis = options.get("unsqueeze_dim", rotation.axis)
+        known, axis = own is rotation.own and len(arguments) == rotation.tensors + 2, rotation.axis
+        if options:
+            known, axis = known and list(options) == ["unsqueeze_dim"], options.get("unsqueeze_dim", axis)
         if not is_dynamo_compiling() and Normed in map(type, arguments):
             if known and (out := rotation.run_with_norms(arguments, axis)) is not None:
                 return out

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module, Parameter
 
+from .. import _native
 from .._backend import chosen
 from .._moe.experts import MOST_CHOICES
 from .._ops.moe import ROUTE_AS_TOPK
-from .._torch.routing import autocast_dtype, needs_gradient, way_for
-from .._ways import GENERAL
+from .._torch.routing import autocast_dtype, directly, needs_gradient
 from ._layers import guarded, hopper_cards, inputs_of, run_linear
 from ._probing import HALVES, PLAIN, Left, Snapshot, member, outcome, probe, snapshot_of
 
@@ -26,16 +26,18 @@ class Router(NamedTuple):
     cards: tuple[int, ...] = ()  # where the logits are our matmul's
     note: str = "moe_route, where no gradient is needed"
 
-    def route(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        run = ROUTE_AS_TOPK[GENERAL if is_dynamo_compiling() else way_for(logits)]
+    def route(self, logits: Tensor, run: Any = ROUTE_AS_TOPK.general) -> tuple[Tensor, Tensor, Tensor]:
         ids, weights = run(logits, self.top_k, torch.float32 if self.widens else logits.dtype, chosen.name)
         return logits, weights, ids
 
     def run(self, module: Any, x: Any) -> Any:
         weight, bias = member(module, self.weight), None if self.bias is None else member(module, self.bias)
-        if module.training or type(x) not in PLAIN or type(weight) not in PLAIN or not (x.is_cuda or x.is_cpu):
+        if module.training or type(x) not in PLAIN or type(weight) not in PLAIN or x.dim() != 2:
             return None
-        if x.dim() != 2 or x.dtype not in HALVES or weight.dtype != x.dtype:
+        is_ours = weight.device.index in self.cards and not is_dynamo_compiling()
+        if is_ours and (logits := directly(_native.linear, x, weight, bias)) is not None:
+            return self.route(logits, _native.route_as_topk)
+        if not (x.is_cuda or x.is_cpu) or x.dtype not in HALVES or weight.dtype != x.dtype:
             return None
         if autocast_dtype(x) is not None or needs_gradient((x, weight, bias)):
             return None

@@ -33,8 +33,8 @@ def understands(family: Family, name: str) -> bool:
 
 
 def has_unknown(family: Family, given: dict[str, Any]) -> bool:
-    for name, value in given.items():  # a generator would cost a microsecond in every layer
-        if value is not None and name not in _UNDERSTOOD and not understands(family, name):
+    for name in given:  # a generator would cost a microsecond in every layer
+        if name not in _UNDERSTOOD and given[name] is not None and not understands(family, name):
             return True
     return False
 

@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers.utils.import_utils import is_tracing
 
+from .. import _native
 from .._backend import is_invariant
 from .._ops.attention import attention, attention_decode, attention_packed
+from .._torch.routing import directly
 
 Window = int | tuple[int, int] | None  # a pair only where attention is not causal
 
@@ -114,6 +116,13 @@ class Decoding(NamedTuple):
     places: Tensor | None = None  # [batch, keys], if the keys that it sees are not the first
     row_starts: Tensor | None = None  # [batch, 1]: the keys of the rows before
     starts: Tensor | None = None  # [batch], if those that it sees follow padding
+
+    def attend_directly(self, q: Any, k: Any, v: Any, options: dict[str, Any]) -> Any:
+        """None unless the kernel takes the tensors as they are. Eager decoding is bound by the host's time."""
+        if self.places is not None or "dropout_p" in options:
+            return None
+        sinks, scale, cap = options["sinks"], options["scale"], options.get("softcap")
+        return directly(_native.decode_heads, q, k, v, self.lengths, self.starts, sinks, scale, self.window, cap)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
         pages = None

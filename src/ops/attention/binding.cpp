@@ -179,6 +179,28 @@ nb::object call_attention_decode(Array out, bool with_lse, Array q, Array k_cach
   return results.arrays();
 }
 
+// For a model, which wants the result as [batch, queries, heads, dim].
+nb::object call_decode_heads(Array q, Array k_cache, Array v_cache, Array lengths, Array starts, Array sinks,
+                             nb::handle scale, nb::handle window, nb::handle softcap, Name backend) {
+  const char* const op = "attention_decode";
+  Invocation call(op, q, backend);
+  const TensorView q_view = call.view("q", q);
+  const TensorView k_view = call.view("k_cache", k_cache);
+  const TensorView v_view = call.view("v_cache", v_cache);
+  const TensorView lengths_view = call.view("lengths", lengths);
+  if (q_view.rank() != 4 || k_view.dtype() != q_view.dtype()) return nb::none();
+  const auto swapped = [](const Dims& dims) { return Dims{dims[0], dims[2], dims[1], dims[3]}; };
+  const Dims shape = like_out(q_view, v_view).shape();
+  const auto out = call.output("out", swapped(shape), q_view.dtype());
+  const TensorView heads(out.view.data(), q_view.dtype(), shape, swapped(out.view.strides()));
+  const nb::handle none = Py_None;
+  const auto options =
+      decode_options(call, op, none, none, sinks, starts, none, Py_True, scale, window, none, none, softcap);
+  call.run(
+      [&](const Context& context) { attention_decode(context, heads, q_view, k_view, v_view, lengths_view, options); });
+  return out.array;
+}
+
 // From a tuple of its fields.
 ops::attention::decode::NewHeads new_heads_of(Invocation& call, nb::handle fields) {
   const auto view = [&](const char* name, int i) { return call.view_unless_none(name, nb::object(fields[i])); };
@@ -227,6 +249,7 @@ void bind_attention(nb::module_& module) {
   bind<call_attention>(module, "attention");
   bind<call_attention_backward>(module, "attention_backward");
   bind<call_attention_decode>(module, "attention_decode");
+  bind<call_decode_heads>(module, "decode_heads");
   bind<call_append>(module, "append");
   bind<call_append_and_attend>(module, "append_and_attend");
 }

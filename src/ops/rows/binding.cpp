@@ -90,16 +90,22 @@ nb::object call_rope(Array x, Array cos, Array sin, nb::handle interleaved, nb::
   return out.array;
 }
 
-// A model's q and k [batch, heads, length, dim], by tables [batch, length, angles].
-nb::object call_rope_of_heads(Array q, Array k, Array cos, Array sin, nb::handle interleaved, nb::handle rotary_dim,
+// A model's q and k [batch, heads, length, dim], by tables [batch, length, columns] of that kind with dense rows. Gives
+// None for any others, and for tables too narrow for a head unless they may be.
+nb::object call_rope_of_heads(Array q, Array k, Array cos, Array sin, bool interleaved, Name kind, bool partial,
                               Name backend) {
   Invocation call("rope", q, backend);
   const std::array inputs{call.view("q", q), call.view("k", k)};
   const std::array tables{call.view("cos", cos), call.view("sin", sin)};
-  const RopeOptions options = rope_options(interleaved, rotary_dim);
-  const Dims& shape = tables[0].shape();
-  if (shape.size() != 3 || tables[1].shape() != shape || inputs[0].rank() != 4 || inputs[1].rank() != 4)
-    return nb::none();
+  Dims shape = tables[0].shape();
+  if (shape.size() != 3 || tables[1].shape() != shape) return nb::none();
+  const std::int64_t width = shape[2] * (kind == "pairs" ? 2 : 1);
+  for (std::size_t i = 0; i < 2; ++i) {
+    if (inputs[i].rank() != 4 || tables[i].strides()[2] != 1) return nb::none();
+    if (width != inputs[i].shape()[3] && !partial) return nb::none();
+  }
+  if (kind == "pairs twice") shape[2] /= 2;
+  const RopeOptions options{interleaved, width};
   const auto turned = [&](const TensorView& x) {
     const auto angles = [&](const TensorView& table) {
       const Dims& strides = table.strides();
