@@ -15,7 +15,7 @@ from torch.nn import Parameter
 
 from .. import _native
 from .._backend import chosen
-from .._ways import DIRECT, GENERAL, TRACKED, Ways, refuse_gradient
+from .._ways import GENERAL, TRACKED, Ways, refuse_gradient
 from .sharding import Dims, is_distributed, run_sharded
 
 KERNELS: dict[Any, Callable[..., Any]] = {}  # of the registered ops, for callers that need nothing of the dispatcher

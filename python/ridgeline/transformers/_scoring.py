@@ -33,10 +33,9 @@ def understands(family: Family, name: str) -> bool:
 
 
 def has_unknown(family: Family, given: dict[str, Any]) -> bool:
-    for name in given:  # a generator would cost a microsecond in every layer
-        if name not in _UNDERSTOOD and given[name] is not None and not understands(family, name):
-            return True
-    return False
+    if _UNDERSTOOD.issuperset(given):  # a generator would cost a microsecond in every layer
+        return False
+    return any(value is not None and not understands(family, name) for name, value in given.items())
 
 
 def options_for(module: Any, given: dict[str, Any]) -> dict[str, Any] | None:
