@@ -59,14 +59,15 @@ void unpack_experts(const Context& context, const Mxfp4View& out, const PackedEx
 // A tensor is bf16 or e4m3, is dense and starts on 16 bytes. It multiplies activations of its own dtype.
 using ExpertWeights = std::variant<TensorView, PackedExperts>;
 
-// Up to 512 of them. Both widths are multiples of 32, and both weights multiply the same dtype.
+// Up to 1024 of them. Both widths are multiples of 32, and both weights multiply the same dtype.
 struct Experts {
   ExpertWeights w1;  // [experts, 2 * hidden, width]
   ExpertWeights w2;  // [experts, width, hidden]
   // [experts, out], in fp16, bf16 or fp32.
   std::optional<TensorView> b1 = {};
   std::optional<TensorView> b2 = {};
-  // For e4m3 weights, which are multiplied by these: fp32 with one element, or [experts], or [experts, out].
+  // For e4m3 weights, which are multiplied by these: fp32 with one element, or [experts], or [experts, out], or
+  // [experts, out / 128, in / 128] for blocks, with those counts rounded up.
   std::optional<TensorView> scale1 = {};
   std::optional<TensorView> scale2 = {};
   GateOrder gate_order = GateOrder::interleaved;
@@ -75,7 +76,7 @@ struct Experts {
 
 // Picks each token's k largest logits, where ties go to the lower expert, and takes the softmax of those. A NaN counts
 // as the largest. logits is [tokens, experts] in fp16, bf16 or fp32. ids is int32 [tokens, k], ascending, with k up to
-// 8; weights is fp32 [tokens, k].
+// 16; weights is fp32 [tokens, k].
 void moe_route(const Context& context, const TensorView& ids, const TensorView& weights, const TensorView& logits);
 
 struct MoeExpertsOptions {
@@ -86,8 +87,8 @@ struct MoeExpertsOptions {
 // out[t] = sum over j of weights[t, j] * expert(ids[t, j], x[t]). An id that names none of the experts adds nothing.
 //
 // x is [tokens, width] in bf16 or e4m3, and out the same in fp16, bf16 or fp32. Weights are fp16, bf16 or fp32. Where
-// the experts multiply e4m3, a bf16 token is first rounded to that, under a power of two that puts its peak in [128,
-// 256).
+// the experts multiply e4m3, a bf16 token is first rounded to that, under powers of two that suit the peak of each
+// 128 values.
 void moe_experts(const Context& context, const TensorView& out, const TensorView& x, const TensorView& ids,
                  const TensorView& weights, const Experts& experts, const MoeExpertsOptions& options = {});
 

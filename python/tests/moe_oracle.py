@@ -10,7 +10,7 @@ E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
 PLAIN = {"alpha": 1, "limit": None, "linear_offset": 0}
 
 # Activations by weights.
-FORMATS = ["bf16_bf16", "bf16_mxfp4", "e4m3_e4m3", "e4m3_mxfp4"]
+FORMATS = ["bf16_bf16", "bf16_mxfp4", "e4m3_e4m3", "e4m3_blocks", "e4m3_mxfp4"]
 
 
 def bound_of(formats):
@@ -45,6 +45,9 @@ def _draw_weights(kind, shape, device):
         return (torch.randn(shape) * size).to(device, BF16), None
     if kind == "e4m3":
         return torch.randn(shape).to(E4M3).to(device), (torch.rand(shape[:2]).add(0.5) * size).to(device)
+    if kind == "blocks":
+        counts = shape[0], *(-(-extent // 128) for extent in shape[1:])
+        return torch.randn(shape).to(E4M3).to(device), (torch.rand(counts).mul(2).add(0.2) * size).to(device)
     blocks = torch.randint(256, (*shape[:2], shape[2] // 32, 16), dtype=torch.uint8)
     scales = torch.randint(3, blocks.shape[:3]) + 124 + round(torch.tensor(size).log2().item())
     return rl.MXFP4(blocks.to(device), scales.to(device, torch.uint8)), None
@@ -74,6 +77,9 @@ def checkpoint(formats, device, experts=6, hidden=96, width=64, biases=True, **o
 
 
 def _product(x, expert, w, scale, bias):
+    if scale is not None and scale.dim() == 3:
+        rows, columns = (torch.arange(extent, device=w.device) // 128 for extent in w.shape[1:])
+        w, scale = {expert: w[expert].double() * scale[expert][rows][:, columns]}, None
     y = x @ (decode(rl.MXFP4(*(t[expert] for t in w))) if isinstance(w, rl.MXFP4) else w[expert].double()).T
     if scale is not None:
         y = y * (scale if scale.numel() == 1 else scale[expert])

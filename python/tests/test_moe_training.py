@@ -186,6 +186,64 @@ def test_gradients_pass_through_mxfp4(device, form, gate):
     assert all(map(torch.equal, got, function(*map(rl.dequantize_mxfp4, packed))))
 
 
+def assert_frozen_gradients(run, tensors, ids, bound):
+    x, weights = leaves(ids.device, BF16, *ids.shape, width=tensors["router_weight"].shape[1])[:2]
+    dout, exact = torch.randn_like(x), doubles([x, weights])
+    out, right = run(x, weights), oracle.moe(tensors, exact[0], ids, exact[1])
+    got = out, *torch.autograd.grad(out, (x, weights), dout)
+    for one, other in zip(got, (right, *torch.autograd.grad(right, exact, dout.double())), strict=True):
+        assert_close(one.flatten(), other.flatten(), bound)
+    assert not got[2][ids < 0].any()
+
+
+@pytest.mark.parametrize("order", ["interleaved", "stacked"])
+@pytest.mark.parametrize(
+    ("tokens", "choices", "experts", "hidden", "width"),
+    [(1, 1, 1, 32, 32), (70, 3, 9, 96, 160), (33, 16, 40, 160, 64), (420, 2, 3, 64, 96), (150, 4, 5, 448, 320)],
+)
+def test_wholly_frozen_mxfp4_is_recomputed(device, order, tokens, choices, experts, hidden, width):
+    tensors = checkpoint(
+        "bf16_mxfp4", device, experts, hidden, width, order == "interleaved", gate_order=order, limit=None
+    )
+    layer = rl.MoE(**tensors | {"router_weight": None, "router_bias": None})
+    ids = torch.randint(-(tokens > 1), experts, (tokens, choices), device=device)
+    assert_frozen_gradients(lambda x, w: layer(x, expert_ids=ids, expert_weights=w), tensors, ids, SLACK * BOUNDS[BF16])
+
+
+@pytest.mark.gpu
+def test_hopper_differentiates_mxfp4_as_it_is_packed_at_every_width_of_tile():
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("other cards widen the weights")
+    counts = torch.tensor([0, 700, *range(1, 260, 9)])
+    tensors = checkpoint("bf16_mxfp4", "cuda", len(counts), 544, 1184, limit=None)
+    layer, ids = rl.MoE(**tensors), torch.repeat_interleave(counts)[torch.randperm(counts.sum()), None].cuda()
+    run = lambda x, w: layer(x, expert_ids=ids, expert_weights=w)  # noqa: E731
+    trace = rl._native.trace_kernels(lambda: assert_frozen_gradients(run, tensors, ids, SLACK * BOUNDS[BF16]))
+    assert "sm90_frozen_backward" in trace and "grouped" not in trace
+
+
+@pytest.mark.parametrize("way", ["plain", "checkpointed", "compiled"])
+def test_gradients_pass_through_fp8(device, way, monkeypatch):
+    tensors = checkpoint("e4m3_blocks", device, 3, 160, 288, **oracle.PLAIN)
+    w1, w2 = (rl.FP8(tensors[f"w{i}"], tensors[f"scale{i}"]) for i in (1, 2))
+    ids, own, calls = torch.randint(-1, 3, (40, 2), device=device), rl._native.moe, []
+    monkeypatch.setattr(rl._native, "moe", lambda *given: calls.append(1) or own(*given))
+
+    def run(x, weights):
+        return rl.moe_experts(x, ids, weights, w1, w2, b1=tensors["b1"], b2=tensors["b2"], **oracle.PLAIN)
+
+    ways = {
+        "plain": run,
+        "checkpointed": lambda *given: torch.utils.checkpoint.checkpoint(run, *given, use_reentrant=False),
+        "compiled": torch.compile(run, fullgraph=True),
+    }
+    assert_frozen_gradients(ways[way], tensors, ids, oracle.bound_of("e4m3"))
+    assert len(calls) == 1
+    w1.scales.requires_grad_()
+    with pytest.raises(NotImplementedError, match="no gradient"):
+        run(*leaves(device, BF16, 40, 2, width=288)[:2])
+
+
 @pytest.mark.gpu
 def test_mxfp4_is_never_widened_whole():
     layer = rl.MoE(**checkpoint("bf16_mxfp4", "cuda", experts=16, hidden=1024, width=1024))

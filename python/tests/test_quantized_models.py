@@ -1,4 +1,4 @@
-"""rl.from_pretrained on linear layers in fp8 and MXFP4."""
+"""rl.from_pretrained on linear layers and experts in fp8 and MXFP4."""
 
 import copy
 import json
@@ -24,20 +24,33 @@ def layers_of(model):
 def rounded(model, kind):
     """In fp32, with the values that its weights have once quantised."""
     exact = in_fp32(model)
-    for layer in layers_of(exact).values():
+    weights = [layer.weight.data for layer in layers_of(exact).values()]
+    for experts in (one for name, one in exact.named_modules() if name.endswith(".experts")):
+        weights += [
+            one.data.mT if experts.is_transposed else one.data for one in (experts.gate_up_proj, experts.down_proj)
+        ]
+    for weight in weights:
         if kind == "fp8":
-            values = rl.quantize_fp8(layer.weight, block=SQUARE)
-            layer.weight.data = rl.dequantize_fp8(values, block=SQUARE, out_dtype=torch.float32)
+            weight.copy_(
+                rl.dequantize_fp8(rl.quantize_fp8(weight, block=SQUARE), block=SQUARE, out_dtype=torch.float32)
+            )
         else:
-            layer.weight.data = rl.dequantize_mxfp4(rl.quantize_mxfp4(layer.weight.data), out_dtype=torch.float32)
+            weight.copy_(rl.dequantize_mxfp4(rl.quantize_mxfp4(weight), out_dtype=torch.float32))
     return exact
+
+
+def sparse(family, **sizes):
+    """Every token takes every expert, so that rounding cannot change the routing."""
+    hidden = {"intermediate_size" if family == "gpt_oss" else "moe_intermediate_size": 256}
+    count = {"num_local_experts" if family == "gpt_oss" else "num_experts": 3, "num_experts_per_tok": 3}
+    return tiny(family, **SIZES | hidden | count | sizes)
 
 
 def write_fp8(folder, model, scale_dtype=torch.float32):
     model.save_pretrained(folder)
     tensors = load_file(folder / "model.safetensors")
-    for name, layer in layers_of(model).items():
-        values, scales = rl.quantize_fp8(layer.weight, block=SQUARE)
+    for name in [key.removesuffix(".weight") for key in tensors if key.endswith("_proj.weight") or ".experts." in key]:
+        values, scales = rl.quantize_fp8(tensors[f"{name}.weight"], block=SQUARE)
         tensors |= {f"{name}.weight": values, f"{name}.weight_scale_inv": scales.to(scale_dtype)}
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     config = json.loads((folder / "config.json").read_text())
@@ -52,15 +65,19 @@ def widened_by_transformers(folder):
 
 @torch.no_grad()
 def assert_alike(model, exact):
+    """Beside fp8 experts the activations are rounded too."""
+    bound = 0.1 if any("Fp8Experts" in type(one).__name__ for one in model.modules()) else BOUND
     ids = tokens("cpu", 2, 9)
     got = model(ids.to(model.device)).logits
-    assert error_of(got.cpu(), exact(ids.to(exact.device)).logits.cpu()) < BOUND
+    assert error_of(got.cpu(), exact(ids.to(exact.device)).logits.cpu()) < bound
 
 
 @pytest.mark.parametrize("scale_dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_an_fp8_checkpoint_loads_and_saves_as_it_is(device, scale_dtype, tmp_path):
-    tensors = write_fp8(tmp_path / "first", tiny("qwen3", **SIZES), scale_dtype)
+@pytest.mark.parametrize("family", ["qwen3", "qwen3_moe"])
+def test_an_fp8_checkpoint_loads_and_saves_as_it_is(device, family, scale_dtype, tmp_path):
+    tensors = write_fp8(tmp_path / "first", tiny(family, **SIZES) if family == "qwen3" else sparse(family), scale_dtype)
     model = rl.from_pretrained(tmp_path / "first", device_map=device)
+    assert all(one.itemsize == 1 for name, one in model.named_parameters() if name.endswith("_proj"))
     assert {layer.weight.dtype for layer in layers_of(model).values()} == {torch.float8_e4m3fn}
     assert_alike(model, widened_by_transformers(tmp_path / "first"))
     model.save_pretrained(tmp_path / "again")
@@ -92,6 +109,51 @@ def test_a_model_is_quantised_as_it_loads(device, kind, sizes, tmp_path):
         assert_alike(widened_by_transformers(tmp_path / "saved"), exact)
 
 
+@pytest.mark.parametrize("kind", ["fp8", "mxfp4"])
+@pytest.mark.parametrize("family", ["qwen3_moe", "qwen2_moe", "gpt_oss"])
+def test_experts_are_quantised_as_they_load(device, kind, family, tmp_path):
+    stock = sparse(family)
+    stock.save_pretrained(tmp_path / "wide")
+    model, exact = rl.from_pretrained(tmp_path / "wide", quantize=kind, device_map=device), rounded(stock, kind)
+    assert [one.itemsize for name, one in model.named_parameters() if name.endswith("_proj")] == [1] * 4
+    torch.save(model, tmp_path / "whole.pt")
+    for twin in model, torch.load(tmp_path / "whole.pt", weights_only=False), copy.deepcopy(model).to(torch.float32):
+        assert_alike(twin, exact)
+    if kind == "mxfp4" or family == "gpt_oss":
+        with pytest.raises(ValueError, match="not serializable"):
+            model.save_pretrained(tmp_path / "saved")
+        return
+    model.save_pretrained(tmp_path / "saved")
+    assert_alike(rl.from_pretrained(tmp_path / "saved"), exact)
+    if family == "qwen3_moe":  # the shared expert of the other has ragged blocks
+        assert_alike(model, widened_by_transformers(tmp_path / "saved"))
+
+
+def test_fp8_experts_generate(device, tmp_path, replayed, launches):  # noqa: F811
+    sparse("qwen3_moe").save_pretrained(tmp_path)
+    model = rl.from_pretrained(tmp_path, quantize="fp8", device_map=device)
+    for parameter in model.parameters():  # a mapped file leaves them unaligned
+        parameter.data = parameter.data.clone()
+    options = {"max_new_tokens": 12, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+    got = rl.generate(model, tokens(device, 1, 9), **options)
+    with torch.no_grad():
+        assert error_of(torch.stack(got.logits, 1), model(got.sequences).logits[:, 8:-1].float()) < 0.1
+    assert replayed == [11] and launches["fused_moe"] == 2
+
+
+def test_experts_of_another_layout_are_left_to_transformers(tmp_path, monkeypatch):
+    write_fp8(tmp_path, sparse("qwen3_moe", moe_intermediate_size=96))
+    methods, own = [], transformers.Qwen3MoeForCausalLM.from_pretrained
+
+    def load(name, **options):
+        methods.append(options["config"].quantization_config["quant_method"] if "config" in options else "its own")
+        return own(name, **options) if "config" in options else tiny("qwen3_moe")
+
+    monkeypatch.setattr(transformers.Qwen3MoeForCausalLM, "from_pretrained", load)
+    rl.from_pretrained(tmp_path)
+    assert methods == ["ridgeline-linear", "its own"]
+
+
 @pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize("kind", ["fp8", "mxfp4"])
 def test_generation_fuses_its_layers(device, kind, batch, tmp_path, replayed, launches):  # noqa: F811
@@ -107,11 +169,14 @@ def test_generation_fuses_its_layers(device, kind, batch, tmp_path, replayed, la
 
 
 @pytest.mark.parametrize("kind", ["fp8", "mxfp4"])
-def test_lora_trains_through_the_frozen_weights(device, kind, tmp_path):
+@pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
+def test_lora_trains_through_the_frozen_weights(device, kind, family, tmp_path):
     peft = pytest.importorskip("peft")
-    stock = tiny("llama", **SIZES)
+    stock = tiny(family, **SIZES) if family == "llama" else sparse(family)
     stock.save_pretrained(tmp_path)
-    settings = peft.LoraConfig(r=4, target_modules=["q_proj", "down_proj"], init_lora_weights=False)
+    settings = peft.LoraConfig(
+        r=4, target_modules=["q_proj", "down_proj" if family == "llama" else "o_proj"], init_lora_weights=False
+    )
     model = peft.get_peft_model(rl.from_pretrained(tmp_path, quantize=kind, device_map=device), settings)
     exact = peft.get_peft_model(rounded(stock, kind).to(device), copy.deepcopy(settings))
     peft.set_peft_model_state_dict(exact, peft.get_peft_model_state_dict(model))
@@ -119,15 +184,17 @@ def test_lora_trains_through_the_frozen_weights(device, kind, tmp_path):
     for one in model, exact:
         one(ids, labels=ids).loss.backward()
         gradients.append(torch.cat([p.grad.flatten() for p in one.parameters() if p.requires_grad]))
-    assert gradients[0].dtype == torch.float32 and error_of(*gradients) < BOUND
+    assert gradients[0].dtype == torch.float32 and error_of(*gradients) < (
+        0.1 if (kind, family) == ("fp8", "qwen3_moe") else BOUND
+    )
 
 
 def test_what_cannot_be_quantised_is_refused(tmp_path):
     tensors = write_fp8(tmp_path / "fp8", tiny("llama", **SIZES))
-    tiny("qwen3_moe").save_pretrained(tmp_path / "moe")
+    sparse("qwen3_moe", moe_intermediate_size=40).save_pretrained(tmp_path / "moe")
     with pytest.raises(ValueError, match="use 'fp8' or 'mxfp4'"):
         rl.from_pretrained(tmp_path / "moe", quantize="int4")
-    with pytest.raises(NotImplementedError, match="experts"):
+    with pytest.raises(ValueError, match="the widths of model.layers.0.mlp.experts"):
         rl.from_pretrained(tmp_path / "moe", quantize="fp8")
     with pytest.raises(ValueError, match="no quantization_config"):
         rl.from_pretrained(tmp_path / "fp8", quantize="mxfp4")

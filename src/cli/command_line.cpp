@@ -62,7 +62,7 @@ CLI::App* add_bench(CLI::App& app, BenchArguments& bench) {
   add_count(*command, "window", kMostTokens, selection.options, "For attention: the keys that a causal query sees");
   add_count(*command, "softcap", 1 << 20, selection.options, "For attention: the soft cap of the scores");
   add_count(*command, "v_dim", 256, selection.options, "For attention: the dim of the values");
-  add_count(*command, "top_k", 8, selection.options, "For moe: the experts for each token (default 4)");
+  add_count(*command, "top_k", 16, selection.options, "For moe: the experts for each token (default 4)");
   add_count(*command, "tp", 512, selection.options, "For moe: time the widest of N slices of each expert");
   add_count(*command, "ep", 512, selection.options, "For moe: time the largest of N groups of experts");
   command->add_option("--seed", selection.seed, "For matmul-random: draw the shapes from this seed (default 1)")

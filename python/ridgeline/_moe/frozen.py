@@ -1,4 +1,4 @@
-"""MXFP4 weights in the grouped matmuls of training, which widen them a few experts at a time."""
+"""Quantised weights in the grouped matmuls of training, which widen them a few experts at a time."""
 
 from typing import Any, NamedTuple
 
@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._fp8 import WEIGHT_BLOCK
 
 _MOST_BYTES = 1 << 29  # that are wide at any time
 _FEWEST_PARTS = 4
 
 
 class Frozen(NamedTuple):
-    """Either a checkpoint's blocks with their scales, or packed bytes with their encoding."""
+    """Either a checkpoint's e4m3 values or MXFP4 blocks with their scales, or packed bytes with their encoding."""
 
     data: Tensor
     scales: Tensor | None
@@ -22,6 +23,8 @@ class Frozen(NamedTuple):
     gate_order: str
 
     def _widened(self, part: slice) -> Any:
+        if self.scales is not None and self.data.dtype != torch.uint8:
+            return _native.dequantize_fp8(self.data[part], self.scales[part], *WEIGHT_BLOCK, torch.bfloat16, "auto")
         if self.scales is not None:
             return _native.dequantize_mxfp4(self.data[part], self.scales[part], torch.bfloat16, "auto")
         return _native.widen_experts(self.data[part], self.rows, self.columns, self.gate_order, self.encoding)

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._backend import backend, chosen
+from .._fp8 import FP8
 from .._mxfp4 import MXFP4
 from .._ops.matmul import matmul
 from .._ops.moe import MOE, moe_route
@@ -16,7 +17,7 @@ from . import exchange
 from .exchange import Tokens
 from .experts import Gate, Layer
 from .shards import cut, shard_of
-from .weights import Experts, Product, Router, require_shape, require_tensor, sizes_of
+from .weights import Experts, Product, Router, keeping_dtypes, product_of, require_shape, require_tensor, sizes_of
 
 
 def _uses_e4m3(activation_dtype: torch.dtype | None, *products: Product) -> bool:
@@ -48,18 +49,18 @@ class MoE(torch.nn.Module):
         g = min(gate, limit)
         y = w2[e] @ (g * sigmoid(alpha * g) * (clamp(linear, -limit, limit) + linear_offset)) + b2[e]
 
-    w1 is [experts, 2 * hidden, width] and w2 [experts, width, hidden], in bf16, float8_e4m3fn or MXFP4. The router and
-    any bias may be None. With tp or ep, every rank of the group passes the whole weights, and keeps its shard.
-    With bf16 activations it has gradients, and those of its tensors that require one are its parameters.
+    w1 is [experts, 2 * hidden, width] and w2 [experts, width, hidden], in bf16, float8_e4m3fn, FP8 or MXFP4. The
+    router and any bias may be None. With tp or ep, every rank of the group passes the whole weights, and keeps its
+    shard. With bf16 activations it has gradients, and those of its tensors that require one are its parameters.
     """
 
     def __init__(
         self,
         router_weight: Tensor | None,
         router_bias: Tensor | None,
-        w1: Tensor | MXFP4,
+        w1: Tensor | FP8 | MXFP4,
         b1: Tensor | None,
-        w2: Tensor | MXFP4,
+        w2: Tensor | FP8 | MXFP4,
         b2: Tensor | None,
         *,
         top_k: int = 4,
@@ -76,7 +77,7 @@ class MoE(torch.nn.Module):
         group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
         super().__init__()
-        first, second = Product(w1, b1, scale1), Product(w2, b2, scale2)
+        first, second = product_of(1, w1, b1, scale1), product_of(2, w2, b2, scale2)
         experts, hidden, width = self._sizes = sizes_of(first, second)
         require_shape("router_weight", router_weight, (experts, width))
         require_shape("router_bias", router_bias, (experts,))
@@ -88,7 +89,7 @@ class MoE(torch.nn.Module):
 
         shard = shard_of(exchange.rank_in(group, tp, ep), tp, ep, experts, hidden)
         if tp * ep > 1:
-            first, second = cut(first, second, shard, gate_order)
+            first, second = cut(first, second, shard, hidden, gate_order)
         self._top_k, self._tp, self._ep, self._group = top_k, tp, ep, group
 
         place = first.device() if device is None else torch.device(device)
@@ -191,7 +192,7 @@ class MoE(torch.nn.Module):
             if 0 in self._shard_sizes:  # zeros that autograd follows, so that this rank joins the backward collectives
                 return (x[:, :0].sum() + weights[:, :0].sum()).to(dtype).expand(x.shape)
             own = ids.clamp(min=-1) - first if (first := self._options[-1]) else ids
-            return Layer((w1, b1, w2, b2), sizes, gate).differentiable(x, own, weights).to(dtype)
+            return Layer((w1, b1, w2, b2), sizes, gate).run(x, own, weights).to(dtype)
 
         if self._tp * self._ep == 1:
             return shard(x, ids, weights)
@@ -220,15 +221,7 @@ class MoE(torch.nn.Module):
             self._apply_shard(Tokens(x, ids, None if ids is None else ids.float(), None), x.dtype)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Casting a model leaves these tensors' dtypes alone, which are part of the weights' format."""
-
-        def move(tensor: Tensor) -> Tensor:
-            plain = tensor.detach()
-            sample = fn(plain.new_empty(0))
-            moved = fn(plain) if sample.dtype == plain.dtype else plain.to(sample.device)
-            return moved.requires_grad_(tensor.requires_grad)
-
-        return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
+        return super()._apply(keeping_dtypes(fn), recurse)  # type: ignore[no-untyped-call]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]

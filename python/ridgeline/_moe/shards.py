@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._fp8 import WEIGHT_BLOCK
 from .._mxfp4 import MXFP4
 from .packing import BLOCK
 from .weights import Product
@@ -37,7 +38,18 @@ def _cut_bias_or_scale(tensor: Tensor | None, experts: slice, rows: Callable[[Te
     return _copied(rows(tensor[experts]) if tensor.dim() == 2 else tensor[experts], tensor)
 
 
-def cut(first: Product, second: Product, shard: Shard, gate_order: str) -> tuple[Product, Product]:
+def _cut_block_scales(scales: Tensor, experts: slice, axis: int, parts: list[tuple[int, int]], extent: int) -> Tensor:
+    """`parts` are the ranges of that axis of the weights which are kept, in order."""
+    side = WEIGHT_BLOCK[0]
+    if parts[0][0] == 0 and sum(stop - start for start, stop in parts) == extent:
+        return _copied(scales[experts], scales)
+    if any(start % side for start, _ in parts) or any(stop % side for _, stop in parts[:-1]):
+        raise ValueError(f"MoE: with block scales, tp must cut the hidden values at multiples of {side}")
+    pieces = [scales[experts].narrow(axis, start // side, -(-(stop - start) // side)) for start, stop in parts]
+    return _copied(torch.cat(pieces, axis), scales)
+
+
+def cut(first: Product, second: Product, shard: Shard, hidden: int, gate_order: str) -> tuple[Product, Product]:
     experts, blocks = shard
     start, stop = blocks.start * BLOCK, blocks.stop * BLOCK
 
@@ -56,4 +68,11 @@ def cut(first: Product, second: Product, shard: Shard, gate_order: str) -> tuple
 
     b1, scale1 = (_cut_bias_or_scale(t, experts, rows) for t in (first.bias, first.scale))
     b2, scale2 = (_cut_bias_or_scale(t, experts, lambda whole: whole) for t in (second.bias, second.scale))
+    if first.scale is not None and first.scale.dim() == 3:
+        stacked = [(start, stop), (hidden + start, hidden + stop)]
+        scale1 = _cut_block_scales(
+            first.scale, experts, 1, stacked if gate_order == "stacked" else [(2 * start, 2 * stop)], 2 * hidden
+        )
+    if second.scale is not None and second.scale.dim() == 3:
+        scale2 = _cut_block_scales(second.scale, experts, 2, [(start, stop)], hidden)
     return Product(w1, b1, scale1), Product(w2, b2 if start == 0 else None, scale2)

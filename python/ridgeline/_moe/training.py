@@ -20,15 +20,15 @@ from .._torch.saved import as_allocated
 from .._torch.wanted import bits_of, each_wanted, for_autograd
 from .frozen import Frozen
 
-_ARGUMENTS = "Tensor x, Tensor weights, Tensor w1, Tensor? b1, Tensor w2, Tensor? b2"
+ARGUMENTS = "Tensor x, Tensor weights, Tensor w1, Tensor? b1, Tensor w2, Tensor? b2"
 _TRAINED = 6  # those arguments
-# A weight in MXFP4 has either scales or an encoding.
-_CONSTANTS = "Tensor ids, Tensor? scales1, Tensor? scales2"
-_OPTIONS = (
+# A quantised weight has either scales or an encoding.
+CONSTANTS = "Tensor ids, Tensor? scales1, Tensor? scales2"
+OPTIONS = (
     "int hidden, int? encoding1, int? encoding2, str gate_order, float alpha, float limit, float linear_offset,"
     " str backend"
 )
-_TENSORS = _TRAINED + 3
+TENSORS = _TRAINED + 3
 
 
 class _Sorted(NamedTuple):
@@ -44,7 +44,7 @@ _ORDER = len(_Sorted._fields)
 
 
 def _matrix(data: Tensor, *form: Any) -> Tensor | Frozen:
-    return Frozen(data, *form) if data.dtype == torch.uint8 else data
+    return Frozen(data, *form) if data.itemsize == 1 else data
 
 
 def _matrices(w1: Tensor, w2: Tensor, width: int, formats: Sequence[Any]) -> tuple[Tensor | Frozen, ...]:
@@ -76,15 +76,15 @@ def _gated(x: Tensor, first: Tensor | Frozen, bias: Any, order: _Sorted, gate: S
     return _native.moe_gate(both, *gate), both
 
 
-def _carrier(x: Tensor) -> Tensor:
+def carrier_for(x: Tensor) -> Tensor:
     return x.new_empty_strided(x.shape, (0, 0))
 
 
-def _forward(x: Tensor, weights: Tensor, w1: Tensor, b1: Any, w2: Tensor, b2: Any, ids: Tensor, *rest: Any) -> Any:
+def forward(x: Tensor, weights: Tensor, w1: Tensor, b1: Any, w2: Tensor, b2: Any, ids: Tensor, *rest: Any) -> Any:
     (first, _), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
     ids = ids if ids.dtype == torch.int32 else ids.clamp(-1, len(w1)).int()
     order = _Sorted(*_native.moe_sort(ids.contiguous(), weights.float().contiguous(), len(w1)))
-    return _carrier(x), *_gated(x, first, b1, order, gate, backend), *order
+    return carrier_for(x), *_gated(x, first, b1, order, gate, backend), *order
 
 
 def _fake_forward(x: Tensor, weights: Tensor, w1: Tensor, *rest: Any) -> tuple[Tensor, ...]:
@@ -95,7 +95,7 @@ def _fake_forward(x: Tensor, weights: Tensor, w1: Tensor, *rest: Any) -> tuple[T
         x.new_empty(weights.shape, dtype=int32),
         x.new_empty(w1.shape[0], dtype=int32),
     )
-    return _carrier(x), x.new_empty(rows, hidden), x.new_empty(rows, 2 * hidden), *order
+    return carrier_for(x), x.new_empty(rows, hidden), x.new_empty(rows, 2 * hidden), *order
 
 
 def _down(carrier: Tensor, hidden: Tensor, weights: Tensor, places: Tensor, ends: Tensor, *rest: Any) -> Any:
@@ -136,7 +136,7 @@ def _gated_backward(
     return _native.moe_gate_backward(dhidden, both, factors, *gate)
 
 
-def _backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+def backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     both, order = as_allocated(both), _Sorted(*map(as_allocated, arguments[:_ORDER]))
     x, weights, w1, b1, w2, b2, ids, *rest, wanted = arguments[_ORDER:]
     (first, second), (*gate, backend) = _matrices(w1, w2, x.shape[1], rest), rest[5:]
@@ -177,9 +177,9 @@ def _fake_backward(dout: Tensor, both: Tensor, *arguments: Any) -> tuple[Tensor,
 
 
 _EXPERTS_BACKWARD = define(
-    _backward,
-    f"(Tensor dout, Tensor both, Tensor tokens, Tensor factors, Tensor places, Tensor ends, {_ARGUMENTS}, {_CONSTANTS},"
-    f" {_OPTIONS}, int wanted) -> ({', '.join(['Tensor'] * _TRAINED)})",
+    backward,
+    f"(Tensor dout, Tensor both, Tensor tokens, Tensor factors, Tensor places, Tensor ends, {ARGUMENTS}, {CONSTANTS},"
+    f" {OPTIONS}, int wanted) -> ({', '.join(['Tensor'] * _TRAINED)})",
     _fake_backward,
     name="moe_experts_backward",
 )
@@ -188,8 +188,8 @@ _EXPERTS_BACKWARD = define(
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*output[2:], *inputs[:_TENSORS])
-    ctx.options = inputs[_TENSORS:]
+    ctx.save_for_backward(*output[2:], *inputs[:TENSORS])
+    ctx.options = inputs[TENSORS:]
 
 
 def _gradients(ctx: Any, dout: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
@@ -200,8 +200,8 @@ def _gradients(ctx: Any, dout: Tensor | None, *_: Any) -> tuple[Tensor | None, .
 
 
 _EXPERTS = define(
-    _forward,
-    f"({_ARGUMENTS}, {_CONSTANTS}, {_OPTIONS}) -> ({', '.join(['Tensor'] * (3 + _ORDER))})",
+    forward,
+    f"({ARGUMENTS}, {CONSTANTS}, {OPTIONS}) -> ({', '.join(['Tensor'] * (3 + _ORDER))})",
     _fake_forward,
     _save,
     _gradients,

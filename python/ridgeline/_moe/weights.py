@@ -1,10 +1,12 @@
 """The experts' weights, from a checkpoint's form to the kernels'."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .._fp8 import FP8, blocks_of
 from .._mxfp4 import MXFP4
 from .packing import BLOCK, PackedModule, Packing, pack
 
@@ -31,7 +33,7 @@ def _shape_of(name: str, w: Tensor | MXFP4) -> tuple[int, ...]:
         require_shape(f"{name}.blocks", w.blocks, (*w.scales.shape, BLOCK // 2))
         return *w.scales.shape[:2], w.scales.shape[2] * BLOCK
     if not isinstance(w, Tensor):
-        raise TypeError(f"MoE: {name} has type {type(w).__name__}, not torch.Tensor or MXFP4")
+        raise TypeError(f"MoE: {name} has type {type(w).__name__}, not torch.Tensor, FP8 or MXFP4")
     if w.dim() != 3:
         raise ValueError(f"MoE: {name} is {list(w.shape)}; it must be [experts, out, in]")
     return tuple(w.shape)
@@ -52,6 +54,15 @@ class Product(NamedTuple):
         return tensor.device
 
 
+def product_of(number: int, w: Tensor | FP8 | MXFP4, bias: Tensor | None, scale: Tensor | None) -> Product:
+    if not isinstance(w, FP8):
+        return Product(w, bias, scale)
+    if scale is not None:
+        raise ValueError(f"MoE: w{number} is an FP8, which has its own scales; leave scale{number} out")
+    require_shape(f"w{number}.scales", w.scales, blocks_of(_shape_of(f"w{number}.values", w.values)))
+    return Product(w.values, bias, w.scales)
+
+
 def sizes_of(first: Product, second: Product) -> tuple[int, int, int]:
     """(experts, hidden, width). Shapes are checked here, since cutting a shard would hide a mismatch."""
     experts, rows, width = shape1 = _shape_of("w1", first.weight)
@@ -64,9 +75,10 @@ def sizes_of(first: Product, second: Product) -> tuple[int, int, int]:
         )
     if 0 in shape1 or hidden % BLOCK or width % BLOCK:
         raise ValueError(f"MoE: w2 is {list(shape2)}; it needs an expert, and widths that are multiples of {BLOCK}")
-    for number, product, out in (1, first, rows), (2, second, width):
+    for number, product, shape in (1, first, shape1), (2, second, shape2):
+        out = shape[1]
         require_shape(f"b{number}", product.bias, (experts, out))
-        require_shape(f"scale{number}", product.scale, (), (1,), (experts,), (experts, out))
+        require_shape(f"scale{number}", product.scale, (), (1,), (experts,), (experts, out), blocks_of(shape))
     return experts, hidden, width
 
 
@@ -76,6 +88,18 @@ def placed(tensor: Tensor, device: torch.device) -> Tensor:
     if moved.data_ptr() % 16 != 0:
         moved = moved.clone()
     return moved.requires_grad_(tensor.requires_grad)
+
+
+def keeping_dtypes(fn: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """For Module._apply. Casting a model leaves alone the tensors whose dtypes are part of their format."""
+
+    def move(tensor: Tensor) -> Tensor:
+        plain = tensor.detach()
+        sample = fn(plain.new_empty(0))
+        moved = fn(plain) if sample.dtype == plain.dtype else plain.to(sample.device)
+        return moved.requires_grad_(tensor.requires_grad)
+
+    return move
 
 
 def _hold(module: torch.nn.Module, name: str, tensor: Tensor | None, device: torch.device) -> None:

@@ -66,6 +66,8 @@ def _widened(inputs: Inputs, name: str, fp8: bool) -> tuple[Tensor, Tensor | Non
     weight = _weight(inputs, name)
     if isinstance(weight, Tensor):
         scale = inputs.get(f"{name}'s scale")
+        if scale is not None and scale.dim() == 3:
+            raise NotImplementedError("torch's grouped product takes no block scales")
         return weight.mT, None if scale is None else scale.expand(weight.shape[:2]).contiguous()
     wide = dequantize_mxfp4(weight)
     if not fp8:

@@ -12,10 +12,12 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 from .._moe import experts
 from .._moe.experts import Gate
+from .._moe.packing import BLOCK
 from .._torch.routing import autocast_dtype, cast
 from ._implementations import EXPERTS, NAME, is_chosen, own_implementation
 from ._probing import FLOATS, HALVES, PLAIN, Left, Snapshot, agree, probe, rows, snapshot_of
 
+MATRICES = "gate_up_proj", "down_proj"
 _EQUAL = (None, NAME, "eager", "auto", "grouped_mm", "batched_mm", "sonicmoe", "deepgemm")  # to the layer's own maths
 
 
@@ -56,6 +58,10 @@ def gate_of(module: Any) -> Gate | None:
     gate = _gate_like(snapshot)
     _known[type(module)] = tuple((dict(_known.get(type(module), ())) | {snapshot: gate}).items())
     return gate if snapshot.holds_for(module) else None
+
+
+def gate_if_quantisable(module: Any) -> Gate | None:
+    return None if any(extent % BLOCK for extent in module.down_proj.shape[1:]) else gate_of(module)
 
 
 def uses_interface(module: Module) -> bool:

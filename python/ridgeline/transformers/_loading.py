@@ -1,5 +1,6 @@
 """Loads a model through Transformers, with one of our quantisers if its checkpoint or the caller asks for that."""
 
+import contextlib
 import copy
 import json
 import os
@@ -34,18 +35,19 @@ def _class_for(config: Any) -> Any:
     return AutoModelForCausalLM if saved is None or hasattr(config, "auto_map") else saved
 
 
-def _has_experts(config: Any) -> bool:
-    text = config.get_text_config()
-    return any(getattr(text, name, None) for name in ("num_experts", "num_local_experts", "n_routed_experts"))
-
-
 def _method_for(config: Any, settings: dict[str, Any], options: dict[str, Any]) -> str | None:
     if options.get("quantization_config") is not None:
         return None
     if settings.get("quant_method") == "mxfp4":
         return _mxfp4.METHOD
     is_sharded = any(options.get(name) is not None for name in ("tp_plan", "distributed_config"))
-    return _quantized.METHOD if _quantized.is_loadable(settings) and not (_has_experts(config) or is_sharded) else None
+    return _quantized.METHOD if _quantized.is_loadable(settings) and not is_sharded else None
+
+
+def _load_quantized(kind: Any, name: str | os.PathLike[str], options: dict[str, Any]) -> Any:
+    model, report = kind.from_pretrained(name, **options | {"output_loading_info": True})
+    _quantized.require_loaded(model, report)
+    return (model, report) if options.get("output_loading_info") else model
 
 
 def load(name: str | os.PathLike[str], quantize: str | None, options: dict[str, Any]) -> Any:
@@ -56,6 +58,7 @@ def load(name: str | os.PathLike[str], quantize: str | None, options: dict[str, 
     quantization = getattr(config, "quantization_config", None) or {}
     settings = quantization if isinstance(quantization, dict) else quantization.to_dict()
     method = _method_for(config, settings, options)
+    theirs = copy.copy(options)
     if quantize is not None and (method is None or settings["quant_method"] != quantize):
         if settings or options.get("quantization_config") is not None:
             raise ValueError("from_pretrained: quantize is for a checkpoint and options with no quantization_config")
@@ -74,6 +77,6 @@ def load(name: str | os.PathLike[str], quantize: str | None, options: dict[str, 
         options["config"] = config
     if method != _quantized.METHOD:
         return _class_for(config).from_pretrained(name, **options)
-    model, report = _class_for(config).from_pretrained(name, **options | {"output_loading_info": True})
-    _quantized.require_loaded(model, report["missing_keys"])
-    return (model, report) if options.get("output_loading_info") else model
+    with contextlib.suppress(_quantized.Unsuited):
+        return _load_quantized(_class_for(config), name, options)
+    return _class_for(config).from_pretrained(name, **theirs)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import Parameter
 from transformers.core_model_loading import ConversionOps, WeightConverter
@@ -13,15 +12,13 @@ from transformers.quantizers.quantizers_utils import should_convert_module
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from .._moe.experts import Gate, Layer
-from .._moe.packing import BLOCK, PackedModule, Packing, pack
+from .._moe.packing import PackedModule, Packing, pack
 from .._mxfp4 import MXFP4
-from .._torch.routing import needs_gradient
 from .._torch.sharding import is_distributed
 from . import _experts
 from ._probing import member
 
 METHOD = "ridgeline-mxfp4"
-_MATRICES = "gate_up_proj", "down_proj"
 
 
 class Mxfp4Experts(PackedModule):
@@ -38,7 +35,7 @@ class Mxfp4Experts(PackedModule):
         self.num_experts = len(wide.down_proj)
         # Until it is loaded, the state dict shows Transformers the packed parameters.
         self.unloaded: dict[str, Packing] = {}
-        for name, order in zip(_MATRICES, (gate.order, "interleaved"), strict=True):
+        for name, order in zip(_experts.MATRICES, (gate.order, "interleaved"), strict=True):
             weight = getattr(wide, name)
             _, rows, columns = (weight.mT if wide.is_transposed else weight).shape
             self.unloaded[name] = Packing(rows, columns, False, order)
@@ -51,12 +48,13 @@ class Mxfp4Experts(PackedModule):
         w1, w2 = member(self, "gate_up_proj"), member(self, "down_proj")
         tensors = w1, member(self, "gate_up_proj_bias"), w2, member(self, "down_proj_bias")
         layer = Layer(tensors, (w1.shape[0], second.columns, second.rows, first.encoding, second.encoding), self.gate)
-        x = hidden_states if hidden_states.dtype == torch.bfloat16 else hidden_states.bfloat16()
-        if x is hidden_states and (out := layer.fused_directly(x, top_k_index, top_k_weights)) is not None:
-            return out  # type: ignore[no-any-return]
-        if needs_gradient((x, top_k_weights, *tensors)):
-            return layer.differentiable(x, top_k_index, top_k_weights).to(hidden_states.dtype)
-        return layer.fused(x, top_k_index, top_k_weights, hidden_states.dtype)
+        return layer.run_quantised(hidden_states, top_k_index, top_k_weights)
+
+    def finish_loading(self, path: str) -> None:
+        self.packings = vars(self).pop("unloaded")
+        for name, packing in self.packings.items():
+            if not packing.encoding:
+                raise ValueError(f"from_pretrained: the checkpoint has no {path}.{name}_blocks")
 
     def extra_repr(self) -> str:
         return f"experts={self.num_experts}, {self.gate}"
@@ -116,8 +114,7 @@ class Mxfp4Quantizer(HfQuantizer):
             )
         for name in filter(lambda name: should_convert_module(name, kept), names):
             wide = model.get_submodule(name)
-            gate = _experts.gate_of(wide)
-            if gate is None or any(extent % BLOCK for extent in wide.down_proj.shape[1:]):
+            if (gate := _experts.gate_if_quantisable(wide)) is None:
                 raise ValueError(f"from_pretrained: the activation or the widths of {name} are not those of rl.MoE")
             model.set_submodule(name, Mxfp4Experts(wide, gate))
 
@@ -125,16 +122,13 @@ class Mxfp4Quantizer(HfQuantizer):
         # The checkpoint stays on the host, and only passes through the card in small pieces.
         return [
             WeightConverter([f"{name}_blocks", f"{name}_scales"], name, [_Pack(self._placing)], force_cpu=True)
-            for name in _MATRICES
+            for name in _experts.MATRICES
         ]
 
     def _process_model_after_weight_loading(self, model: Any, **given: Any) -> None:
         for path, module in model.named_modules():
             if isinstance(module, Mxfp4Experts):
-                module.packings = vars(module).pop("unloaded")
-                for name, packing in module.packings.items():
-                    if not packing.encoding:
-                        raise ValueError(f"from_pretrained: the checkpoint has no {path}.{name}_blocks")
+                module.finish_loading(path)
         # The state dict has the published layout already, so saving has nothing of ours to revert.
         model._weight_conversions = [
             conversion

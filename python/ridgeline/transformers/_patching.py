@@ -8,6 +8,7 @@ from torch.nn import Module
 from transformers import PreTrainedModel
 
 from . import _attention, _experts, _families, _implementations, _stand_ins
+from ._fp8 import Fp8Experts
 from ._implementations import ATTENTION, EXPERTS
 from ._mxfp4 import Mxfp4Experts
 from ._probing import Left
@@ -49,8 +50,8 @@ class _Walk:
 
     def visit(self, name: str, model: Any, members: dict[str, Module]) -> None:
         for member, module in members.items():
-            if isinstance(module, Mxfp4Experts):
-                self.replaced[member] = "MoE, in MXFP4"
+            if isinstance(module, Mxfp4Experts | Fp8Experts):
+                self.replaced[member] = "MoE, in fp8" if isinstance(module, Fp8Experts) else "MoE, in MXFP4"
             elif self.attempt(member, _stand_ins.replace, module):
                 self.undoing.callback(_stand_ins.restore, module)
 

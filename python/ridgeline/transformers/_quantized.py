@@ -1,11 +1,11 @@
-"""A quantiser for linear layers. It keeps a fine-grained fp8 checkpoint as it is, or converts a wide one."""
+"""A quantiser for linear layers and experts. It keeps a fine-grained fp8 checkpoint as it is, or converts a wide one."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, Parameter
+from torch.nn import Linear, Module
+from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import ConversionOps
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
 from transformers.quantizers.base import HfQuantizer
@@ -13,16 +13,17 @@ from transformers.quantizers.quantizers_utils import should_convert_module
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from .._fp8 import FP8, WEIGHT_BLOCK
-from .._moe.packing import BLOCK
+from .._moe.packing import BLOCK, pack
 from .._mxfp4 import MXFP4
 from .._ops.fp8 import quantize_fp8
 from .._ops.linear import linear
 from .._ops.mxfp4 import quantize_mxfp4
 from . import _experts
+from ._fp8 import SCALES, Fp8Experts, HasFrozenWeights, frozen, has_published_layout
+from ._mxfp4 import Mxfp4Experts
 from ._probing import member
 
 METHOD = "ridgeline-linear"
-SCALES = "weight_scale_inv"  # the checkpoints' name; the values are multiplied by them
 _PUBLISHED = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": list(WEIGHT_BLOCK)}
 
 
@@ -37,46 +38,36 @@ def is_loadable(settings: dict[str, Any]) -> bool:
     )
 
 
-class QuantizedLinear(Linear):
+class Unsuited(Exception):
+    """Our kernels do not take this checkpoint's layout, so it is left to Transformers' quantiser."""
+
+
+class QuantizedLinear(HasFrozenWeights, Linear):
     """Its weight is frozen, and is e4m3 values or MXFP4's blocks."""
 
     def __init__(self, wide: Linear, is_mxfp4: bool) -> None:
         Module.__init__(self)
         self.out_features, self.in_features = rows, columns = wide.weight.shape
         self.training = wide.training
-        empty = wide.weight.new_empty
         if is_mxfp4:
-            blocks = columns // BLOCK
-            tensors = empty(rows, blocks, BLOCK // 2, dtype=torch.uint8), empty(rows, blocks, dtype=torch.uint8)
+            scales = wide.weight.new_empty(rows, columns // BLOCK, dtype=torch.uint8)
+            self.hold_empty("weight", scales.new_empty(*scales.shape, BLOCK // 2), scales)
         else:
-            counts = [-(-extent // side) for extent, side in zip((rows, columns), WEIGHT_BLOCK, strict=True)]
-            tensors = empty(rows, columns, dtype=torch.float8_e4m3fn), empty(counts, dtype=torch.float32)
-        for name, tensor in zip(("weight", SCALES), tensors, strict=True):
-            self.register_parameter(name, Parameter(tensor, requires_grad=False))
+            self.hold_empty_fp8("weight", wide.weight)
         self.register_parameter("bias", wide.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        # Transformers and PEFT may ask for the gradient of every floating-point parameter.
-        data, scales = (one.detach() if one.requires_grad else one for one in (self.weight, member(self, SCALES)))
+        data, scales = frozen(self, "weight")
         return linear(input, (MXFP4 if data.dtype == torch.uint8 else FP8)(data, scales), member(self, "bias"))
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Casting a model leaves the weight and its scales alone, whose dtypes are part of their format."""
 
-        def move(tensor: Tensor) -> Tensor:
-            if tensor is self.bias or tensor is getattr(self.bias, "grad", None):
-                return fn(tensor)
-            sample = fn(tensor.new_empty(0))
-            return fn(tensor) if sample.dtype == tensor.dtype else tensor.to(sample.device)
-
-        return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
-
-
-def require_loaded(model: Module, missing: Iterable[str]) -> None:
-    """Transformers would leave random bytes in their place."""
-    for name in sorted(missing):
-        if isinstance(model.get_submodule(name.rpartition(".")[0]), QuantizedLinear):
+def require_loaded(model: Module, report: dict[str, Any]) -> None:
+    """Transformers would leave random bytes in their place, or drop a weight's scales."""
+    for name in sorted(report["missing_keys"]):
+        if isinstance(model.get_submodule(name.rpartition(".")[0]), HasFrozenWeights):
             raise ValueError(f"from_pretrained: the checkpoint has nothing for {name}")
+    if any(name + SCALES in report["unexpected_keys"] for name, _ in model.named_parameters()):
+        raise Unsuited
 
 
 @register_quantization_config(METHOD)
@@ -86,16 +77,32 @@ class LinearSettings(QuantizationConfigMixin):
         self.is_mxfp4, self.published = is_mxfp4, published
 
 
+def _in_models_names(model: Any, names: list[str] | None) -> list[str] | None:
+    """A checkpoint's config may list modules by the names that its own weights have."""
+    for conversion in get_model_conversion_mapping(model) if names else ():
+        names = [conversion.rename_source_key(name)[0] for name in names or ()]
+    return names
+
+
 class _Quantize(ConversionOps):
-    def __init__(self, is_mxfp4: bool) -> None:
-        self.is_mxfp4 = is_mxfp4
+    def __init__(self, is_mxfp4: bool, transposed: set[str]) -> None:
+        self.is_mxfp4, self.transposed = is_mxfp4, transposed
 
     def convert(self, input_dict: Any, *patterns: Any, **given: Any) -> Any:
         results = {}
         for name, value in input_dict.items():
-            weight = (value[0] if isinstance(value, list) else value).detach()
+            path, _, own = name.rpartition(".")
+            weight, module = (
+                (value[0] if isinstance(value, list) else value).detach(),
+                given["model"].get_submodule(path),
+            )
+            weight = weight.mT if path in self.transposed else weight
             both = quantize_mxfp4(weight) if self.is_mxfp4 else quantize_fp8(weight, block=WEIGHT_BLOCK)
-            results[name], results[name.removesuffix("weight") + SCALES] = both
+            if isinstance(module, Mxfp4Experts):
+                results[name] = module.unloaded[own].empty(len(weight), weight.device)
+                module.unloaded[own] = pack(results[name], MXFP4(*both), module.unloaded[own])
+            else:
+                results[name], results[name + SCALES] = both
         return results
 
 
@@ -104,9 +111,15 @@ class LinearQuantizer(HfQuantizer):
     requires_calibration = False
     quantization_config: LinearSettings
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._kept: list[str] = []
+        self._to_convert: set[str] = set()  # parameters
+        self._transposed: set[str] = set()  # experts whose matrices come as [experts, in, out]
+        self._has_layout = not self.quantization_config.is_mxfp4  # no checkpoint has one for linear layers in it
+
     def param_needs_quantization(self, model: Any, param_name: str, **options: Any) -> bool:
-        path, _, name = param_name.rpartition(".")
-        return not self.pre_quantized and name == "weight" and isinstance(model.get_submodule(path), QuantizedLinear)
+        return param_name in self._to_convert
 
     def param_element_size(self, model: Any, param_name: str, param: Tensor) -> float:
         if not self.param_needs_quantization(model, param_name):
@@ -114,42 +127,59 @@ class LinearQuantizer(HfQuantizer):
         return 0.5 if self.quantization_config.is_mxfp4 else 1
 
     def get_quantize_ops(self) -> ConversionOps:
-        return _Quantize(self.quantization_config.is_mxfp4)
+        return _Quantize(self.quantization_config.is_mxfp4, self._transposed)
+
+    def _experts_for(self, name: str, wide: Any) -> Module:
+        gate = _experts.gate_if_quantisable(wide)
+        if self.pre_quantized and (gate is None or not has_published_layout(wide)):
+            raise Unsuited
+        if gate is None:
+            raise ValueError(f"from_pretrained: the activation or the widths of {name} are not those of rl.MoE")
+        # Transformers' saving drops a dimension of the scales that has a single block.
+        self._has_layout &= has_published_layout(wide) and min(wide.down_proj.shape[1:]) > WEIGHT_BLOCK[0]
+        self._transposed |= {name} if wide.is_transposed else set()
+        return (Mxfp4Experts if self.quantization_config.is_mxfp4 else Fp8Experts)(wide, gate)
 
     def _process_model_before_weight_loading(self, model: Any, **given: Any) -> None:
         settings = self.quantization_config
-        if any(map(_experts.uses_interface, model.modules())):
-            raise NotImplementedError(
-                f"from_pretrained: Ridgeline does not quantise the experts of {type(model).__name__}"
-            )
         named = settings.published.get("modules_to_not_convert") or settings.published.get("ignored_layers")
-        kept = self.get_modules_to_not_convert(model, named, model._keep_in_fp32_modules)
-        self._kept = []
-        for name, module in list(model.named_modules()):
-            if type(module) is not Linear:
+        kept = self.get_modules_to_not_convert(model, _in_models_names(model, named), model._keep_in_fp32_modules)
+        modules = dict(model.named_modules())
+        sparse = {name.rpartition(".")[0] for name, module in modules.items() if _experts.uses_interface(module)}
+        for name, wide in modules.items():
+            is_linear = type(wide) is Linear
+            if not (is_linear or _experts.uses_interface(wide)):
                 continue
-            if should_convert_module(name, kept) and not (settings.is_mxfp4 and module.in_features % BLOCK):
-                model.set_submodule(name, layer := QuantizedLinear(module, settings.is_mxfp4))
-                if not self.pre_quantized:  # the loader casts a tensor to its parameter's dtype before converting it
-                    layer.weight = module.weight
-            else:
+            is_router = is_linear and name.rpartition(".")[0] in sparse and not self.pre_quantized
+            if (
+                is_router
+                or not should_convert_module(name, kept)
+                or (is_linear and settings.is_mxfp4 and wide.in_features % BLOCK)
+            ):
                 self._kept.append(name)
-        if not any(isinstance(module, QuantizedLinear) for module in model.modules()):
+                continue
+            model.set_submodule(
+                name, layer := QuantizedLinear(wide, settings.is_mxfp4) if is_linear else self._experts_for(name, wide)
+            )
+            for weight in () if self.pre_quantized else ("weight",) if is_linear else _experts.MATRICES:
+                setattr(
+                    layer, weight, getattr(wide, weight)
+                )  # the loader casts a tensor to its parameter's dtype first
+                self._to_convert.add(f"{name}.{weight}")
+        if not any(isinstance(module, HasFrozenWeights | Mxfp4Experts) for module in model.modules()):
             raise ValueError(f"from_pretrained: {type(model).__name__} has no nn.Linear to quantise")
 
     def _process_model_after_weight_loading(self, model: Any, **given: Any) -> None:
         settings = self.quantization_config
-        for module in model.modules():
-            if isinstance(module, QuantizedLinear):
-                scales = module.get_parameter(SCALES).detach()  # under another name they keep the checkpoint's dtype
-                setattr(module, SCALES, Parameter(scales if settings.is_mxfp4 else scales.float(), False))
-                module.weight.requires_grad_(False)
+        for path, module in model.named_modules():
+            if isinstance(module, HasFrozenWeights | Mxfp4Experts):
+                module.finish_loading(path)
         if not settings.is_mxfp4:
             own = {} if self.pre_quantized else {"modules_to_not_convert": self._kept}
             model.config.quantization_config = _PUBLISHED | settings.published | own
 
     def is_serializable(self) -> bool:
-        return not self.quantization_config.is_mxfp4  # no checkpoint has a layout for linear layers in it
+        return self._has_layout
 
     @property
     def is_trainable(self) -> bool:

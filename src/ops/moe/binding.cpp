@@ -4,6 +4,7 @@
 #include "binding/ops.h"
 #include "ops/moe/layer.h"
 #include "ops/moe/route.h"
+#include "ops/moe/training/frozen.h"
 #include "ops/moe/training/passes.h"
 #include "ops/mxfp4/binding.h"
 #include "ridgeline/moe.h"
@@ -140,6 +141,37 @@ training::Gate gate_of(nb::handle order, float alpha, float limit, float linear_
   return {pack_options(/*e4m3=*/false, order).gate_order, {alpha, limit, linear_offset}};
 }
 
+// Gives the gradients of x and of the weights, or None for a call that it cannot take.
+nb::object call_frozen_backward(Array dout, Array x, Array ids, Array weights, Array w1, Array b1, Array w2, Array b2,
+                                std::int64_t hidden, nb::handle encoding1, nb::handle encoding2, nb::handle gate_order,
+                                float alpha, float limit, float linear_offset, Name backend) {
+  const char* const op = "moe_experts_backward";
+  Invocation call(op, x, backend);
+  const TensorView x_view = call.view("x", x);
+  const TensorView first = call.view("w1", w1);
+  const TensorView dout_view = call.view("dout", dout);
+  const TensorView ids_view = call.view_of_ids("expert_ids", ids);
+  const TensorView weights_view = call.view("expert_weights", weights);
+  const std::int64_t count = first.shape()[0];
+  const std::int64_t width = x_view.shape()[-1];
+  const PackOptions packing = pack_options(/*e4m3=*/false, gate_order);
+  const Experts experts{.w1 = weights_of(first, {count, 2 * hidden, width}, packing, encoding1),
+                        .w2 = weights_of(call.view("w2", w2), {count, width, hidden}, {}, encoding2),
+                        .b1 = call.view_unless_none("b1", b1),
+                        .b2 = call.view_unless_none("b2", b2),
+                        .gate_order = packing.gate_order,
+                        .swiglu = {alpha, limit, linear_offset}};
+  const auto dx = call.output_like("dx", x_view);
+  const auto dweights = call.output("dweights", weights_view.shape(), DType::fp32);
+  bool taken = false;
+  call.run([&](const Context& context) {
+    const auto problem =
+        ops::moe::checked_experts(op, context.device, dx.view, x_view, ids_view, weights_view, experts, {});
+    taken = training::try_frozen_backward(context, problem, dout_view, static_cast<float*>(dweights.view.data()));
+  });
+  return taken ? nb::object(nb::make_tuple(dx.array, dweights.array)) : nb::none();
+}
+
 nb::object call_sort(Array ids, Array weights, std::int64_t experts) {
   Invocation call("moe_experts", ids, "auto");
   const TensorView ids_view = call.view("expert_ids", ids);
@@ -221,6 +253,7 @@ void bind_moe(nb::module_& module) {
   bind<call_moe_shard>(module, "moe_shard");
   bind<unfused(call_fused_moe)>(module, "moe");
   bind<call_fused_moe>(module, "fused_moe");
+  bind<call_frozen_backward>(module, "moe_frozen_backward");
   bind<call_sort>(module, "moe_sort");
   bind<call_unsort>(module, "moe_unsort");
   bind<call_gate>(module, "moe_gate");

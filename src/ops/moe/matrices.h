@@ -10,8 +10,20 @@
 
 namespace ridgeline::ops::moe {
 
-constexpr int kMaxExperts = 512;
+constexpr int kMaxExperts = 1024;
 constexpr int kMaxWidth = 1 << 17;
+
+constexpr int kScaleBlock = 128;  // the side of a block of fp8 weights, and the length of one of activations
+
+// Null if they are absent.
+struct BlockScales {
+  const float* data = nullptr;
+  std::int64_t strides[3] = {};
+
+  RIDGELINE_HOST_DEVICE const float* of_row(int expert, int row) const {
+    return data + (expert * strides[0]) + (row / kScaleBlock * strides[1]);
+  }
+};
 
 // Rows go in pairs, which one thread sums: a gate and its linear part, or in w2 two neighbours.
 struct Matrices {
@@ -24,6 +36,7 @@ struct Matrices {
   Grid scales = {};  // these two are [experts, rows]
   Grid bias = {};
   std::int64_t expert_bytes = 0;  // if they are packed
+  BlockScales blocks = {};
 
   RIDGELINE_HOST_DEVICE int pairs() const { return rows / 2; }
   RIDGELINE_HOST_DEVICE int tiles() const { return ceil_div(pairs(), kTilePairs); }
@@ -56,7 +69,10 @@ struct Matrices {
       case Encoding::bf16:
         return load_float(data, DType::bf16, index);
       case Encoding::e4m3:
-        return static_cast<float>(reinterpret_cast<const __nv_fp8_e4m3*>(data)[index]);
+        return static_cast<float>(reinterpret_cast<const __nv_fp8_e4m3*>(data)[index]) *
+               (blocks.data == nullptr
+                    ? 1
+                    : blocks.of_row(expert, row_of(pair, half))[column / kScaleBlock * blocks.strides[2]]);
       case Encoding::mxfp4_to_e5m2: {
         const auto [word, scale, place] = find<ToE5m2>(expert, pair, half, column);
         const auto [low, high] = ToE5m2::widen(word, scale);

@@ -98,6 +98,16 @@ struct ToBf16 {
             (word << 2U & (kCodes & ~kTopBits)) | (word >> 6U & kTopBits)};
   }
 
+  // From one word of each of two pairs, a word whose even places are the first one's and whose odd places the
+  // second one's. The selectors say which half of each to take. widen() finds one sign in the other half.
+  RIDGELINE_HOST_DEVICE static std::uint32_t across_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t selectors) {
+    constexpr std::uint32_t kStraySigns = 0x00080008U;
+    return (pick_bytes(a, b, selectors) & ~kStraySigns) | (pick_bytes(a, b, selectors ^ 0x6666U) & kStraySigns);
+  }
+  RIDGELINE_HOST_DEVICE static std::uint32_t selectors_for(bool odd_columns, bool swapped) {
+    return 0x5410U ^ (odd_columns ? 0x2222U : 0) ^ (swapped ? 0x4444U : 0);
+  }
+
  private:
   static constexpr std::uint32_t kTopBits = 0x01000100U;  // of the magnitudes
 };

@@ -66,13 +66,21 @@ Matrices lower_weights(const char* op, const Names& names, const ExpertWeights& 
     if (matrices.encoding != Encoding::e4m3) {
       fail<InvalidArgument>(op, ": ", names.scale, " is for e4m3 weights, which ", names.weights, " is not");
     }
-    const bool fits =
-        scale->element_count() == 1 || scale->shape() == each_row || scale->shape() == Dims{matrices.experts};
-    if (!fits || scale->dtype() != DType::fp32) {
-      fail<InvalidArgument>(op, ": ", names.scale, " is ", scale->dtype(), ' ', scale->shape(),
-                            "; it must be fp32, with one element, [", matrices.experts, "] or ", each_row);
+    const Dims each_block{matrices.experts, ceil_div(matrices.rows, kScaleBlock),
+                          ceil_div(matrices.columns, kScaleBlock)};
+    const Dims& shape = scale->shape();
+    const bool fits = scale->element_count() == 1 || shape == each_row || shape == Dims{matrices.experts};
+    if (!(fits || shape == each_block) || scale->dtype() != DType::fp32) {
+      fail<InvalidArgument>(op, ": ", names.scale, " is ", scale->dtype(), ' ', shape,
+                            "; it must be fp32, with one element, [", matrices.experts, "], ", each_row, " or ",
+                            each_block);
     }
-    matrices.scales = Grid::of(*scale);
+    if (shape == each_block) {
+      const Dims& strides = scale->strides();
+      matrices.blocks = {static_cast<const float*>(scale->data()), {strides[0], strides[1], strides[2]}};
+    } else {
+      matrices.scales = Grid::of(*scale);
+    }
   }
   return matrices;
 }

@@ -6,7 +6,8 @@
 
 namespace ridgeline::ops::moe {
 
-constexpr int kMaxTopK = 8;
+constexpr int kMaxTopK = 16;
+constexpr int kUsualTopK = 8;  // kernels that hold a token's choices in registers have an instance for up to so many
 constexpr int kMaxTokens = 1 << 24;
 
 // A slot is one of a token's choices, and is numbered token * top_k + choice.
@@ -43,7 +44,7 @@ struct Problem {
   }
 };
 
-// The power of two under which a row's largest magnitude lies in [128, 256), as a row of e4m3.
+// The power of two under which a largest magnitude lies in [128, 256), as e4m3.
 RIDGELINE_HOST_DEVICE float fp8_scale_for(float peak) {
   return __builtin_bit_cast(float, __builtin_bit_cast(std::uint32_t, fmaxf(peak, 0x1p-119F)) & 0x7F800000U) / 128;
 }

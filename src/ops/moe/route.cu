@@ -12,7 +12,7 @@ namespace {
 
 using ops::moe::Grid;
 
-template <template <class, class> class Ranking>
+template <template <class, class> class Ranking, int kChoices>
 struct Route {
   Grid ids;
   Grid weights;
@@ -30,11 +30,11 @@ struct Route {
     const auto logit = [&](int expert) { return logits.at(token, expert, 0); };
     Ranking<Lanes, decltype(logit)> ranking(experts, lanes, logit);
     using Choice = decltype(ranking.next());
-    Choice choices[ops::moe::kMaxTopK];
-    for (int i = 0; i < ops::moe::kMaxTopK; ++i) choices[i] = i < top_k ? ranking.next() : Choice{INT_MAX, 0};
+    Choice choices[kChoices];
+    for (int i = 0; i < kChoices; ++i) choices[i] = i < top_k ? ranking.next() : Choice{INT_MAX, 0};
     for (int rank = lanes.index; rank < top_k; rank += Lanes::kCount) {
       Choice own{};  // found by selecting, since registers take no run-time index
-      for (int i = 0; i < ops::moe::kMaxTopK; ++i) own = i == rank ? choices[i] : own;
+      for (int i = 0; i < kChoices; ++i) own = i == rank ? choices[i] : own;
       int place = 0;
       for (const Choice& other : choices) place += other.expert < own.expert ? 1 : 0;
       if (as_topk) {
@@ -63,12 +63,13 @@ void route(const Context& context, const TensorView& ids, const TensorView& weig
     fail<InvalidArgument>(kOp, ": weights is ", weights.dtype(), "; it must be fp32");
   ops::check_memory(kOp, context.device, {{"ids", ids}, {"weights", weights}}, {{"logits", logits}});
   const gpu::DeviceGuard guard(context.device);
-  const auto run = [&]<template <class, class> class Ranking>() {
-    const Route<Ranking> step{
+  const auto run = [&]<template <class, class> class Ranking, int kChoices = ops::moe::kUsualTopK>() {
+    const Route<Ranking, kChoices> step{
         problem.ids,   problem.weights, Grid::of(logits), problem.tokens, static_cast<int>(shape[1]),
         problem.top_k, as_topk};
     ops::run_or_launch(step, step.top_k, context);
   };
+  if (problem.top_k > ops::moe::kUsualTopK) return run.operator()<ops::moe::Ranking, ops::moe::kMaxTopK>();
   if (logits.dtype() == DType::bf16 && shape[1] <= ops::moe::kMostBf16Ranked)
     return run.operator()<ops::moe::Bf16Ranking>();
   run.operator()<ops::moe::Ranking>();

@@ -24,20 +24,23 @@ RIDGELINE_HOST_DEVICE float output_of(const Matrices& matrices, int expert, int 
 }
 
 struct RoundTokens : Buffers {
-  RIDGELINE_HOST_DEVICE std::int64_t items() const { return problem.tokens; }
+  RIDGELINE_HOST_DEVICE int blocks() const { return ceil_div(problem.width(), kScaleBlock); }
+  RIDGELINE_HOST_DEVICE std::int64_t items() const { return std::int64_t{problem.tokens} * blocks(); }
 
   template <class Lanes>
   RIDGELINE_HOST_DEVICE void operator()(std::int64_t item, Lanes lanes) const {
-    const auto token = static_cast<int>(item);
+    const auto token = static_cast<int>(item / blocks());
+    const int first = static_cast<int>(item % blocks()) * kScaleBlock;
+    const int end = std::min(first + kScaleBlock, problem.width());
     float peak = 0;
-    for (int column = lanes.index; column < problem.width(); column += Lanes::kCount) {
+    for (int column = first + lanes.index; column < end; column += Lanes::kCount) {
       peak = fmaxf(peak, fabsf(problem.x.at(token, column)));
     }
     peak = __builtin_bit_cast(float, lanes.max(__builtin_bit_cast(int, peak)));
     const float scale = problem.rounds_tokens() ? fp8_scale_for(peak) : problem.scale_x.at(token, 0, 1);
-    for (int column = lanes.index; column < problem.width(); column += Lanes::kCount) {
+    for (int column = first + lanes.index; column < end; column += Lanes::kCount) {
       const float value = problem.x.at(token, column);
-      tokens[(item * problem.width()) + column] =
+      tokens[(std::int64_t{token} * problem.width()) + column] =
           scale * (problem.rounds_tokens() ? static_cast<float>(__nv_fp8_e4m3(value / scale)) : value);
     }
   }

@@ -37,7 +37,11 @@ __device__ __forceinline__ void consume(const Gemm& gemm, Scheduler& scheduler, 
       if (lead > 0 && consumer == 0) gpu::signal_threads(kLeadBarrier, kConsumers * gpu::kWarpgroupThreads);
       epilogue.prepare(terms, is_last);
     };
-    gemm.multiply(mainloop, acc, tile, during, during_last_step);
+    if constexpr (requires { epilogue.changes(); }) {
+      gemm.multiply(mainloop, epilogue, acc, tile, during, during_last_step);
+    } else {
+      gemm.multiply(mainloop, acc, tile, during, during_last_step);
+    }
     epilogue.write(tile, acc, terms, is_last);
   });
   gpu::wait_until_stores_read();  // shared memory must outlive them

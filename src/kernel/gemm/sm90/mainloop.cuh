@@ -101,11 +101,12 @@ class Mainloop {
   }
 
   // Leaves the last step in flight, for finish(). A stage is released only once the wgmmas that read it have retired.
-  // Panels are 64 rows of A each.
+  // Panels are 64 rows of A each. A call may go on from the `first` step at which a finished one ended.
   template <class A, class B, class Panel, int kPanels, class During>
-  __device__ __forceinline__ int multiply(FromShared<A, B>, Panel (&acc)[kPanels], int steps, During during) {
+  __device__ __forceinline__ int multiply(FromShared<A, B>, Panel (&acc)[kPanels], int steps, During during,
+                                          int first = 0) {
     int running = 0;
-    int step = 0;
+    int step = first;
 #pragma unroll 1
     do {
       pipeline_.wait_full();
@@ -114,7 +115,7 @@ class Mainloop {
       for (int p = 0; p < kPanels; ++p) multiply_panel<A, B>(acc[p], p, /*accumulate=*/step > 0);
       gpu::wgmma_commit();
       gpu::wgmma_wait<1>();
-      if (step > 0) pipeline_.release(running);
+      if (step > first) pipeline_.release(running);
       running = pipeline_.slot();
       pipeline_.advance();
       during(step);
@@ -144,13 +145,14 @@ class Mainloop {
   // Each step is read while the one before it runs. Nothing stays in flight from step to step, since ptxas would then
   // hold registers for each width's operand at once.
   template <class Source, class B, class Panel, class During>
-  __device__ __forceinline__ void multiply(ThroughRegisters<Source, B> operands, Panel& acc, int steps, During during) {
+  __device__ __forceinline__ void multiply(ThroughRegisters<Source, B> operands, Panel& acc, int steps, During during,
+                                           int first = 0) {
     const auto load_next = [&] {
       pipeline_.wait_full();
       operands.source.load(gpu::dynamic_shared_memory() + (pipeline_.slot() * stage_bytes_));
     };
     load_next();
-    int step = 0;
+    int step = first;
 #pragma unroll 1
     do {
       typename Source::Operand a;

@@ -120,8 +120,25 @@ void add_routings(Specs& specs, MoeFormat format) {
                               .routed = 13,
                               .router_bias = 1},
                              // Several tiles for each SM, in both products.
-                             {.experts = {format, 512}, .tokens = 150, .top_k = 8, .routed = 512},
+                             {.experts = {format, 1024}, .tokens = 150, .top_k = 16, .routed = 1024},
+                             {.experts = {format, 20, 160}, .tokens = 3, .top_k = 9, .bad_ids = true},
                              {.experts = {format, 150, 288, 160}, .tokens = 100, .top_k = 2}});
+}
+
+// Scales that change within a row, past 32 steps too, in tiles of every size.
+void add_outliers(Specs& specs, MoeFormat format, bool quick) {
+  const auto add = [&](std::int64_t width, std::int64_t hidden, GateOrder order,
+                       const std::vector<std::int64_t>& counts) {
+    specs.push_back(with_counts(format, width, hidden, counts));
+    specs.back().experts.gate_order = order;
+    specs.back().experts.outliers = 0x1p20;
+    specs.back().swiglu = Swiglu::plain();
+  };
+  add(416, 288, kStacked, {1, 20});
+  if (quick) return;
+  add(4256, 256, kInterleaved, {3, 70});
+  add(256, 4256, kInterleaved, {9});
+  add(640, 640, kStacked, {5, 130, 256, 300});
 }
 
 // Each spread needs another encoding.
@@ -142,6 +159,7 @@ std::vector<MoeSpec> moe_edge_specs(bool quick) {
   for (const MoeFormat& format : kMoeFormats) {
     add_quick(specs, format);
     if (format.mxfp4) add_spreads(specs, format, quick);
+    if (!format.mxfp4 && format.activations == e4m3) add_outliers(specs, format, quick);
     if (quick) continue;
     add_options(specs, format);
     add_widths(specs, format);

@@ -12,8 +12,8 @@ namespace ridgeline::workloads {
 namespace {
 
 constexpr std::int64_t kBlock = 32;
-constexpr std::int64_t kMostExperts = 512;
-constexpr std::int64_t kMostTopK = 8;
+constexpr std::int64_t kMostExperts = 1024;
+constexpr std::int64_t kMostTopK = 16;
 
 struct Layer {
   std::int64_t tokens;
@@ -72,10 +72,10 @@ const char* why_not(const Case& which) {
   const Shape& shape = which.shape;
   if (shape.size() == 1) return nullptr;
   if (has_top_k_in_shape(which) && which.number("top_k")) return "it ends in the top-k, so leave --top-k out";
-  if (top_k_of(which) > kMostTopK) return "top-k may not pass 8";
+  if (top_k_of(which) > kMostTopK) return "top-k may not pass 16";
   if (shape[1] % kBlock != 0 || shape[2] % kBlock != 0) return "both widths must be multiples of 32";
   if (std::max(shape[1], shape[2]) > 1 << 20) return "neither width may pass 1048576";
-  return shape[3] < top_k_of(which) || shape[3] > kMostExperts ? "there must be from top-k to 512 experts" : nullptr;
+  return shape[3] < top_k_of(which) || shape[3] > kMostExperts ? "there must be from top-k to 1024 experts" : nullptr;
 }
 
 Suite suite() {
@@ -86,7 +86,7 @@ Suite suite() {
       .op = "moe",
       .shapes = {},
       .cpu_shapes = {{1}, {2}, {4}, {8}},
-      .dtypes = {"fp8x-fp8w", "fp8x-mx4w", "bf16x-mx4w"},
+      .dtypes = {"fp8x-fp8w", "fp8x-blockw", "fp8x-mx4w", "bf16x-mx4w"},
       .options = unsharded,
       .cpu_options = {{"width", std::int64_t{64}}, {"hidden", std::int64_t{96}}, {"experts", std::int64_t{8}}}};
   // Four steps to each doubling, until they are 32 long.
@@ -105,7 +105,7 @@ Suite suite() {
   const Series qwen3{.op = "moe_layer",
                      .shapes = {{64, 2048, 768, 128}, {8192, 2048, 768, 128}},
                      .cpu_shapes = {{4, 64, 32, 16}},
-                     .dtypes = {"bf16x-bf16w"},
+                     .dtypes = {"bf16x-bf16w", "fp8x-blockw"},
                      .options = [unsharded](const std::string& dtype) {
                        std::vector<Options> options = unsharded(dtype);
                        options[0].insert({{"activation", "silu"}, {"top_k", std::int64_t{8}}});

@@ -2,13 +2,16 @@
 
 #include <array>
 #include <cmath>
+#include <cstring>
 
+#include "runtime/elements.h"
 #include "runtime/parallel.h"
 
 namespace ridgeline::workloads {
 namespace {
 
 constexpr std::int64_t kBlockValues = 32;
+constexpr std::int64_t kScaleBlock = ExpertsSpec::kScaleBlock;
 using Block = std::array<std::uint8_t, kBlockValues / 2>;
 
 // For tokens of deviation 1, gpt-oss's limit then clamps one value in twelve.
@@ -57,6 +60,10 @@ ExpertLayer::ExpertLayer(const ExpertsSpec& spec, Which which)
   if (spec.format == kFp8Fp8 && spec.scaled != Scaled::nothing) {
     scale_ = declare("'s scale", DType::fp32, scale_shape(spec.scaled, shape_));
   }
+  if (spec.format.block_scaled) {
+    scale_ = declare("'s scale", DType::fp32,
+                     {shape_[0], ceil_div(shape_[1], kScaleBlock), ceil_div(shape_[2], kScaleBlock)});
+  }
   if (spec.biases) bias_ = declare("'s bias", *spec.biases, {shape_[0], shape_[1]});
 }
 
@@ -69,8 +76,11 @@ void ExpertLayer::allocate(Device device) {
   };
   const double deviation = (first ? kGain : 1) / std::sqrt(static_cast<double>(shape_[2]));
   if (bias_) fill(*bias_, {.deviation = first ? 1 : kGain});
-  if (scale_) fill(*scale_, {.mean = deviation, .deviation = deviation / 5});
-  if (!spec_.format.mxfp4) return fill(values_, {.deviation = scale_ ? 1 : deviation});
+  if (scale_) fill(*scale_, {.mean = deviation, .deviation = deviation / (spec_.format.block_scaled ? 2 : 5)});
+  if (!spec_.format.mxfp4) {
+    fill(values_, {.deviation = scale_ ? 1 : deviation});
+    return make_room_for_outliers();
+  }
 
   for (GuardedTensor* const tensor : {&values_, &*block_scales_, &*storage_}) tensor->allocate(device);
   fill_mxfp4(deviation, ++seed);
@@ -78,6 +88,23 @@ void ExpertLayer::allocate(Device device) {
   packed_ = pack_experts({.device = device}, storage_->view(), {values_.view(), block_scales_->view()},
                          {spec_.format.activations, first ? spec_.gate_order : GateOrder::interleaved});
   storage_->download();
+}
+
+// A huge bias makes the outliers among the hidden values.
+void ExpertLayer::make_room_for_outliers() {
+  if (spec_.outliers == 0) return;
+  for (std::int64_t at = 0; at < values_.element_count(); ++at) {
+    if (spec_.is_outlier(at % shape_[2]))
+      std::memset(values_.host_data<std::byte>() + (at * size_of(values_.dtype())), 0, size_of(values_.dtype()));
+  }
+  values_.upload();
+  if (which_ == Which::second || !bias_) return;
+  for (std::int64_t at = 0; at < bias_->element_count(); ++at) {
+    const std::int64_t row = at % shape_[1];
+    if (spec_.is_outlier(spec_.gate_order == GateOrder::stacked ? row % spec_.hidden : row / 2))
+      store_float(bias_->host_view().data(), bias_->dtype(), at, static_cast<float>(std::sqrt(spec_.outliers)));
+  }
+  bias_->upload();
 }
 
 void ExpertLayer::fill_mxfp4(double deviation, std::uint64_t seed) {
@@ -125,6 +152,12 @@ void ExpertLayer::read_row(std::int64_t row, std::span<double> values) const {
   if (spec_.format.mxfp4) return read_mxfp4(row, values);
   values_.read_row(row, values);
   if (!scale_) return;
+  if (spec_.format.block_scaled) {
+    const std::int64_t block_row =
+        (row / shape_[1] * ceil_div(shape_[1], kScaleBlock)) + (row % shape_[1] / kScaleBlock);
+    for (std::int64_t column = 0; double& value : values) value *= scale_->value_at(block_row, column++ / kScaleBlock);
+    return;
+  }
   const double scale = scale_->host_data<float>()[row / (values_.rows() / scale_->element_count())];
   for (double& value : values) value *= scale;
 }

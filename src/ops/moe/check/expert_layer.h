@@ -35,6 +35,7 @@ class ExpertLayer {
   std::vector<GuardedTensor*> tensors();
 
  private:
+  void make_room_for_outliers();
   void fill_mxfp4(double deviation, std::uint64_t seed);
   void read_mxfp4(std::int64_t row, std::span<double> values) const;
 

@@ -45,11 +45,15 @@ std::vector<Route> reference_routes(std::span<const double> token, const Guarded
 }
 
 void round_token_to_e4m3(std::span<double> token) {
-  double peak = 0;
-  for (const double value : token) peak = std::max(peak, std::abs(value));
-  if (peak == 0) return;
-  const double scale = std::ldexp(1.0, 7 - std::ilogb(peak));
-  for (double& value : token) value = rounded(value * scale, 4, -6) / scale;
+  constexpr std::size_t kLength = ExpertsSpec::kScaleBlock;
+  for (std::size_t first = 0; first < token.size(); first += kLength) {
+    const std::span block = token.subspan(first, std::min(kLength, token.size() - first));
+    double peak = 0;
+    for (const double value : block) peak = std::max(peak, std::abs(value));
+    if (peak == 0) continue;
+    const double scale = std::ldexp(1.0, 7 - std::ilogb(peak));
+    for (double& value : block) value = rounded(value * scale, 4, -6) / scale;
+  }
 }
 
 ExpertOutput reference_expert(std::span<const double> token, std::int64_t expert, const ExpertLayer& first,

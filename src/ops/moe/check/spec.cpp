@@ -18,6 +18,7 @@ std::string text_of(const ExpertsSpec& spec) {
   if (spec.biases) text += concat(", biases ", *spec.biases);
   if (spec.format == kFp8Fp8) text += text_of("weights", spec.scaled);
   if (spec.spread > 0) text += concat(", spread ", spec.spread);
+  if (spec.outliers > 0) text += concat(", outliers of ", spec.outliers);
   return text;
 }
 

@@ -16,15 +16,17 @@ struct MoeFormat {
   std::string_view name;
   DType activations;
   bool mxfp4;
+  bool block_scaled = false;
 
   bool operator==(const MoeFormat&) const = default;
 };
 
 constexpr MoeFormat kFp8Fp8{"fp8x-fp8w", DType::e4m3, false};
+constexpr MoeFormat kFp8Blocks{"fp8x-blockw", DType::e4m3, false, true};  // our own name
 constexpr MoeFormat kFp8Mx4{"fp8x-mx4w", DType::e4m3, true};
 constexpr MoeFormat kBf16Mx4{"bf16x-mx4w", DType::bf16, true};
 constexpr MoeFormat kBf16Bf16{"bf16x-bf16w", DType::bf16, false};
-inline constexpr std::array kMoeFormats{kFp8Fp8, kFp8Mx4, kBf16Mx4, kBf16Bf16};
+inline constexpr std::array kMoeFormats{kFp8Fp8, kFp8Blocks, kFp8Mx4, kBf16Mx4, kBf16Bf16};
 
 // What has a scale of its own.
 enum class Scaled : std::uint8_t { nothing, tensor, expert, row };
@@ -40,6 +42,12 @@ struct ExpertsSpec {
   // Only of MXFP4 weights. A row's blocks take turns at three levels, of which the outer two are this many exponents
   // apart, and some blocks are zero.
   int spread = 0;
+  // Of other weights. Every third block of 128 of the activations is this many times larger, in most tokens, and
+  // meets weights of zero, which leave the rest of the token to show.
+  double outliers = 0;
+
+  static constexpr std::int64_t kScaleBlock = 128;
+  bool is_outlier(std::int64_t column) const { return outliers != 0 && column / kScaleBlock % 3 == 1; }
 
   bool operator==(const ExpertsSpec&) const = default;
 

@@ -113,6 +113,7 @@ void MoeWorkload::finish_inputs() {
   }
   if (ids_ != nullptr) write_ids();
   if (spec_.experts.spread > 0) fit_tokens_to_levels();
+  if (spec_.experts.outliers > 0) add_outliers();
   busy_experts_ = count_busy_experts();
 }
 
@@ -134,6 +135,16 @@ void MoeWorkload::fit_tokens_to_levels() {
     const int shift = spec_.experts.shift_of(token);
     for (std::int64_t column = 0; const double value : token_at(token)) {
       write(*x_, token, column, spec_.experts.shift_of(column / 32) == shift ? std::ldexp(value, -shift) : 0);
+      ++column;
+    }
+  }
+  x_->upload();
+}
+
+void MoeWorkload::add_outliers() {
+  for (std::int64_t token = 0; token < spec_.tokens; ++token) {
+    for (std::int64_t column = 0; const double value : token_at(token)) {
+      if (token % 4 != 3 && spec_.experts.is_outlier(column)) write(*x_, token, column, value * spec_.experts.outliers);
       ++column;
     }
   }

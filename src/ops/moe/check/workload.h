@@ -36,6 +36,7 @@ class MoeWorkload : public Workload {
   void finish_inputs() override;
   void write_ids();
   void fit_tokens_to_levels();
+  void add_outliers();
   std::int64_t count_busy_experts() const;
 
   std::vector<double> token_at(std::int64_t token) const;

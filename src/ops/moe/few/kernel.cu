@@ -14,13 +14,13 @@ namespace {
 
 using namespace gemm;  // NOLINT(google-build-using-namespace): the op is built from its parts
 
-static_assert(kMaxTopK <= kGemvWarps);
 constexpr int kMostTokens = 64;
 constexpr int kPackedStripBytes = kStripCodeBytes + kStripScaleBytes;
 
 // The second GEMV has few units, so it takes longer steps, and holds over half of its weights before it starts.
-RIDGELINE_HOST_DEVICE constexpr GemvTile tile_of(bool packed, bool second) {
-  if (!packed) return {.strips = 1, .stages = 4};
+RIDGELINE_HOST_DEVICE constexpr GemvTile tile_of(Encoding encoding, bool second) {
+  if (encoding == Encoding::bf16) return {.strips = 1, .stages = 4};
+  if (encoding == Encoding::e4m3) return {1, 4, Fp8Rows<__nv_bfloat16>::kTile.strip_bytes, 2};
   return second ? GemvTile{1, 7, kPackedStripBytes, 2} : GemvTile{2, 5, kPackedStripBytes};
 }
 
@@ -31,14 +31,35 @@ struct Parameters {
   Problem problem;
 };
 
-template <bool kPacked, bool kSecond>
+// As the other kernels round tokens beside e4m3 weights. The whole block calls this, on a row that stage_row padded.
+__device__ __forceinline__ void round_to_e4m3(std::byte* row, int columns) {
+  const int padded = round_up(columns, kScaleBlock);
+  for (auto column = static_cast<int>(4 * threadIdx.x); column < padded; column += 4 * kGemvThreads) {
+    auto* const pairs = reinterpret_cast<__nv_bfloat162*>(row + (2 * column));
+    const float2 low = __bfloat1622float2(pairs[0]);
+    const float2 high = __bfloat1622float2(pairs[1]);
+    const float peak = fmaxf(fmaxf(fabsf(low.x), fabsf(low.y)), fmaxf(fabsf(high.x), fabsf(high.y)));
+    const float scale = fp8_scale_for(gpu::max_over_warp(peak));
+    const float factor = quick_reciprocal(scale);
+    const auto four =
+        static_cast<float4>(__nv_fp8x4_e4m3(float4{low.x * factor, low.y * factor, high.x * factor, high.y * factor}));
+    pairs[0] = __floats2bfloat162_rn(four.x * scale, four.y * scale);
+    pairs[1] = __floats2bfloat162_rn(four.z * scale, four.w * scale);
+  }
+  __syncthreads();
+}
+
+template <Encoding kEncoding, bool kSecond>
 class Experts {
-  using Token = std::conditional_t<kPacked, PlainToken, TokenRows<>>;
+  static constexpr bool kPacked = kEncoding == Encoding::mxfp4_to_bf16;
+  static constexpr bool kFp8 = kEncoding == Encoding::e4m3;
+  using Token = std::conditional_t<kPacked, PlainToken, TokenRows<kFp8 ? 16 : 8>>;
 
  public:
-  static constexpr GemvTile kTile = tile_of(kPacked, kSecond);
+  static constexpr GemvTile kTile = tile_of(kEncoding, kSecond);
   using Element = __nv_bfloat16;
-  using Weights = std::conditional_t<kPacked, PackedRows<kTile.strips, kTile.depth>, WeightRows<kTile.strips>>;
+  using Weights = std::conditional_t<kPacked, PackedRows<kTile.strips, kTile.depth>,
+                                     std::conditional_t<kFp8, Fp8Rows<Element>, WeightRows<kTile.strips>>>;
   struct Terms {
     std::uint32_t scale;
     Pending bias;
@@ -58,11 +79,17 @@ class Experts {
     if constexpr (kPacked) {
       return Weights(matrices_, place.expert, place.first_pair);
     } else {
-      return Weights(matrices_.columns, [&](int pair, int half) {
+      const auto start_of = [&](int pair, int half) {
         const std::int64_t row =
             (std::int64_t{place.expert} * matrices_.rows) + matrices_.row_of(place.first_pair + pair, half);
-        return matrices_.data + (2 * row * matrices_.columns);
-      });
+        return matrices_.data + ((kFp8 ? 1 : 2) * row * matrices_.columns);
+      };
+      if constexpr (kFp8) {
+        const int row = matrices_.row_of(place.first_pair, gpu::lane_index() % 2);
+        return Weights(matrices_.columns, start_of, matrices_.blocks.of_row(place.expert, row));
+      } else {
+        return Weights(matrices_.columns, start_of);
+      }
     }
   }
 
@@ -89,6 +116,7 @@ class Experts {
       gpu::wait_for_copies<kTile.stages>();
     }
     __syncthreads();
+    if constexpr (kFp8 && !kSecond) round_to_e4m3(room, matrices_.columns);
     return Token::of(room + (kSecond ? own_choice() * pitch : 0), 0, 1, matrices_.columns);
   }
 
@@ -129,7 +157,7 @@ class Experts {
   // Memory would idle from the first GEMV's last load until the second may go on. So each of its threads then asks L2
   // for a line that the second's pipelines have had no room for.
   __device__ __forceinline__ void prefetch_second() const {
-    constexpr int kHeld = tile_of(false, true).stages;
+    constexpr int kHeld = tile_of(Encoding::bf16, true).stages;
     constexpr int kLines = 4;
     const Matrices& second = problem_.w2;
     const int row = static_cast<int>((blockIdx.x * kGemvThreads) + threadIdx.x) / kLines;
@@ -196,16 +224,17 @@ class Experts {
   float weight_ = 0;
 };
 
-template <bool kPacked, bool kSecond>
-__global__ void __launch_bounds__(kGemvThreads, kSecond && !kPacked ? 3 : 4)
+template <Encoding kEncoding, bool kSecond>
+__global__ void __launch_bounds__(kGemvThreads,
+                                  kEncoding == Encoding::e4m3 || (kSecond && kEncoding == Encoding::bf16) ? 3 : 4)
     moe_gemv(const __grid_constant__ Parameters parameters) {
-  Experts<kPacked, kSecond> experts(parameters);
+  Experts<kEncoding, kSecond> experts(parameters);
   run_gemv(experts, parameters.plan);
-  if constexpr (!kPacked && !kSecond) experts.prefetch_second();
+  if constexpr (kEncoding == Encoding::bf16 && !kSecond) experts.prefetch_second();
 }
 
 struct Launch {
-  bool packed;
+  Encoding encoding;
   int expert_units;
   GemvPlan plan;
   int shared_bytes;
@@ -213,18 +242,21 @@ struct Launch {
 
 Launch launch_for(const Problem& problem, bool second, const DeviceFacts& device) {
   const Matrices& weights = second ? problem.w2 : problem.w1;
-  const bool packed = weights.encoding != Encoding::bf16;
-  const GemvTile tile = tile_of(packed, second);
+  const GemvTile tile = tile_of(weights.encoding, second);
   const int units = weights.pairs() / tile.pairs();
   const GemvPlan plan = GemvPlan::of(tile, second ? units : units * problem.top_k, 1,
                                      kGemvBlocksPerSm * device.sm_count / problem.tokens);
-  return {packed, units, plan, plan.rows_offset + ((second ? problem.top_k : 1) * staged_row_bytes(weights.columns))};
+  return {weights.encoding, units, plan,
+          plan.rows_offset + ((second ? problem.top_k : 1) * staged_row_bytes(weights.columns))};
 }
 
 template <bool kSecond>
 void multiply(const Problem& problem, __nv_bfloat16* hidden, const Call& call) {
-  const auto [packed, units, plan, shared_bytes] = launch_for(problem, kSecond, call.device);
-  gpu::launch(packed ? moe_gemv<true, kSecond> : moe_gemv<false, kSecond>,
+  const auto [encoding, units, plan, shared_bytes] = launch_for(problem, kSecond, call.device);
+  using enum Encoding;
+  gpu::launch(encoding == bf16   ? moe_gemv<bf16, kSecond>
+              : encoding == e4m3 ? moe_gemv<e4m3, kSecond>
+                                 : moe_gemv<mxfp4_to_bf16, kSecond>,
               {dim3(plan.blocks(), problem.tokens), kGemvThreads, shared_bytes}, call.context,
               {plan, Divisor(units), hidden, problem});
 }
@@ -232,14 +264,15 @@ void multiply(const Problem& problem, __nv_bfloat16* hidden, const Call& call) {
 }  // namespace
 
 Objection why_not(const Problem& problem, const DeviceFacts& device) {
-  const auto takes = [](const Matrices& weights) {
+  const auto takes = [&](const Matrices& weights) {
+    if (problem.fp8)
+      return weights.blocks.data != nullptr && (weights.blocks.strides[2] == 1 || weights.columns <= kScaleBlock);
     return weights.encoding == Encoding::bf16 || weights.encoding == Encoding::mxfp4_to_bf16;
   };
-  if (problem.fp8 || !takes(problem.w1) || !takes(problem.w2) || problem.x.dtype != DType::bf16 ||
-      !problem.x.is_aligned())
-    return cannot("it takes aligned bf16 tokens, and bf16 or MXFP4 weights");
-  if (problem.tokens > kMostTokens || problem.w1.experts == 0)
-    return cannot("it takes up to 64 tokens, and at least one expert");
+  if (!takes(problem.w1) || !takes(problem.w2) || problem.x.dtype != DType::bf16 || !problem.x.is_aligned())
+    return cannot("it takes aligned bf16 tokens, and weights in bf16, MXFP4 or block-scaled e4m3");
+  if (problem.tokens > kMostTokens || problem.top_k > kGemvWarps || problem.w1.experts == 0)
+    return cannot("it takes up to 64 tokens of up to 8 choices, and at least one expert");
 
   for (const bool second : {false, true}) {
     if (launch_for(problem, second, device).shared_bytes > device.shared_bytes_per_block)

@@ -5,6 +5,7 @@
 #include "kernel/tile/tile_loader.cuh"
 #include "ops/moe/sm80/launch.h"
 #include "ops/moe/sorted/codes.cuh"
+#include "ops/moe/sorted/rescaling.cuh"
 #include "ops/moe/sorted/results.cuh"
 
 namespace ridgeline::ops::moe::sm80 {
@@ -20,6 +21,15 @@ using WeightLines = gpu::SharedTile<2 * kTilePairs, kLineBytes>;
 // The thread of the packed layout that this one stands for in a strip.
 __device__ __forceinline__ int thread_in(int strip) {
   return (strip * kThreads) + static_cast<int>(gpu::fresh_thread_index());
+}
+
+__device__ __forceinline__ int own_row_tile(const Gemm& gemm) {
+  return static_cast<int>(blockIdx.x / static_cast<unsigned>(gemm.weights.tiles()));
+}
+
+// Finding it again spares the main loop's registers.
+__device__ __forceinline__ GroupedTile own_work_tile(const Gemm& gemm) {
+  return gemm.sorting.bands[own_row_tile(gemm)].work_tile(static_cast<int>(blockIdx.x), gemm.weights.tiles());
 }
 
 // Copies a work tile's steps in turn.
@@ -135,9 +145,27 @@ __device__ __forceinline__ void multiply(const Gemm& gemm, const GroupedTile& wo
   }
   constexpr Tile kTile{kEncoding, kMostRows};
   Producer<kEncoding, kRows> producer(gemm, work_tile);
+  const int steps = gemm.in.lines.steps;
+  unsigned changes = 0;
+#pragma unroll
+  for (int row = 0; multiplies_fp8(kEncoding) && row < kRows; row += gpu::kWarpThreads)
+    changes |= changes_of(gemm.in, work_tile, row + gpu::lane_index());
+  int step = 0;
   run_mainloop<kTile.stages(), kTile.stage_bytes()>(
-      producer, WholeStage{}, gemm.in.lines.steps,
-      [&](std::uint32_t stage, bool) __attribute__((always_inline)) { multiply_stage<kEncoding, kRows>(acc, stage); });
+      producer, WholeStage{}, steps, [&](std::uint32_t stage, bool) __attribute__((always_inline)) {
+        multiply_stage<kEncoding, kRows>(acc, stage);
+        if (kEncoding == Encoding::e4m3 && gemm.weights.blocks.data != nullptr) {
+#pragma unroll
+          for (int strip = 0; strip < kStrips; ++strip) {
+            const WeightScales scales(gemm.weights, work_tile, thread_in(strip) / 4);
+            WeightScales::rescale<kRows>(acc[strip], scales.at(step, steps), scales.at(step + 1, steps));
+          }
+        }
+        ++step;
+        if (multiplies_fp8(kEncoding) &&
+            __any_sync(gpu::kWholeWarp, step < steps && (changes >> (step % 32) & 1U) != 0))
+          rescale_rows<kRows>(acc, gemm.in, own_work_tile(gemm), step);
+      });
 }
 
 // Takes the pipeline's place. Its rows are padded to spread them over the banks.
@@ -155,12 +183,12 @@ __device__ __forceinline__ void copy_out(const Gemm& gemm, const GroupedTile& wo
   const int first = work_tile.column_tile * (kTilePairs * result_bytes / kChunkBytes);
   const int row_vectors = gemm.weights.pairs() * result_bytes / kChunkBytes;
   const bool is_last = work_tile.column_tile + 1 == gemm.weights.tiles();
-  const int end = gemm.is_second() ? row_vectors : hidden.row_vectors();
+  const int end = gemm.is_gated() ? hidden.row_vectors() : row_vectors;
   const int vectors = is_last ? end - first : kTilePairs * result_bytes / kChunkBytes;
   for (auto i = static_cast<int>(threadIdx.x); i < work_tile.rows * vectors; i += kThreads) {
     const int row = work_tile.first_row + (i / vectors);
     const int index = first + (i % vectors);
-    std::byte* const target = gemm.is_second()
+    std::byte* const target = !gemm.is_gated()
                                   ? gemm.outputs + (kChunkBytes * ((std::int64_t{row} * row_vectors) + index))
                                   : hidden.vector(row, index);
     *reinterpret_cast<uint4*>(target) =
@@ -202,17 +230,12 @@ template <Encoding kEncoding, int kMostRows>
 __global__ void __launch_bounds__(kThreads, kMostRows == 32 ? 4 : 2)
     moe_grouped_gemm(const __grid_constant__ Gemm gemm) {
   static_assert(kMostRows <= kThreads && sizeof(Staging<kMostRows>) <= Tile{kEncoding, kMostRows}.shared_bytes());
-  const auto tile = [&] { return blockIdx.x / static_cast<unsigned>(gemm.weights.tiles()); };
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
-  if (static_cast<int>(tile()) >= gemm.sorting.totals->tiles) return;
-  // Finding it twice spares the main loop's registers.
-  const auto work_tile = [&] {
-    return gemm.sorting.bands[tile()].work_tile(static_cast<int>(blockIdx.x), gemm.weights.tiles());
-  };
+  if (own_row_tile(gemm) >= gemm.sorting.totals->tiles) return;
   gpu::Fragment<kMostRows> acc[kStrips] = {};
-  multiply<kEncoding>(gemm, work_tile(), acc);
-  write(gemm, work_tile(), acc);
+  multiply<kEncoding>(gemm, own_work_tile(gemm), acc);
+  write(gemm, own_work_tile(gemm), acc);
 }
 
 template <Encoding kEncoding>

@@ -16,6 +16,7 @@ constexpr int kChunkRows = 64;  // that pass through shared memory together
 struct alignas(16) TileTerms {
   PairTerms pairs[kTilePairs];
   float row_scales[kMaxTileRows];
+  unsigned changes[2];  // of all the rows, as two warps found them
 
   static __device__ __forceinline__ int place_of(unsigned row) {
     return static_cast<int>((row / kGroupRows * kGroupRows) + (row / 2 % 4 * 8) + (row / 8 % 4 * 2) + (row % 2));
@@ -34,7 +35,7 @@ struct alignas(16) Staging {
   std::byte rows[kChunkRows][(4 * kConsumerPairs) + 16];
 };
 
-template <int kMostRows>
+template <int kMostRows, Form kForm>
 class TileWriter {
  public:
   __device__ __forceinline__ TileWriter(const Gemm& gemm, const GroupedTile& work_tile, const TileTerms& terms,
@@ -42,7 +43,11 @@ class TileWriter {
       : gemm_(gemm), work_tile_(work_tile), terms_(terms), consumer_(consumer), staging_(staging) {}
 
   __device__ __forceinline__ void write(const gpu::Accumulator<kMostRows>& acc) const {
-    with_finish(gemm_, [&](auto finish) __attribute__((always_inline)) { write_as(acc, finish); });
+    if constexpr (kForm == Form::transposed) {
+      write_as(acc, [](float first, float second) { return gpu::pack_pair<DType::bf16>(first, second); });
+    } else {
+      with_finish(gemm_, [&](auto finish) __attribute__((always_inline)) { write_as(acc, finish); });
+    }
   }
 
  private:
@@ -105,7 +110,13 @@ class TileWriter {
 #pragma unroll
       for (int i = 0; i < kOwnRows; ++i) {
         const unsigned row = (first % kChunkRows) + (i / 2 * 8) + (2 * (thread() % 4)) + (i % 2);
-        reinterpret_cast<Result*>(staging_.rows[row])[thread() / 4] = results[i];
+        if constexpr (kForm == Form::transposed) {  // a thread's two columns are 8 apart
+          auto* const own = reinterpret_cast<std::uint16_t*>(staging_.rows[row]) + (thread() / 32 * 8) + (thread() / 4);
+          own[0] = results[i];
+          own[8] = results[i] >> 16U;
+        } else {
+          reinterpret_cast<Result*>(staging_.rows[row])[thread() / 4] = results[i];
+        }
       }
       const bool is_last = first + kGroupRows >= work_tile_.rows;
       if (is_last || (first + kGroupRows) % kChunkRows == 0) copy_out(column, first / kChunkRows * kChunkRows);
@@ -140,7 +151,7 @@ class TileWriter {
   Staging& staging_;
 };
 
-template <int kMostRows>
+template <int kMostRows, Form kForm>
 struct ExpertEpilogue {
   struct Terms {};
 
@@ -150,13 +161,19 @@ struct ExpertEpilogue {
   int consumer;
   gpu::PipelineReader pipeline;
 
+  // The steps, modulo 32, at which a scale of the next work tile's rows changes.
+  __device__ __forceinline__ unsigned changes() {
+    pipeline.wait_full();
+    return gpu::uniform(slots.terms[pipeline.slot()].changes[0] | slots.terms[pipeline.slot()].changes[1]);
+  }
+
   __device__ __forceinline__ void during(int /*step*/, int /*steps*/) const {}
   __device__ __forceinline__ void prepare(Terms& /*terms*/, bool /*is_last*/) const {}
 
   __device__ __forceinline__ void write(const GroupedTile& tile, const gpu::Accumulator<kMostRows>& acc,
                                         Terms /*terms*/, bool /*is_last*/) {
     pipeline.wait_full();
-    TileWriter<kMostRows>(gemm, tile, slots.terms[pipeline.slot()], consumer, staging).write(acc);
+    TileWriter<kMostRows, kForm>(gemm, tile, slots.terms[pipeline.slot()], consumer, staging).write(acc);
     pipeline.release_and_advance();
   }
 };

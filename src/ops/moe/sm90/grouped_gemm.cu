@@ -2,7 +2,6 @@
 // The weights are wgmma's first operand, so the tokens are padded only to 8, and MXFP4 can be widened in registers.
 
 #include "ops/moe/sm90/producer.cuh"
-#include "ops/moe/sorted/codes.cuh"
 
 namespace ridgeline::ops::moe::sm90 {
 namespace {
@@ -19,15 +18,23 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= kStaticSharedBytes);
 
-template <Encoding kEncoding>
+template <Encoding kEncoding, bool kTransposed>
 struct WidenedWeights {
   using Operand =
       gpu::RegisterOperand<multiplies_fp8(kEncoding) ? DType::e5m2 : DType::bf16, FormatOf<kEncoding>::kColumns>;
 
-  Codes<FormatOf<kEncoding>> codes;
+  std::conditional_t<kTransposed, TransposedCodes, Codes<FormatOf<kEncoding>>> codes;
 
   __device__ __forceinline__ void load(const std::byte* stage) {
-    codes = codes.read(stage, static_cast<int>(threadIdx.x) - gpu::kWarpgroupThreads);
+    const int thread = static_cast<int>(threadIdx.x) - gpu::kWarpgroupThreads;
+    if constexpr (kTransposed) {
+      const int consumer = thread / gpu::kWarpgroupThreads;
+      codes = codes.read(stage + (consumer * codes.kCodeBytes),
+                         stage + (2 * codes.kCodeBytes) + (consumer * codes.kScaleBytes),
+                         thread / gpu::kWarpThreads % gpu::kWarpgroupWarps, gpu::lane_index());
+    } else {
+      codes = codes.read(stage, thread);
+    }
   }
   __device__ __forceinline__ void move_into(Operand& operand) const {
 #pragma unroll
@@ -35,8 +42,9 @@ struct WidenedWeights {
   }
 };
 
-template <Encoding kEncoding, int kBlocksPerSm>
+template <Encoding kEncoding, int kBlocksPerSm, Form kForm>
 struct ExpertGemm {
+  static constexpr int kWidthStep = kForm == Form::transposed ? 2 * kRowsStep : kRowsStep;  // it has few narrow tiles
   static constexpr Roles kRoles = kBlocksPerSm == 1 ? Roles{kConsumers, 40, 232} : Roles{kConsumers, 32, 104};
   static constexpr int kMostRows = kBlocksPerSm == 1 ? kMaxTileRows : kNarrowTileRows;
   using Accumulators = gpu::Accumulator<kMostRows>;
@@ -54,14 +62,14 @@ struct ExpertGemm {
   __device__ __forceinline__ void preload_parameters() const {}
 
   __device__ __forceinline__ Stages stages() const {
-    const Pipeline pipeline(kEncoding, gpu::uniform(parameters.gemm.sorting.totals->widest_tile),
+    const Pipeline pipeline(kEncoding, round_up(gpu::uniform(parameters.gemm.sorting.totals->widest_tile), kWidthStep),
                             parameters.pipeline_bytes);
     return {shared.stages, pipeline.stages, static_cast<unsigned>(pipeline.stage_bytes)};
   }
 
   // In fewer steps than stages, the first consumer could signal twice before the second had waited.
   __device__ __forceinline__ int lead(const Loop& mainloop, bool /*is_last*/) const {
-    return !is_packed(kEncoding) && parameters.gemm.in.lines.steps >= mainloop.stages() ? 2 : 0;
+    return !is_packed(kEncoding) && kForm == Form::plain && parameters.gemm.in.lines.steps >= mainloop.stages() ? 2 : 0;
   }
 
   __device__ __forceinline__ void init_barriers(int warp) const {
@@ -74,11 +82,10 @@ struct ExpertGemm {
   __device__ __forceinline__ void produce(const GroupedScheduler& scheduler, int warp) const {
     const Gemm& gemm = parameters.gemm;
     Totals& totals = *gemm.sorting.totals;
-    if (warp < kTermWarps) fetch_terms<kMostRows>(gemm, scheduler, shared.terms);
-    if (warp == kTermWarps) load_steps<kEncoding>(parameters, scheduler, Producer(stages()));
+    if (warp < kTermWarps) fetch_terms<kMostRows, multiplies_fp8(kEncoding)>(gemm, scheduler, shared.terms);
+    if (warp == kTermWarps) load_steps<kEncoding, kForm>(parameters, scheduler, Producer(stages()));
     if (warp > kTermWarps)
-      scheduler.hand_out(gemm.sorting.bands, totals.tiles, gemm.weights.tiles(),
-                         &totals.scheduled[gemm.is_second() ? 1 : 0]);
+      scheduler.hand_out(gemm.sorting.bands, totals.tiles, gemm.weights.tiles(), &totals.scheduled[gemm.index]);
   }
 
   __device__ __forceinline__ Loop mainloop(int consumer) const {
@@ -86,7 +93,7 @@ struct ExpertGemm {
                 Pipeline::rows_at(kEncoding));
   }
 
-  __device__ __forceinline__ ExpertEpilogue<kMostRows> epilogue(int consumer, int /*warp*/) const {
+  __device__ __forceinline__ ExpertEpilogue<kMostRows, kForm> epilogue(int consumer, int /*warp*/) const {
     return {parameters.gemm,
             shared.terms,
             shared.staging[consumer],
@@ -94,29 +101,64 @@ struct ExpertGemm {
             {shared.terms.barriers, TermPipeline::kSlots}};
   }
 
+  // In fp8 the steps go in runs, between which rows are rescaled. There is seldom more than one.
+  template <class Epilogue, class During, class DuringLast>
+  __device__ __forceinline__ void multiply(Loop& mainloop, Epilogue& epilogue, Accumulators& acc,
+                                           const GroupedTile& tile, During during, DuringLast during_last) const {
+    const int steps = steps_of(tile);
+    if constexpr (multiplies_fp8(kEncoding)) {
+      const unsigned changes = epilogue.changes();
+      for (int first = 0;;) {
+        const int end = changes == 0 ? steps : min(first + __ffs(__funnelshift_r(changes, changes, first + 1)), steps);
+        multiply_run(mainloop, acc, tile, first, end, during, [&] {
+          if (end == steps) during_last();
+        });
+        if (end == steps) return;
+        rescale_rows<kMostRows>(reinterpret_cast<gpu::Fragment<kMostRows>(&)[1]>(acc), parameters.gemm.in, tile, end);
+        acc.pin();
+        first = end;
+      }
+    } else {
+      multiply_run(mainloop, acc, tile, 0, steps, during, during_last);
+    }
+  }
+
   // Each width has a loop of its own, on the first of the accumulators.
-  template <int kRows = kRowsStep, class During, class DuringLast>
-  __device__ __forceinline__ void multiply(Loop& mainloop, Accumulators& acc, const GroupedTile& tile, During during,
-                                           DuringLast during_last) const {
+  template <int kRows = kWidthStep, class During, class DuringLast>
+  __device__ __forceinline__ void multiply_run(Loop& mainloop, Accumulators& acc, const GroupedTile& tile, int first,
+                                               int end, During during, DuringLast during_last) const {
     if constexpr (kRows < kMostRows) {
-      if (tile.rows > kRows) return multiply<kRows + kRowsStep>(mainloop, acc, tile, during, during_last);
+      if (tile.rows > kRows)
+        return multiply_run<kRows + kWidthStep>(mainloop, acc, tile, first, end, during, during_last);
     }
     auto& used = reinterpret_cast<gpu::Accumulator<kRows>(&)[1]>(acc);
     if constexpr (is_packed(kEncoding)) {
-      mainloop.multiply(ThroughRegisters<WidenedWeights<kEncoding>, Format>{}, used[0], steps_of(tile), during);
+      using Source = WidenedWeights<kEncoding, kForm == Form::transposed>;
+      mainloop.multiply(ThroughRegisters<Source, Format>{}, used[0], end, during, first);
+    } else if constexpr (kForm == Form::block_scaled) {
+      const WeightScales scales(parameters.gemm.weights, tile, 8 * (gpu::warp_index() - gpu::kWarpgroupWarps));
+      WeightScales::Pair now = scales.at(first, end);
+#pragma unroll 1
+      for (int step = first; step < end; ++step) {
+        const WeightScales::Pair next = scales.at(step + 1, steps_of(tile));
+        mainloop.finish(used[0], mainloop.multiply(FromShared<Format, Format>{}, used, step + 1, during, step));
+        WeightScales::rescale<kRows>(used[0], now, next);
+        used[0].pin();
+        now = next;
+      }
     } else {
-      const int last_stage = mainloop.multiply(FromShared<Format, Format>{}, used, steps_of(tile), during);
+      const int last_stage = mainloop.multiply(FromShared<Format, Format>{}, used, end, during, first);
       during_last();
       mainloop.finish(used[0], last_stage);
     }
   }
 };
 
-template <Encoding kEncoding, int kBlocksPerSm>
+template <Encoding kEncoding, int kBlocksPerSm, Form kForm = Form::plain>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     moe_grouped_gemm(const __grid_constant__ Parameters parameters) {
   __shared__ Shared shared;
-  gemm::run(ExpertGemm<kEncoding, kBlocksPerSm>{parameters, shared});
+  gemm::run(ExpertGemm<kEncoding, kBlocksPerSm, kForm>{parameters, shared});
 }
 
 template <Encoding kEncoding>
@@ -129,7 +171,9 @@ auto instance(int blocks_per_sm) {
 
 }  // namespace
 
-KernelFunction instance_for(Encoding encoding, int blocks_per_sm) {
+KernelFunction instance_for(Encoding encoding, Form form, int blocks_per_sm) {
+  if (form == Form::block_scaled) return moe_grouped_gemm<Encoding::e4m3, 1, Form::block_scaled>;
+  if (form == Form::transposed) return moe_grouped_gemm<Encoding::mxfp4_to_bf16, 1, Form::transposed>;
   constexpr std::array kInstances{instance<Encoding::bf16>, instance<Encoding::e4m3>, instance<Encoding::mxfp4_to_e5m2>,
                                   instance<Encoding::mxfp4_to_bf16>};
   return kInstances.at(static_cast<std::size_t>(encoding))(blocks_per_sm);

@@ -20,13 +20,13 @@ CUtensorMap map_of(const Matrices& weights) {
                            {8, 2, kTilePairs / 8});
 }
 
-void multiply(const Gemm& gemm, const Plan& plan, const Call& call) {
+void launch(const Gemm& gemm, Form form, const Plan& plan, const Call& call) {
   const Matrices& weights = gemm.weights;
-  const int blocks = blocks_per_sm(weights.encoding, plan.tile_rows);
+  const int blocks = form == Form::transposed ? 1 : blocks_per_sm(weights.encoding, plan.tile_rows);
   const int clusters =
       std::min(plan.tiles * pair_tiles_of(weights.tiles()), blocks * (call.device.sm_count / kPairBlocks));
   const Parameters parameters{map_of(weights), gemm, pipeline_bytes(blocks, call.device)};
-  gpu::launch(instance_for(weights.encoding, blocks),
+  gpu::launch(instance_for(weights.encoding, form, blocks),
               {.grid = static_cast<unsigned>(kPairBlocks * clusters),
                .block = kThreads,
                .shared_bytes = parameters.pipeline_bytes,
@@ -35,6 +35,14 @@ void multiply(const Gemm& gemm, const Plan& plan, const Call& call) {
 }
 
 }  // namespace
+
+void multiply(const Gemm& gemm, const Plan& plan, const Call& call) {
+  launch(gemm, gemm.weights.blocks.data == nullptr ? Form::plain : Form::block_scaled, plan, call);
+}
+
+void multiply_transposed(const Gemm& gemm, const Plan& plan, const Call& call) {
+  launch(gemm, Form::transposed, plan, call);
+}
 
 void run(const Problem& problem, const Call& call) { run_sorted(problem, call, most_tile_rows(problem), multiply); }
 

@@ -27,6 +27,7 @@ __device__ __forceinline__ void store(const Grid& out, int token, int column, co
   for (int i = 0; i < kColumns; ++i) out.store(token, column + i, sums[i]);
 }
 
+template <int kChoices>
 __global__ void __launch_bounds__(kThreads) moe_combine(const __grid_constant__ Parameters parameters) {
   const auto& [problem, sorting, outputs] = parameters;
   const auto token = static_cast<int>(blockIdx.x);
@@ -35,11 +36,11 @@ __global__ void __launch_bounds__(kThreads) moe_combine(const __grid_constant__ 
   gpu::wait_for_previous_kernel();
   gpu::let_next_kernel_start();
   const int own_row = lane < problem.top_k ? sorting.row_of(problem, token, lane) : -1;
-  const float own_weight = own_row >= 0 ? problem.weights.at(token, lane) : 0;
+  const float own_weight = own_row >= 0 ? problem.weights.at(token, lane, 1) : 0;
 
-  gpu::Vector values[kMaxTopK] = {};
+  gpu::Vector values[kChoices] = {};
 #pragma unroll
-  for (int choice = 0; choice < kMaxTopK; ++choice) {
+  for (int choice = 0; choice < kChoices; ++choice) {
     const std::int64_t row = __shfl_sync(gpu::kWholeWarp, own_row, choice);
     gpu::load_vector_if(row >= 0 && column < problem.width(), values[choice],
                         outputs + (row * problem.width()) + column);
@@ -52,7 +53,7 @@ __global__ void __launch_bounds__(kThreads) moe_combine(const __grid_constant__ 
     for (int i = 0; i < kColumns; ++i) sums[i] = gpu::unpack<__nv_bfloat16>(residual[i / 2], i % 2);
   }
 #pragma unroll
-  for (int choice = 0; choice < kMaxTopK; ++choice) {
+  for (int choice = 0; choice < kChoices; ++choice) {
     if (choice >= problem.top_k) break;
     const float weight = __shfl_sync(gpu::kWholeWarp, own_weight, choice);
 #pragma unroll
@@ -65,7 +66,7 @@ __global__ void __launch_bounds__(kThreads) moe_combine(const __grid_constant__ 
 
 void combine(const Problem& problem, const Sorting& sorting, const std::byte* outputs, const Context& context) {
   const dim3 grid(problem.tokens, ceil_div(problem.width(), kThreads * kColumns));
-  gpu::launch(moe_combine, {grid, kThreads}, context,
+  gpu::launch(problem.top_k > kUsualTopK ? moe_combine<kMaxTopK> : moe_combine<kUsualTopK>, {grid, kThreads}, context,
               {problem, sorting, reinterpret_cast<const __nv_bfloat16*>(outputs)});
 }
 

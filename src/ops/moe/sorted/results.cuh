@@ -40,7 +40,7 @@ __device__ __forceinline__ float row_scale(const Activations& in, const GroupedT
 template <class Write>
 __device__ __forceinline__ void with_finish(const Gemm& gemm, Write write) {
   const Swiglu& swiglu = gemm.swiglu;
-  if (gemm.is_second()) {
+  if (!gemm.is_gated()) {
     write([](float first, float second) { return gpu::pack_pair<DType::bf16>(first, second); });
   } else {
     write([&](float gate, float linear) { return __nv_bfloat16(apply_gate(swiglu, gate, linear)); });

@@ -19,7 +19,7 @@ struct alignas(16) Totals {
   int tiles;
   int widest_tile;
   int rows;          // with each expert's padding
-  int scheduled[2];  // by each GEMM
+  int scheduled[3];  // by each GEMM
 };
 
 // What the sort leaves in scratch. A slot's place among its expert's is left to chance, since no sum depends on it.

@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kThreads) moe_sort(const __grid_constant__ Par
                            [](int2 x, int2 y) { return int2{x.x + y.x, x.y + y.y}; });
   if (thread < problem.w1.experts) sorting.starts[thread] = earlier.x;
   if (thread == kThreads - 1)
-    *sorting.totals = {earlier.y + tiles.count(), widest, earlier.x + round_up(counts[thread], kSwizzleRows), {0, 0}};
+    *sorting.totals = {earlier.y + tiles.count(), widest, earlier.x + round_up(counts[thread], kSwizzleRows), {}};
   tiles.list(sorting.bands, thread, earlier.x, earlier.y);
 }
 

@@ -52,7 +52,7 @@ TEST_F(MoeArguments, Weights) {
   const auto [w1, w2] = std::pair{experts().w1, experts().w2};
   refuse_experts("moe_experts: w1 is [64, 96]; it must be [experts, out, in]", {in({64, 96}), w2});
   refuse_experts("w2 is [2, 96, 48]", {w1, in({2, 96, 48})});
-  refuse_experts("up to 512 experts", {in({513, 64, 96}), w2});
+  refuse_experts("up to 1024 experts", {in({1025, 64, 96}), w2});
   refuse_experts("w1 is [2, 64, 96] but w2 is [2, 96, 64]", {w1, in({2, 96, 64})});
   refuse_experts("w1 is uint8; it must be bf16, e4m3 or packed MXFP4", experts(uint8));
   refuse_experts("w1 multiplies bf16 but w2 e4m3", {w1, experts(e4m3).w2});
@@ -80,7 +80,7 @@ TEST_F(MoeArguments, TokensAndRoutes) {
   refuse_tensors("out overlaps x", y, y, ids, in({3, 2}));
   refuse_tensors("ids is fp32", y, x, in({3, 2}, fp32), in({3, 2}));
   refuse_tensors("weights is bf16 [3, 1]", y, x, ids, in({3, 1}));
-  refuse_tensors("a token has 9 experts", y, x, in({3, 9}, int32), in({3, 9}));
+  refuse_tensors("a token has 17 experts", y, x, in({3, 17}, int32), in({3, 17}));
 }
 
 TEST_F(MoeArguments, TheRouter) {

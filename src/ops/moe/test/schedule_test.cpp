@@ -85,5 +85,18 @@ TEST(MoeSchedule, FitsTheSmallestCardsWithTwoBlocksOfPackedWeights) {
   }
 }
 
+RC_GTEST_PROP(MoePacking, AWordAcrossTwoPairsWidensToOneColumnOfEach, ()) {
+  const std::array words{static_cast<std::uint32_t>(draw(0, UINT32_MAX)),
+                         static_cast<std::uint32_t>(draw(0, UINT32_MAX))};
+  const bool odd = one_in(2);
+  const bool swapped = one_in(2);
+  const auto got = ToBf16::widen(
+      ToBf16::across_pairs(words[swapped ? 1 : 0], words[swapped ? 0 : 1], ToBf16::selectors_for(odd, swapped)));
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    const auto value_of = [&](std::uint32_t word) { return ToBf16::widen(word)[i] >> (odd ? 16U : 0U) & 0xFFFFU; };
+    RC_ASSERT(got[i] == (value_of(words[0]) | (value_of(words[1]) << 16U)));
+  }
+}
+
 }  // namespace
 }  // namespace ridgeline::ops::moe::sm90

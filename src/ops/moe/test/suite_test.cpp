@@ -30,7 +30,7 @@ std::vector<std::int64_t> sweep() {
 
 TEST(MoeSuite, HasThePublishedPointsAndIsNoDefault) {
   EXPECT_THAT(sweep(), testing::AllOf(testing::SizeIs(48), testing::IsSupersetOf({4, 5, 10, 20, 40, 80, 160, 992})));
-  EXPECT_THAT(select({{"moe"}}), testing::SizeIs((48 * 3) + (14 * 2) + 2));
+  EXPECT_THAT(select({{"moe"}}), testing::SizeIs((48 * 4) + (14 * 2) + 4));
   EXPECT_THAT(select({}), testing::Each(testing::Field(&Case::suite, testing::Ne("moe"))));
 }
 
@@ -65,7 +65,7 @@ TEST(MoeSuite, RefusesWhatItCannotRun) {
   const auto refusal = fails_with<InvalidArgument>;
   EXPECT_THAT([] { select({.names = {"matmul"}, .options = {{"tp", 2}}}); }, refusal("no chosen op takes --tp"));
   EXPECT_THAT([] { select({{"moe"}, {"1x100x64x8"}}); }, refusal("multiples of 32"));
-  EXPECT_THAT([] { select({{"moe"}, {"1x64x64x513"}}); }, refusal("top-k to 512 experts"));
+  EXPECT_THAT([] { select({{"moe"}, {"1x64x64x1025"}}); }, refusal("top-k to 1024 experts"));
 }
 
 // Notes the first request and has nothing to give, so a kernel stops before it needs a card.
