@@ -194,7 +194,7 @@ def test_what_cannot_be_quantised_is_refused(tmp_path):
     sparse("qwen3_moe", moe_intermediate_size=40).save_pretrained(tmp_path / "moe")
     with pytest.raises(ValueError, match="use 'fp8' or 'mxfp4'"):
         rl.from_pretrained(tmp_path / "moe", quantize="int4")
-    with pytest.raises(ValueError, match="the widths of model.layers.0.mlp.experts"):
+    with pytest.raises(ValueError, match=r"the widths of model\.layers\.0\.mlp\.experts"):
         rl.from_pretrained(tmp_path / "moe", quantize="fp8")
     with pytest.raises(ValueError, match="no quantization_config"):
         rl.from_pretrained(tmp_path / "fp8", quantize="mxfp4")

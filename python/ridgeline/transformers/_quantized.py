@@ -1,4 +1,4 @@
-"""A quantiser for linear layers and experts. It keeps a fine-grained fp8 checkpoint as it is, or converts a wide one."""
+"""A quantiser for linear layers and experts. It keeps an fp8 checkpoint as it is, or converts a wide one."""
 
 from typing import Any
 
