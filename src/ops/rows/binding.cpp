@@ -3,6 +3,7 @@
 
 #include "binding/invocation.h"
 #include "binding/ops.h"
+#include "ops/attention/decode/append.h"
 #include "ridgeline/rows.h"
 
 namespace ridgeline::python {
@@ -106,19 +107,34 @@ nb::object call_rope_of_heads(Array q, Array k, Array cos, Array sin, bool inter
   }
   if (kind == "pairs twice") shape[2] /= 2;
   const RopeOptions options{interleaved, width};
-  const auto turned = [&](const TensorView& x) {
-    const auto angles = [&](const TensorView& table) {
-      const Dims& strides = table.strides();
-      return angles_for(
-          x, "a table",
-          {table.data(), table.dtype(), {shape[0], 1, shape[1], shape[2]}, {strides[0], 0, strides[1], strides[2]}});
-    };
-    const auto out = call.output_ordered_like("out", x, call.dtype(x.dtype()));
-    call.run(
-        [&](const Context& context) { rope(context, out.view, x, angles(tables[0]), angles(tables[1]), options); });
-    return out.array;
+  const auto angles = [&](const TensorView& x, std::size_t i) {
+    const TensorView& table = tables[i];
+    const Dims& strides = table.strides();
+    return angles_for(x, "a table",
+                      {table.data(), table.dtype(), {shape[0], 1, shape[1], shape[2]}, {strides[0], 0, strides[1], 1}});
   };
-  return nb::make_tuple(turned(inputs[0]), turned(inputs[1]));
+  const auto out_for = [&](const TensorView& x) { return call.output_ordered_like("out", x, call.dtype(x.dtype())); };
+  const std::array outs{out_for(inputs[0]), out_for(inputs[1])};
+  const auto of_one_token = [&](std::size_t i) -> ops::attention::decode::NewHeads {
+    const auto first = [](const TensorView& view) {
+      const auto three = [](const Dims& dims) { return Dims{dims[0], dims[1], dims[3]}; };
+      return TensorView(view.data(), view.dtype(), three(view.shape()), three(view.strides()));
+    };
+    return {.out = outs[i].view,
+            .x = first(inputs[i]),
+            .cos = first(angles(inputs[i], 0)),
+            .sin = first(angles(inputs[i], 1)),
+            .interleaved = interleaved,
+            .rotary_dim = width};
+  };
+  call.run([&](const Context& context) {
+    // An eager step of decoding is bound by its launches.
+    const bool is_step = inputs[0].shape()[2] == 1 && inputs[1].shape()[2] == 1;
+    if (is_step && try_turning(context, of_one_token(0), of_one_token(1))) return;
+    for (std::size_t i = 0; i < 2; ++i)
+      rope(context, outs[i].view, inputs[i], angles(inputs[i], 0), angles(inputs[i], 1), options);
+  });
+  return nb::make_tuple(outs[0].array, outs[1].array);
 }
 
 nb::object call_row_sum(Array x, Name backend) {

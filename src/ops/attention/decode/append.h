@@ -33,6 +33,10 @@ struct NewToken {
 
 void append(const Context& context, const NewToken& token);
 
+// Writes only q and k, each to its `out`'s first row, in one launch. The caller answers for their memory. Returns
+// false, with nothing queued, if they are not as NewHeads says, or the context names a back end or traces its kernels.
+bool try_turning(const Context& context, const NewHeads& q, const NewHeads& k);
+
 // As append() and then attention_decode(), but q's own `out` may be left unwritten. The previous kernel must write
 // nothing that it reads but the three x.
 void append_and_attend(const Context& context, const TensorView& out, const NewToken& token, const TensorView& lengths,
