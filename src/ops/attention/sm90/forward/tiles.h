@@ -56,7 +56,7 @@ constexpr auto kTiles = std::to_array<Tile>({
     {2, kFp8Keys, 128, 128, 2, 4, Scoring::plain, true},
     {3, 128, 64, 64, 2, 4, Scoring::capped},
     {2, 128, 128, 128, 2, 2, Scoring::capped},
-    {2, 64, 256, 256, 1, 2, Scoring::capped},
+    {2, 80, 256, 256, 1, 2, Scoring::capped},
     {2, 128, 64, 64, 2, 4, Scoring::general},
     {2, 128, 128, 128, 2, 2, Scoring::general},
     {2, 64, 256, 256, 1, 2, Scoring::general},
