@@ -129,6 +129,19 @@ def test_experts_are_quantised_as_they_load(device, kind, family, tmp_path):
         assert_alike(model, widened_by_transformers(tmp_path / "saved"))
 
 
+@pytest.mark.gpu
+@torch.no_grad()
+def test_an_mlp_rounds_its_hidden_values_in_their_gate(tmp_path, monkeypatch):
+    tiny("llama", **SIZES | {"intermediate_size": 1200}).save_pretrained(tmp_path)
+    mlp = rl.from_pretrained(tmp_path, quantize="fp8", device_map="cuda").model.layers[0].mlp
+    x, own, results = torch.randn(3, 50, 256).to("cuda", torch.bfloat16), rl._native.fp8_mlp, []
+    monkeypatch.setattr(rl._native, "fp8_mlp", lambda *given: results.append(own(*given)) or results[-1])
+    fused = mlp(x)
+    mlp.up_proj.register_forward_hook(lambda *_: None)
+    assert torch.equal(fused, mlp(x)) and len(results) == 1
+    assert results[0] is fused or torch.cuda.get_device_capability() < (8, 9)
+
+
 def test_fp8_experts_generate(device, tmp_path, replayed, launches):  # noqa: F811
     sparse("qwen3_moe").save_pretrained(tmp_path)
     model = rl.from_pretrained(tmp_path, quantize="fp8", device_map=device)

@@ -18,6 +18,7 @@ from .._ops.rows import geglu, layer_norm, rms_norm, swiglu
 from .._torch.routing import autocast_dtype, directly, way_after_autocast
 from .._torch.sharding import is_distributed
 from .._ways import GENERAL
+from ._fp8 import frozen
 from ._probing import (
     FLOATS,
     HALVES,
@@ -207,6 +208,7 @@ def norm(module: Module) -> Norm | None:
 
 
 FUSED_TOKENS = 1024
+_MOST_UNROUNDED = 32  # tokens beside an fp8 weight
 
 
 def _is_bare_linear(layer: Any) -> bool:
@@ -252,8 +254,21 @@ class GatedMlp(NamedTuple):
             return None
         return _ops.gated_mlp(*(one.to(dtype) for one in tensors))
 
+    def _in_fp8(self, module: Any, x: Any) -> Any:
+        """None unless the layers would each round their tokens to fp8, and no gradient is needed."""
+        if is_dynamo_compiling() or self.approximate is not None or len(self.first) != 2:
+            return None
+        tensors: list[Tensor] = []
+        for name in self.first[self.gate], self.first[1 - self.gate], self.last:
+            layer = module._modules.get(name)
+            if type(layer) is not QuantizedLinear or is_intercepted(layer) or member(layer, "bias") is not None:
+                return None
+            tensors += frozen(layer, "weight")
+        takes = type(x) is Tensor and x.is_cuda and x.numel() > _MOST_UNROUNDED * tensors[0].shape[1]
+        return directly(_native.fp8_mlp, x, *tensors) if takes and tensors[0].is_floating_point() else None
+
     def run(self, module: Any, x: Any) -> Any:
-        if (out := self._fused(module, x)) is not None:
+        if (out := self._fused(module, x)) is not None or (out := self._in_fp8(module, x)) is not None:
             return out
         parts = [getattr(module, name)(x) for name in self.first]
         if len(parts) == 1:

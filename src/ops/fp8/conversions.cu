@@ -1,6 +1,7 @@
 #include <array>
 #include <cfloat>
 
+#include "kernel/epilogue/activations.h"
 #include "ops/fp8/conversions.h"
 #include "ops/mxfp4/format.h"
 #include "ops/steps.cuh"
@@ -85,8 +86,10 @@ struct QuantizeBlocks : Quantizing<T> {
 };
 
 // The same for blocks of 1 x 128, at the rate of a card's memory. An item is a few of one row's.
-template <class T>
+template <class T, bool kGated = false>
 struct QuantizeTokens : Quantizing<T> {
+  Strided<T> up{std::nullopt};  // times which the silu of x is what is rounded
+
   static constexpr int kPiece = 4;
   static constexpr int kBlock = kPiece * WarpLanes::kCount;
   static constexpr int kRun = 8;
@@ -99,13 +102,18 @@ struct QuantizeTokens : Quantizing<T> {
     const std::int64_t first = item % across() * kRun;
     const auto column_of = [&](int i) { return ((first + i) * kBlock) + (kPiece * lanes.index); };
     Piece<T, kPiece> pieces[kRun] = {};
+    Piece<T, kPiece> ups[kRun] = {};
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       if (column_of(i) < this->columns) pieces[i] = this->x.template piece<kPiece>(row, column_of(i));
+      if (kGated && column_of(i) < this->columns) ups[i] = up.template piece<kPiece>(row, column_of(i));
     }
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       const auto x = [&](int j) { return static_cast<float>(pieces[i].elements[j]); };
+#pragma unroll
+      for (int j = 0; kGated && j < kPiece; ++j)
+        pieces[i].elements[j] = static_cast<T>(silu(x(j)).value * static_cast<float>(ups[i].elements[j]));
       int peak = 0;
 #pragma unroll
       for (int j = 0; j < kPiece; ++j) peak = max(peak, magnitude_bits(x(j)));
@@ -167,6 +175,15 @@ void quantize(const Context& context, const Fp8View& out, const TensorView& x, F
     run_or_launch(QuantizeBlocks<T>{tensors, block}, static_cast<int>(std::min<std::int64_t>(block.rows, 4096)),
                   context);
   });
+}
+
+void quantize_gated(const Context& context, const Fp8View& out, const TensorView& gate, const TensorView& up) {
+  const auto run = [&]<class T>(T /*type*/) {
+    const Quantizing<T> tensors{Strided<__nv_fp8_e4m3>(out.values), Strided<float>(out.scales), Strided<T>(gate),
+                                gate.shape()[0], gate.shape()[1]};
+    launch_step(QuantizeTokens<T, /*kGated=*/true>{tensors, Strided<T>(up)}, context);
+  };
+  gate.dtype() == DType::fp16 ? run(__half{}) : run(__nv_bfloat16{});
 }
 
 void widen(const Context& context, const TensorView& out, const TensorView& values,

@@ -1,5 +1,6 @@
 #include "binding/invocation.h"
 #include "binding/ops.h"
+#include "ops/linear/mlp.h"
 #include "ops/mxfp4/format.h"
 #include "ridgeline/linear.h"
 #include "runtime/shapes.h"
@@ -32,6 +33,21 @@ nb::object call_linear(Array x, Array data, Array scales, Array bias, bool is_mx
   return out.array;
 }
 
+// Gives None for a call that it cannot take.
+nb::object call_mlp(Array x, Array gate, Array gate_scales, Array up, Array up_scales, Array down, Array down_scales,
+                    Name backend) {
+  Invocation call("linear", x, backend);
+  const TensorView rows = call.view("x", x);
+  const auto weight = [&](Array values, Array scales) {
+    return std::get<Fp8View>(weight_of(call, values, scales, false).view);
+  };
+  const ops::linear::MlpWeights weights{weight(gate, gate_scales), weight(up, up_scales), weight(down, down_scales)};
+  const auto out = call.output_like("out", rows);
+  bool taken = false;
+  call.run([&](const Context& context) { taken = rows.rank() > 0 && try_mlp(context, out.view, rows, weights); });
+  return taken ? out.array : nb::none();
+}
+
 nb::object call_backward(Array dy, Array data, Array scales, bool is_mxfp4, Name backend) {
   Invocation call("linear_backward", dy, backend);
   const TensorView rows = call.view("dy", dy);
@@ -45,6 +61,7 @@ nb::object call_backward(Array dy, Array data, Array scales, bool is_mxfp4, Name
 
 void bind_linear(nb::module_& module) {
   bind<call_linear>(module, "quantized_linear");
+  bind<call_mlp>(module, "fp8_mlp");
   bind<call_backward>(module, "quantized_linear_backward");
 }
 

@@ -1,5 +1,6 @@
 #include "ops/linear/kernels.h"
 
+#include "ops/linear/block_scaled.h"
 #include "ops/linear/sm90/launch.h"
 #include "ops/matmul/gemv/linears.h"
 
@@ -22,8 +23,11 @@ Objection why_not_stream_k(const Problem& problem, const DeviceFacts& /*device*/
 Objection why_not_gemv(const Problem& problem, const DeviceFacts& device) {
   if (problem.m() > gemv::kMaxTokens || problem.fp8() == nullptr) return cannot("it takes fp8 and up to 8 tokens");
   if (const Objection objection = why_not_stream_k(problem, device)) return objection;
-  const bool streams = device.runs(Backend::sm90) && problem.m() > gemv::kMostBeforeStreamK;
-  return streams ? slower("its blocks each read all of x") : Objection{};
+  return problem.m() > gemv::kMostBeforeStreamK ? slower("its blocks each read all of x") : Objection{};
+}
+
+Objection why_not_sm80_block_scaled(const Problem& problem, const DeviceFacts& device) {
+  return problem.k() % 16 != 0 ? cannot("it takes a k that 16 divides") : why_not_block_scaled(problem, device);
 }
 
 template <auto kLaunch>
@@ -34,15 +38,19 @@ void run_few(const Problem& problem, const Call& call) {
 }  // namespace
 
 const KernelTable<Problem>& kernels(bool batch_invariant) {
-  static const KernelTable<Problem> invariant{{{"sm90_block_scaled", Backend::sm90}, sm90::why_not, sm90::run},
-                                              {{"sm80_widened", Backend::sm80}, no_objection, run_widened},
-                                              {{"cpu", Backend::cpu}, no_objection, run_widened}};
+  static const KernelTable<Problem> invariant{
+      {{"sm90_block_scaled", Backend::sm90}, why_not_block_scaled, sm90::run},
+      {{"sm80_block_scaled", Backend::sm80}, why_not_sm80_block_scaled, run_sm80_block_scaled},
+      {{"sm80_widened", Backend::sm80}, no_objection, run_widened},
+      {{"cpu", Backend::cpu}, no_objection, run_widened}};
   static const KernelTable<Problem> fastest{
       {{"sm80_gemv", Backend::sm80}, why_not_gemv, run_few<gemv::launch>},
       {{"sm90_stream_k", Backend::sm90}, why_not_stream_k, run_few<gemv::launch_stream_k>},
+      {{"sm80_stream_k", Backend::sm80}, why_not_stream_k, run_few<gemv::launch_sm80_stream_k>},
       invariant[0],
       invariant[1],
-      invariant[2]};
+      invariant[2],
+      invariant[3]};
   return batch_invariant ? invariant : fastest;
 }
 

@@ -1,7 +1,7 @@
 #include "ops/fp8/conversions.h"
 #include "ops/linear/block_scales.h"
 #include "ops/linear/kernels.h"
-#include "ops/linear/sm90/launch.h"
+#include "ops/linear/mlp.h"
 #include "ops/mxfp4/format.h"
 #include "runtime/arguments.h"
 #include "runtime/cuda/device.h"
@@ -64,30 +64,78 @@ void run(const char* op, const Problem& problem, const Call& call) {
   run_kernel(choose_kernel(op, kernels(call.context.batch_invariant), problem, call), problem, call);
 }
 
-// Returns false, having done nothing, unless the fp8 tensor cores would then take it.
-bool try_rounding_x(const Problem& problem, const Call& call) {
+// Tokens in scratch, as quantize_fp8 leaves them.
+class RoundedTokens {
+ public:
+  RoundedTokens(const Context& context, const Dims& shape)
+      : shape_(shape),
+        blocks_(fp8::blocks_of(shape, {})),
+        scratch_(context, {{values_, shape[0] * shape[1]}, {scales_, blocks_[0] * blocks_[1]}}) {}
+
+  Fp8View view() const { return {{values_, DType::e4m3, shape_}, {scales_, DType::fp32, blocks_, {1, shape_[0]}}}; }
+  Problem in(const Problem& wide) const { return {wide.out, view().values, view().scales, wide.weight, wide.epilogue}; }
+
+ private:
+  Dims shape_;
+  Dims blocks_;
+  std::byte* values_ = nullptr;
+  float* scales_ = nullptr;
+  gpu::Scratch scratch_;
+};
+
+// Whether fp8 tensor cores would take x once it is rounded, and be the faster for it.
+bool gains_by_rounding(const Problem& problem, const Call& call) {
   constexpr int kMostUnrounded = 32;  // tokens, past which widening the weight sets the pace
-  if (problem.fp8() == nullptr || !is_half(problem.x.dtype()) || problem.m() <= kMostUnrounded || problem.k() == 0 ||
-      call.context.batch_invariant || !call.device.runs(Backend::sm90) ||
-      !permits(call.context, kernels(/*batch_invariant=*/true)[0].id)) {
+  if (problem.fp8() == nullptr || !is_half(problem.x.dtype()) || problem.m() <= kMostUnrounded ||
+      call.context.batch_invariant)
     return false;
-  }
-  const Dims blocks = fp8::blocks_of(problem.x.shape(), {});
-  std::byte* values = nullptr;
-  float* scales = nullptr;
-  const gpu::Scratch scratch(call.context, {{values, problem.x.element_count()}, {scales, blocks[0] * blocks[1]}});
-  const Problem rounded{problem.out,
-                        {values, DType::e4m3, problem.x.shape()},
-                        TensorView(scales, DType::fp32, blocks, {1, problem.m()}),
-                        problem.weight,
-                        problem.epilogue};
-  if (sm90::why_not(rounded, call.device)) return false;
-  fp8::quantize(call.context, {rounded.x, rounded.x_scales.value()}, problem.x, {});
-  run("linear", rounded, call);
-  return true;
+  const int capability = call.device.compute_capability;
+  if (capability != 89 && capability != 90 && capability < 120) return false;
+  const auto& kernel = kernels(/*batch_invariant=*/true)[capability == 90 ? 0 : 1];
+  // Scratch is at least as aligned as the weight, whose address stands for it here.
+  const TensorView rounded(problem.fp8()->values.data(), DType::e4m3, problem.x.shape());
+  return permits(call.context, kernel.id) && problem.k() > 0 &&
+         !kernel.why_not({problem.out, rounded, problem.fp8()->scales, problem.weight, problem.epilogue}, call.device);
+}
+
+void run_rounded(const Problem& problem, const Call& call) {
+  const RoundedTokens tokens(call.context, problem.x.shape());
+  fp8::quantize(call.context, tokens.view(), problem.x, {});
+  run("linear", tokens.in(problem), call);
 }
 
 }  // namespace
+
+bool try_mlp(const Context& context, const TensorView& out, const TensorView& x, const MlpWeights& weights) {
+  const Call call{context, gpu::supported_facts_of(context)};
+  const std::optional<TensorView> rows = as_rows(x);
+  const Dims wide = checked_shape("linear", weights.gate);
+  if (!rows || !is_half(x.dtype()) || wide[0] == 0 || wide[1] != x.shape()[-1] ||
+      checked_shape("linear", weights.up) != wide || checked_shape("linear", weights.down) != Dims{wide[1], wide[0]})
+    return false;
+  const Dims shape{rows->shape()[0], wide[0]};
+  const auto layers = [&](void* gate, void* up) {
+    return std::array{Problem{{gate, x.dtype(), shape}, *rows, std::nullopt, weights.gate, {}},
+                      Problem{{up, x.dtype(), shape}, *rows, std::nullopt, weights.up, {}},
+                      Problem{as_rows(out).value(), {gate, x.dtype(), shape}, std::nullopt, weights.down, {}}};
+  };
+  const auto gains = [&](const Problem& problem) { return gains_by_rounding(problem, call); };
+  if (out.element_count() == 0 || !std::ranges::all_of(layers(out.data(), out.data()), gains)) return false;
+
+  const gpu::DeviceGuard guard(context.device);
+  std::uint16_t* gate = nullptr;
+  std::uint16_t* up = nullptr;
+  const gpu::Scratch scratch(context, {{gate, shape[0] * shape[1]}, {up, shape[0] * shape[1]}});
+  const auto [first, second, last] = layers(gate, up);
+  const RoundedTokens tokens(context, rows->shape());
+  const RoundedTokens hidden(context, shape);
+  fp8::quantize(context, tokens.view(), *rows, {});
+  run("linear", tokens.in(first), call);
+  run("linear", tokens.in(second), call);
+  fp8::quantize_gated(context, hidden.view(), first.out, second.out);
+  run("linear", hidden.in(last), call);
+  return true;
+}
 
 bool has_block_scales(const TensorView& a, const TensorView& b, const MatmulOptions& options) {
   const auto& [of_a, of_b] = std::tie(options.scale_a, options.scale_b);
@@ -133,7 +181,9 @@ void linear(const Context& context, const TensorView& out, const TensorView& x, 
   const gpu::DeviceGuard guard(context.device);
   for_each_matrix(std::array{out, x}, true, [&](const auto& rows) {
     const ops::linear::Problem problem{rows[0], rows[1], std::nullopt, weight, {.bias = options.bias}};
-    if (!options.allow_fp8 || !ops::linear::try_rounding_x(problem, call)) ops::linear::run("linear", problem, call);
+    if (options.allow_fp8 && ops::linear::gains_by_rounding(problem, call))
+      return ops::linear::run_rounded(problem, call);
+    ops::linear::run("linear", problem, call);
   });
 }
 

@@ -6,6 +6,13 @@
 
 namespace ridgeline::gemm {
 
+// An engine that reads nothing ahead, for which widening leaves no registers. Its slice is the stage's address.
+struct WholeStage {
+  static constexpr int kSlices = 1;
+  using Slice = std::uint32_t;
+  static __device__ __forceinline__ void read(Slice& slice, std::uint32_t stage, int /*index*/) { slice = stage; }
+};
+
 // The producer copies each step in Producer::kParts parts, and has already filled kFilledStages. The engine reads a
 // step in Engine::kSlices slices, for multiply(slice, ends_step).
 //

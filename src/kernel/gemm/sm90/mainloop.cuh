@@ -1,6 +1,8 @@
 // The two ends of the Hopper GEMM's pipeline: a producer warp's loads, and a consumer warpgroup's loop over k.
 #pragma once
 
+#include <array>
+
 #include "kernel/arch/sm90/tma.cuh"
 #include "kernel/arch/sm90/wgmma_registers.cuh"
 #include "kernel/pipeline/pipeline.cuh"
@@ -64,10 +66,16 @@ struct FromShared {};
 template <class A, class B>
 struct Promoted {};
 
-// The same, but it is scaled first. scales(slot) gives a factor for each of a thread's two rows in each panel.
+// The same, but it is scaled first. scales(slot) gives a factor for each of a thread's two rows.
 template <class A, class B, class Scales>
 struct BlockScaled {
   Scales scales;
+};
+
+// The accumulator is rescaled in place after each step. ratios(step) gives a factor for each of a thread's two rows.
+template <class A, class B, class Ratios>
+struct Rescaled {
+  Ratios ratios;
 };
 
 // A Source reads a thread's part of A in load(stage), and widens or transposes it in move_into(Source::Operand&).
@@ -76,8 +84,8 @@ struct ThroughRegisters {
   Source source;
 };
 
-// With kTakesTurns, two consumers go through registers in turn, so that one prepares its operand while the other
-// multiplies.
+// With kTakesTurns, two consumers take turns at the tensor cores, so that one prepares its operand or rescales while
+// the other multiplies.
 template <bool kTakesTurns>
 class Mainloop {
  public:
@@ -130,16 +138,64 @@ class Mainloop {
     pipeline_.release(last_stage);
   }
 
+  // The other consumer has the tensor cores while this one adds.
   template <class A, class B, class Panel, int kPanels>
   __device__ __forceinline__ void multiply(Promoted<A, B>, Panel (&acc)[kPanels], int steps) {
-    promote<A, B>(acc, steps, [](int /*slot*/) { return [](float part, int /*row*/) { return part; }; });
+#pragma unroll
+    for (Panel& panel : acc) panel = {};
+    Panel part;
+#pragma unroll 1
+    do {
+      pipeline_.wait_full();
+#pragma unroll
+      for (int p = 0; p < kPanels; ++p) {
+        gpu::wgmma_begin();
+        multiply_panel<A, B>(part, p, /*accumulate=*/false);
+        gpu::wgmma_commit();
+        gpu::wgmma_wait<0>();
+        part.pin();
+        if (p == kPanels - 1) pipeline_.release(pipeline_.slot());
+#pragma unroll
+        for (int i = 0; i < part.kValues; ++i) acc[p].values[i] += part.values[i];
+        acc[p].pin();
+      }
+      pipeline_.advance();
+    } while (--steps > 0);
   }
 
-  template <class A, class B, class Scales, class Panel, int kPanels>
-  __device__ __forceinline__ void multiply(BlockScaled<A, B, Scales> operands, Panel (&acc)[kPanels], int steps) {
-    promote<A, B>(acc, steps, [&](int slot) {
-      return [factors = operands.scales(slot)](float part, int row) { return part * factors[row]; };
-    });
+  // A step is added while the next one runs. ptxas allows nothing in flight round a loop, so they go in rounds.
+  template <class A, class B, class Scales, class Panel>
+  __device__ __forceinline__ void multiply(BlockScaled<A, B, Scales> operands, Panel& acc, int steps) {
+    constexpr int kRound = 8;
+    acc = {};
+#pragma unroll 1
+    for (; steps >= kRound; steps -= kRound) add_round<A, B, kRound>(operands.scales, acc);
+#pragma unroll 1
+    for (; steps >= 2; steps -= 2) add_round<A, B, 2>(operands.scales, acc);
+    if (steps > 0) add_round<A, B, 1>(operands.scales, acc);
+  }
+
+  // All that can be done before a step ends is done then, so that the other consumer's turn hides the rest.
+  template <class A, class B, class Ratios, class Panel>
+  __device__ __forceinline__ void multiply(Rescaled<A, B, Ratios> operands, Panel& acc, int steps, int first) {
+    pipeline_.wait_full();
+    int step = first;
+#pragma unroll 1
+    do {
+      wait_for_turn();
+      gpu::wgmma_begin();
+      multiply_panel<A, B>(acc, 0, /*accumulate=*/step > 0);
+      gpu::wgmma_commit();
+      end_turn();
+      const auto ratios = operands.ratios(step);
+      const int running = pipeline_.slot();
+      pipeline_.advance();
+      if (step + 1 < steps) pipeline_.wait_full();
+      finish(acc, running);
+#pragma unroll
+      for (int i = 0; i < Panel::kValues; ++i) acc.values[i] *= ratios[i / 2 % 2];
+      acc.pin();
+    } while (++step < steps);
   }
 
   // Each step is read while the one before it runs. Nothing stays in flight from step to step, since ptxas would then
@@ -174,30 +230,31 @@ class Mainloop {
   }
 
  private:
-  // The other consumer has the tensor cores while this one adds.
-  template <class A, class B, class Panel, int kPanels, class ScalingOf>
-  __device__ __forceinline__ void promote(Panel (&acc)[kPanels], int steps, ScalingOf scaling_of) {
+  template <class A, class B, int kSteps, class Scales, class Panel>
+  __device__ __forceinline__ void add_round(const Scales& scales, Panel& acc) {
+    Panel parts[2];
+    std::array<float, 2> factors[2];
+    int slots[2];
 #pragma unroll
-    for (Panel& panel : acc) panel = {};
-    Panel part;
-#pragma unroll 1
-    do {
-      pipeline_.wait_full();
-      const auto scaled = scaling_of(pipeline_.slot());
-#pragma unroll
-      for (int p = 0; p < kPanels; ++p) {
+    for (int step = 0; step <= kSteps; ++step) {
+      const int own = step % 2;
+      if (step < kSteps) {
+        pipeline_.wait_full();
         gpu::wgmma_begin();
-        multiply_panel<A, B>(part, p, /*accumulate=*/false);
+        multiply_panel<A, B>(parts[own], 0, /*accumulate=*/false);
         gpu::wgmma_commit();
-        gpu::wgmma_wait<0>();
-        part.pin();
-        if (p == kPanels - 1) pipeline_.release(pipeline_.slot());
-#pragma unroll
-        for (int i = 0; i < part.kValues; ++i) acc[p].values[i] += scaled(part.values[i], (2 * p) + (i / 2 % 2));
-        acc[p].pin();
+        slots[own] = pipeline_.slot();
+        factors[own] = scales(slots[own]);
+        pipeline_.advance();
       }
-      pipeline_.advance();
-    } while (--steps > 0);
+      if (step == 0) continue;
+      step < kSteps ? gpu::wgmma_wait<1>() : gpu::wgmma_wait<0>();
+      parts[1 - own].pin();
+      pipeline_.release(slots[1 - own]);
+#pragma unroll
+      for (int i = 0; i < Panel::kValues; ++i) acc.values[i] += parts[1 - own].values[i] * factors[1 - own][i / 2 % 2];
+      acc.pin();
+    }
   }
 
   __device__ __forceinline__ std::uint32_t to_stage() const { return pipeline_.slot() * (stage_bytes_ / 16); }

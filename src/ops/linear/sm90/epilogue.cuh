@@ -1,4 +1,4 @@
-// Each warp adds the bias to its 16 rows of a panel, and turns them into whole lines in its own shared memory.
+// Each warp adds the bias to its 16 rows, and turns them into whole lines in its own shared memory.
 #pragma once
 
 #include "kernel/gemm/gemv/operands.cuh"
@@ -9,12 +9,8 @@
 namespace ridgeline::ops::linear::sm90 {
 
 template <Tile kTile>
-struct Accumulators {
-  gpu::Accumulator<kTile.columns> panels[kTile.panels()];
-};
-
-template <Tile kTile>
 struct Epilogue {
+  using Accumulators = gpu::Accumulator<kTile.columns>;
   struct Terms {};
 
   const Parameters& parameters;
@@ -24,7 +20,7 @@ struct Epilogue {
   __device__ __forceinline__ void during(int /*step*/, int /*steps*/) const {}
   __device__ __forceinline__ void prepare(Terms& /*terms*/, bool /*is_last*/) const {}
 
-  __device__ __forceinline__ void write(const WorkTile& tile, Accumulators<kTile>& acc, Terms /*terms*/,
+  __device__ __forceinline__ void write(const WorkTile& tile, Accumulators& acc, Terms /*terms*/,
                                         bool /*is_last*/) const {
     if (parameters.out.dtype == DType::fp32) return write_sums(tile, acc);
     if (parameters.bias.data != nullptr) add_bias(tile, acc);
@@ -35,23 +31,23 @@ struct Epilogue {
   static constexpr int kChunkColumns = kTile.columns < 64 ? kTile.columns : 64;
 
   // Their rows are padded to whole pairs.
-  __device__ __forceinline__ void write_sums(const WorkTile& tile, const Accumulators<kTile>& acc) const {
+  __device__ __forceinline__ void write_sums(const WorkTile& tile, const Accumulators& acc) const {
     const int column = tile.column + (2 * (gpu::lane_index() % 4));
 #pragma unroll
-    for (int j = 0; j < 2 * kTile.panels(); ++j) {
-      const int row = tile.row + first_row + (j / 2 * gpu::kWgmmaRows) + (j % 2 * 8) + (gpu::lane_index() / 4);
+    for (int j = 0; j < 2; ++j) {
+      const int row = tile.row + first_row + (8 * j) + (gpu::lane_index() / 4);
       float* const target = static_cast<float*>(parameters.out.data) + (tile.split * parameters.split_stride) +
                             (row * parameters.out.row_stride) + column;
       const int room = row < parameters.m ? parameters.n - column : 0;
 #pragma unroll
       for (int i = 0; i < kTile.columns; i += 8) {
-        const float* pair = &acc.panels[j / 2].values[(i / 2) + (2 * (j % 2))];
+        const float* pair = &acc.values[(i / 2) + (2 * j)];
         if (i < room) *reinterpret_cast<float2*>(target + i) = {pair[0], pair[1]};
       }
     }
   }
 
-  __device__ __forceinline__ void add_bias(const WorkTile& tile, Accumulators<kTile>& acc) const {
+  __device__ __forceinline__ void add_bias(const WorkTile& tile, Accumulators& acc) const {
     const matmul::Matrix& bias = parameters.bias;
 #pragma unroll
     for (int i = 0; i < kTile.columns / 4; ++i) {
@@ -59,20 +55,16 @@ struct Epilogue {
       Pending term;
       term.load_if(column < parameters.n, bias.data, bias.dtype, column * bias.column_stride);
 #pragma unroll
-      for (int j = 0; j < 2 * kTile.panels(); ++j)
-        acc.panels[j / 2].values[(i / 2 * 4) + (2 * (j % 2)) + (i % 2)] += term.as(bias.dtype);
+      for (int j = 0; j < 2; ++j) acc.values[(i / 2 * 4) + (2 * j) + (i % 2)] += term.as(bias.dtype);
     }
   }
 
   template <DType kDType>
-  __device__ __forceinline__ void write_as(const WorkTile& tile, const Accumulators<kTile>& acc) const {
+  __device__ __forceinline__ void write_as(const WorkTile& tile, const Accumulators& acc) const {
 #pragma unroll
-    for (int p = 0; p < kTile.panels(); ++p) {
-#pragma unroll
-      for (int first = 0; first < kTile.columns; first += kChunkColumns) {
-        stage<kDType>(&acc.panels[p].values[first / 2]);
-        copy_out(tile.row + first_row + (p * gpu::kWgmmaRows), tile.column + first);
-      }
+    for (int first = 0; first < kTile.columns; first += kChunkColumns) {
+      stage<kDType>(&acc.values[first / 2]);
+      copy_out(tile.row + first_row, tile.column + first);
     }
   }
 

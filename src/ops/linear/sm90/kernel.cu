@@ -13,7 +13,7 @@ constexpr int kScaleThreads = 2 * gpu::kWarpThreads;
 template <Tile kTile>
 struct Shared {
   struct alignas(16) Scales {
-    float rows[kTile.rows];
+    float rows[kTileRows];
     float weight;
   };
 
@@ -27,29 +27,24 @@ struct Shared {
   }
 };
 
-template <Tile kTile>
 __device__ __forceinline__ int first_row_of(int consumer, int warp) {
-  return (consumer * kTile.panels() * gpu::kWgmmaRows) + (16 * warp);
+  return (consumer * gpu::kWgmmaRows) + (16 * warp);
 }
 
 template <Tile kTile>
 struct StageScales {
   int row;  // the thread's first
 
-  __device__ __forceinline__ std::array<float, 2 * kTile.panels()> operator()(int slot) const {
+  __device__ __forceinline__ std::array<float, 2> operator()(int slot) const {
     const auto& scales = Shared<kTile>::get().scales[slot];
-    std::array<float, 2 * kTile.panels()> factors;
-#pragma unroll
-    for (int i = 0; i < 2 * kTile.panels(); ++i)
-      factors[i] = scales.rows[row + (i / 2 * gpu::kWgmmaRows) + (i % 2 * 8)] * scales.weight;
-    return factors;
+    return {scales.rows[row] * scales.weight, scales.rows[row + 8] * scales.weight};
   }
 };
 
 template <Tile kTile>
 struct BlockScaledGemm {
   static constexpr Roles kRoles{kConsumers, 40, 232};
-  using Accumulators = sm90::Accumulators<kTile>;
+  using Accumulators = gpu::Accumulator<kTile.columns>;
 
   const Parameters& parameters;
 
@@ -83,7 +78,7 @@ struct BlockScaledGemm {
     producer.run(scheduler, [&](const WorkTile& tile, bool /*is_last*/) {
       producer.fill(tile.first_step * kLineBytes, kLineBytes, tile.steps, bytes,
                     [&](std::byte* stage, int k, gpu::Barrier& full) {
-                      gpu::load_box(stage + (kTile.rows * kLineBytes), map(1), {k, tile.column, 0, 0}, full);
+                      gpu::load_box(stage + (kTileRows * kLineBytes), map(1), {k, tile.column, 0, 0}, full);
                       const int at[] = {k, tile.row + skipped, 0, 0};
                       if (is_clustered()) {
                         gpu::multicast_box(stage + (skipped * kLineBytes), map(0), at, full, 0b11);
@@ -105,7 +100,7 @@ struct BlockScaledGemm {
         auto& scales = Shared<kTile>::get().scales[pipeline.slot()];
         gpu::Barrier& full = pipeline.wait_empty();
 #pragma unroll
-        for (int first = 0; first < kTile.rows; first += kScaleThreads) {
+        for (int first = 0; first < kTileRows; first += kScaleThreads) {
           const int row = min(tile.row + first + thread, parameters.m - 1);
           gpu::copy_word_async(gpu::shared_address(&scales.rows[first + thread]),
                                address(parameters.x_scales, row, step));
@@ -122,12 +117,12 @@ struct BlockScaledGemm {
 
   __device__ __forceinline__ Mainloop<false> mainloop(int consumer) const {
     return {stages(), is_clustered() ? 0b11U : 1U, consumer,
-            static_cast<unsigned>(first_row_of<kTile>(consumer, 0) * kLineBytes), kTile.rows * kLineBytes};
+            static_cast<unsigned>(first_row_of(consumer, 0) * kLineBytes), kTileRows * kLineBytes};
   }
 
   __device__ __forceinline__ Epilogue<kTile> epilogue(int consumer, int warp) const {
     return {parameters, Shared<kTile>::get().staging[(consumer * gpu::kWarpgroupWarps) + warp],
-            first_row_of<kTile>(consumer, warp)};
+            first_row_of(consumer, warp)};
   }
 
   template <class... Hooks>
@@ -135,9 +130,8 @@ struct BlockScaledGemm {
                                            Hooks... /*hooks*/) const {
     using E4m3 = gpu::OperandFormat<DType::e4m3>;
     const int warp = static_cast<int>(threadIdx.x / gpu::kWarpThreads) - gpu::kWarpgroupWarps;
-    const int row = first_row_of<kTile>(warp / gpu::kWarpgroupWarps, warp % gpu::kWarpgroupWarps);
-    mainloop.multiply(BlockScaled<E4m3, E4m3, StageScales<kTile>>{{row + (gpu::lane_index() / 4)}}, acc.panels,
-                      tile.steps);
+    const int row = first_row_of(warp / gpu::kWarpgroupWarps, warp % gpu::kWarpgroupWarps);
+    mainloop.multiply(BlockScaled<E4m3, E4m3, StageScales<kTile>>{{row + (gpu::lane_index() / 4)}}, acc, tile.steps);
   }
 };
 

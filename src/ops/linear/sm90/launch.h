@@ -27,7 +27,6 @@ struct Parameters {
 using KernelFunction = void (*)(Parameters);
 KernelFunction instance_of(std::size_t tile);
 
-Objection why_not(const Problem& problem, const DeviceFacts& device);
 void run(const Problem& problem, const Call& call);
 
 }  // namespace ridgeline::ops::linear::sm90

@@ -1,6 +1,6 @@
 // The block-scaled GEMM's tiles, and the choice among them. Pure host code.
 //
-// Unlike the dense kernel's, a tile is not transposed. A thread then has two rows of each panel, and so needs only two
+// Unlike the dense kernel's, a tile is not transposed. A thread then has two rows, and so needs only two
 // of x's scales a step. Its width divides the weight's blocks, so it has one of theirs.
 #pragma once
 
@@ -18,19 +18,19 @@ constexpr int kConsumers = 2;  // one below the other
 constexpr int kConsumerWarps = 4 * kConsumers;
 constexpr int kWarpStagingBytes = 16 * kLineBytes;
 
+constexpr int kTileRows = 64 * kConsumers;  // a wider panel would leave no registers for two steps in flight
+
 struct Tile {
-  int rows;
   int columns;
   int stages;
 
-  RIDGELINE_HOST_DEVICE constexpr int panels() const { return rows / 64 / kConsumers; }  // of a consumer
-  RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return (rows + columns) * kLineBytes; }
+  RIDGELINE_HOST_DEVICE constexpr int stage_bytes() const { return (kTileRows + columns) * kLineBytes; }
   RIDGELINE_HOST_DEVICE constexpr int shared_bytes() const {
-    return (stages * (stage_bytes() + (4 * (rows + 4)) + 16)) + (kConsumerWarps * kWarpStagingBytes);
+    return (stages * (stage_bytes() + (4 * (kTileRows + 4)) + 16)) + (kConsumerWarps * kWarpStagingBytes);
   }
 };
 
-constexpr auto kTiles = std::to_array<Tile>({{256, 128, 4}, {128, 128, 6}, {128, 64, 8}, {128, 32, 10}});
+constexpr auto kTiles = std::to_array<Tile>({{128, 6}, {64, 8}, {32, 10}});
 
 struct Shape {
   std::int64_t m;

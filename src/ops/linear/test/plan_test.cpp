@@ -29,7 +29,7 @@ RC_GTEST_PROP(BlockScaledPlan, FitsAndCoversEachStepOfEachTileOnce, ()) {
       steps += own.steps;
     }
   }
-  RC_ASSERT(steps == ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns) * shape.steps);
+  RC_ASSERT(steps == ceil_div(shape.m, kTileRows) * ceil_div(shape.n, tile.columns) * shape.steps);
 }
 
 }  // namespace

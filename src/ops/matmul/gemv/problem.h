@@ -72,5 +72,6 @@ RIDGELINE_HOST_DEVICE float gated(Gate gate, float value, float up) {
 bool holds_tokens(const Problem& problem, const DeviceFacts& device);
 void launch(const Problem& problem, const Call& call);
 void launch_stream_k(const Problem& problem, const Call& call);
+void launch_sm80_stream_k(const Problem& problem, const Call& call);  // of quantised weights
 
 }  // namespace ridgeline::ops::matmul::gemv

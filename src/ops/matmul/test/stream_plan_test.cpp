@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "ops/matmul/gemv/sm90/stream_k.h"
+#include "ops/matmul/gemv/stream_k/plan.h"
 
 namespace ridgeline::ops::matmul::gemv {
 namespace {

@@ -129,13 +129,6 @@ __device__ __forceinline__ void multiply_stage(gpu::Fragment<kMostRows> (&acc)[k
   }
 }
 
-// Widening leaves no registers for reading ahead.
-struct WholeStage {
-  static constexpr int kSlices = 1;
-  using Slice = std::uint32_t;
-  static __device__ __forceinline__ void read(Slice& slice, std::uint32_t stage, int /*index*/) { slice = stage; }
-};
-
 // Each of a few widths has a loop of its own, and fills the first of the accumulators.
 template <Encoding kEncoding, int kMostRows, int kStep = (kMostRows > 64 ? 32 : kMostRows / 4), int kRows = kStep>
 __device__ __forceinline__ void multiply(const Gemm& gemm, const GroupedTile& work_tile,
@@ -158,7 +151,9 @@ __device__ __forceinline__ void multiply(const Gemm& gemm, const GroupedTile& wo
 #pragma unroll
           for (int strip = 0; strip < kStrips; ++strip) {
             const WeightScales scales(gemm.weights, work_tile, thread_in(strip) / 4);
-            WeightScales::rescale<kRows>(acc[strip], scales.at(step, steps), scales.at(step + 1, steps));
+            const WeightScales::Pair ratios = WeightScales::ratios(scales.at(step, steps), scales.at(step + 1, steps));
+#pragma unroll
+            for (int i = 0; i < kRows / 2; ++i) acc[strip].values[i] *= ratios[i / 2 % 2];
           }
         }
         ++step;

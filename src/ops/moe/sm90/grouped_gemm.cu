@@ -1,6 +1,8 @@
 // The experts as an instance of the Hopper GEMM. A consumer has 32 pairs of rows of weights, times up to 256 tokens.
 // The weights are wgmma's first operand, so the tokens are padded only to 8, and MXFP4 can be widened in registers.
 
+#include <utility>
+
 #include "ops/moe/sm90/producer.cuh"
 
 namespace ridgeline::ops::moe::sm90 {
@@ -48,7 +50,7 @@ struct ExpertGemm {
   static constexpr Roles kRoles = kBlocksPerSm == 1 ? Roles{kConsumers, 40, 232} : Roles{kConsumers, 32, 104};
   static constexpr int kMostRows = kBlocksPerSm == 1 ? kMaxTileRows : kNarrowTileRows;
   using Accumulators = gpu::Accumulator<kMostRows>;
-  using Loop = Mainloop</*kTakesTurns=*/is_packed(kEncoding) && kBlocksPerSm == 1>;
+  using Loop = Mainloop</*kTakesTurns=*/(is_packed(kEncoding) && kBlocksPerSm == 1) || kForm == Form::block_scaled>;
   using Format = gpu::OperandFormat<multiplies_fp8(kEncoding) ? DType::e4m3 : DType::bf16>;
 
   const Parameters& parameters;
@@ -137,15 +139,14 @@ struct ExpertGemm {
       mainloop.multiply(ThroughRegisters<Source, Format>{}, used[0], end, during, first);
     } else if constexpr (kForm == Form::block_scaled) {
       const WeightScales scales(parameters.gemm.weights, tile, 8 * (gpu::warp_index() - gpu::kWarpgroupWarps));
-      WeightScales::Pair now = scales.at(first, end);
-#pragma unroll 1
-      for (int step = first; step < end; ++step) {
-        const WeightScales::Pair next = scales.at(step + 1, steps_of(tile));
-        mainloop.finish(used[0], mainloop.multiply(FromShared<Format, Format>{}, used, step + 1, during, step));
-        WeightScales::rescale<kRows>(used[0], now, next);
-        used[0].pin();
-        now = next;
-      }
+      const int steps = steps_of(tile);
+      // A scale is loaded a step before it is needed.
+      auto ratios = [&, now = scales.at(first, steps), next = scales.at(first + 1, steps)](int step) mutable {
+        const WeightScales::Pair both = WeightScales::ratios(now, next);
+        now = std::exchange(next, scales.at(step + 2, steps));
+        return both;
+      };
+      mainloop.multiply(Rescaled<Format, Format, decltype(ratios)>{ratios}, used[0], end, first);
     } else {
       const int last_stage = mainloop.multiply(FromShared<Format, Format>{}, used, end, during, first);
       during_last();

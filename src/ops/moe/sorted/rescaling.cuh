@@ -27,12 +27,9 @@ class WeightScales {
     return step < steps ? Pair{rows_[0][step * stride_], rows_[1][step * stride_]} : Pair{1, 1};
   }
 
-  template <int kRows, int kWidth>
-  static __device__ __forceinline__ void rescale(gpu::Fragment<kWidth>& acc, const Pair& from, const Pair& to) {
+  static __device__ __forceinline__ Pair ratios(const Pair& from, const Pair& to) {
     const auto unit = [](float scale) { return fabsf(scale) < FLT_MIN ? 0x1p-60F : scale; };
-    const Pair ratios{unit(from[0]) * quick_reciprocal(unit(to[0])), unit(from[1]) * quick_reciprocal(unit(to[1]))};
-#pragma unroll
-    for (int i = 0; i < kRows / 2; ++i) acc.values[i] *= ratios[i / 2 % 2];
+    return {unit(from[0]) * quick_reciprocal(unit(to[0])), unit(from[1]) * quick_reciprocal(unit(to[1]))};
   }
 
  private:

@@ -6,7 +6,7 @@
 #include "kernel/arch/sm80/mma.cuh"
 #include "kernel/tile/shared_tile.cuh"
 #include "kernel/widen.cuh"
-#include "ops/matmul/gemv/sm90/stream_k.h"
+#include "ops/matmul/gemv/stream_k/plan.h"
 #include "ops/mxfp4/format.h"
 
 namespace ridgeline::ops::matmul::gemv {

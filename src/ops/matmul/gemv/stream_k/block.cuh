@@ -1,0 +1,107 @@
+// A GEMV's block reads all of x for every few rows, which for many tokens is more than L2 can deliver. Here a tile has
+// many rows, and k is split instead. A second kernel adds the parts up, and does whatever follows the layer.
+#pragma once
+
+#include "kernel/gemm/gemv/operands.cuh"
+#include "kernel/launch_order.cuh"
+#include "kernel/reduce.cuh"
+#include "ops/matmul/gemv/stream_k/steps.cuh"
+
+namespace ridgeline::ops::matmul::gemv {
+
+constexpr int kRowWarps = kTileRows / 16;
+template <Format kFormat>
+constexpr int kWarps = kRowWarps * halves_of(kFormat);  // that multiply
+
+struct StreamParameters {
+  StreamPlan plan;
+  float* parts;  // [slots, tokens, a tile's rows]
+  Problem problem;
+
+  __device__ __forceinline__ float* part(int slot, int token) const {
+    return parts + (((std::int64_t{slot} * problem.tokens) + token) * kTileRows);
+  }
+};
+
+// Runs through a block's steps.
+struct Cursor {
+  int tile;
+  int step;
+
+  // Returns whether that ended a tile.
+  __device__ __forceinline__ bool advance(const StreamPlan& plan) {
+    if (++step < plan.steps) return false;
+    step = 0;
+    ++tile;
+    return true;
+  }
+};
+
+// What a block does with its stages, however they are filled.
+template <Format kFormat, int kTokens>
+class StreamBlock {
+ public:
+  static constexpr int kBoxes = packing_of(kFormat);
+  static constexpr int kStageBytes = WeightTile::kBytes + (kBoxes * TokenTile<kTokens>::kBytes);
+
+  __device__ __forceinline__ explicit StreamBlock(const StreamParameters& common)
+      : common_(common), plan_(common.plan) {
+    const int begin = static_cast<int>(blockIdx.x) * plan_.block_steps;
+    count_ = min(plan_.block_steps, plan_.all_steps() - begin);
+    first_ = {begin / plan_.steps, begin % plan_.steps};
+  }
+
+  // next_stage() waits for one and gives it, and release() follows its use.
+  template <class T, class NextStage, class Release>
+  __device__ __forceinline__ void multiply(int index, NextStage next_stage, Release release) const {
+    const WarpPlace warp =
+        halves_of(kFormat) == 1 ? WarpPlace{index, 0} : WarpPlace{index % kRowWarps, index / kRowWarps};
+    float acc[kTokens / 8][4] = {};
+    Cursor cursor = first_;
+    Step<T, kFormat, kTokens> next;
+    const auto move_to = [&](int tile, int step) {
+      const int layer = plan_.layer_of(tile);
+      next.move_to({common_.problem, layer, tile - plan_.first_tiles[layer], step}, warp);
+    };
+    move_to(cursor.tile, cursor.step);
+    next.load_scales();
+#pragma unroll 1
+    for (int left = count_; left > 0; --left) {
+      const auto step = next;
+      if (left > 1 && cursor.step + 1 == plan_.steps) move_to(cursor.tile + 1, 0);
+      if (left > 1) next.load_scales();
+      step.multiply(acc, next_stage(), warp);
+      release();
+      const int slot = ((static_cast<int>(blockIdx.x) + cursor.tile) * halves_of(kFormat)) + warp.half;
+      if (cursor.advance(plan_) || left == 1) store_and_clear(acc, slot, warp.rows);
+    }
+  }
+
+ protected:
+  static __device__ __forceinline__ int first_token() { return static_cast<int>(blockIdx.y) * kTokens; }
+  static __device__ __forceinline__ std::byte* stage(int slot) {
+    return gpu::dynamic_shared_memory() + (slot * kStageBytes);
+  }
+
+  __device__ __forceinline__ void store_and_clear(float (&acc)[kTokens / 8][4], int slot, int warp) const {
+    const int token = first_token() + (2 * (gpu::lane_index() % 4));
+    float* const corner = common_.part(slot, token) + (16 * warp) + (gpu::lane_index() / 4);
+#pragma unroll
+    for (int i = 0; i < kTokens / 2; ++i) {
+      const int further = (i / 4 * 8) + (i % 2);
+      gpu::store_element_if(token + further < common_.problem.tokens, corner + (further * kTileRows) + (i / 2 % 2 * 8),
+                            __float_as_uint(acc[i / 4][i % 4]));
+      acc[i / 4][i % 4] = 0;
+    }
+  }
+
+  const StreamParameters& common_;
+  const StreamPlan& plan_;
+  int count_;
+  Cursor first_;
+};
+
+// Queues multiply(parameters, call), and then the kernel that finishes its parts.
+void run_stream(const Problem& problem, const Call& call, void (*multiply)(const StreamParameters&, const Call&));
+
+}  // namespace ridgeline::ops::matmul::gemv

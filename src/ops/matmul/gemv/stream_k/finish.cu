@@ -1,0 +1,134 @@
+#include "ops/matmul/gemv/stream_k/block.cuh"
+#include "runtime/cuda/launch.h"
+#include "runtime/cuda/scratch.h"
+
+namespace ridgeline::ops::matmul::gemv {
+namespace {
+
+using gemm::Pending;
+
+constexpr int kRun = 4;  // of results that a thread finishes
+constexpr int kFinishThreads = 256;
+constexpr int kMaxFinishThreads = 1024;
+
+static_assert(kMaxNormedRows == kRun * kMaxFinishThreads);
+
+// A run of one layer's results for one token. Its first loads are apart from their use, since latency is the whole
+// cost.
+class Run {
+ public:
+  __device__ __forceinline__ Run(const StreamParameters& parameters, int index, int row, int token, bool wanted) {
+    const Layer& layer = parameters.problem.layers[index];
+    const int tile = parameters.plan.first_tiles[index] + (row / kTileRows);
+    const int slot = parameters.plan.first_slot(tile);
+    next_ = parameters.part(slot, token) + (row % kTileRows);
+    stride_ = parameters.problem.tokens * kTileRows;
+    left_ = wanted && row < layer.rows ? parameters.plan.last_slot(tile) + 1 - slot : 0;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      Pending bias;
+      bias.load_if(wanted && layer.bias != nullptr && row + i < layer.rows, layer.bias, layer.bias_dtype, row + i);
+      total_.values[i] = bias.as(layer.bias_dtype);
+    }
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ std::array<gpu::Vector, kCount> load() {
+    std::array<gpu::Vector, kCount> parts{};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, next_ += stride_) gpu::load_vector_if(left_-- > 0, parts[i], next_);
+    return parts;
+  }
+
+  template <std::size_t kCount>
+  __device__ __forceinline__ gpu::Sums<kRun> total(std::array<gpu::Vector, kCount> parts) {
+    while (true) {
+#pragma unroll
+      for (const gpu::Vector& part : parts) total_ = total_.merged_with(__builtin_bit_cast(gpu::Sums<kRun>, part));
+      if (left_ <= 0) return total_;
+      parts = load<kCount>();
+    }
+  }
+
+ private:
+  const float* next_;
+  int stride_;
+  int left_;
+  gpu::Sums<kRun> total_;
+};
+
+// With a norm, a block has all of its token's results.
+template <class T>
+__global__ void __launch_bounds__(kMaxFinishThreads)
+    matmul_stream_k_finish(const __grid_constant__ StreamParameters parameters) {
+  const Problem& problem = parameters.problem;
+  const auto token = static_cast<int>(blockIdx.y);
+  const int place = kRun * static_cast<int>((blockIdx.x * blockDim.x) + threadIdx.x);
+  const int index = problem.gate == Gate::none ? parameters.plan.layer_of(place / kTileRows) : 0;
+  const int row = place - (parameters.plan.first_tiles[index] * kTileRows);
+  const Layer& layer = problem.layers[index];
+  const auto load = [&](std::uint32_t (&words)[kRun], const void* values) {
+#pragma unroll
+    for (int i = 0; i < kRun; ++i)
+      gpu::load_element_if(values != nullptr && row + i < layer.rows, words[i],
+                           static_cast<const T*>(values) + row + i);
+  };
+  const auto store = [&](const Rows& rows, const gpu::Sums<kRun>& results) {
+#pragma unroll
+    for (int i = 0; i < kRun; ++i)
+      gpu::store_element_if(row + i < layer.rows, reinterpret_cast<T*>(rows[token]) + row + i,
+                            gpu::pack_word<T>(results.values[i], 0));
+  };
+  Run own(parameters, index, row, token, true);
+  Run up(parameters, 1, row, token, problem.gate != Gate::none);
+  std::uint32_t weights[kRun] = {};
+  std::uint32_t residuals[kRun] = {};
+  gpu::let_next_kernel_start();  // which waits for this one, and meanwhile only fetches weights
+  load(weights, problem.norm_weight);
+  gpu::wait_for_previous_kernel();
+
+  load(residuals, problem.residual[token]);
+  const auto own_parts = own.load<5>();
+  const auto up_parts = up.load<2>();
+  gpu::Sums<kRun> results = own.total(own_parts);
+  const gpu::Sums<kRun> ups = up.total(up_parts);
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) {
+    float& result = results.values[i];
+    result = problem.gate == Gate::none ? result + gpu::unpack<T>(residuals[i], 0)
+                                        : gated(problem.gate, result, ups.values[i]);
+    result = gpu::unpack<T>(gpu::pack_word<T>(result, 0), 0);
+    squares += row + i < layer.rows ? result * result : 0;
+  }
+  store(layer.out, results);
+  if (problem.norm_weight == nullptr) return;
+
+  __shared__ gpu::Sums<1> of_warps[kMaxFinishThreads / gpu::kWarpThreads];
+  const gpu::Sums<1> of_warp = gpu::Sums<1>{squares}.over_lanes(gpu::kWarpThreads);
+  if (gpu::lane_index() == 0) of_warps[threadIdx.x / gpu::kWarpThreads] = of_warp;
+  __syncthreads();
+  squares = gpu::merge_all(of_warps, static_cast<int>(blockDim.x / gpu::kWarpThreads)).values[0];
+  const float scale = inverse_sqrt((squares * quick_reciprocal(static_cast<float>(layer.rows))) + problem.eps);
+#pragma unroll
+  for (int i = 0; i < kRun; ++i)
+    results.values[i] = results.values[i] * scale * (gpu::unpack<T>(weights[i], 0) + problem.weight_offset);
+  store(problem.normed, results);
+}
+
+}  // namespace
+
+void run_stream(const Problem& problem, const Call& call, void (*multiply)(const StreamParameters&, const Call&)) {
+  StreamParameters parameters{StreamPlan::of(problem, call.device.sm_count), nullptr, problem};
+  const StreamPlan& plan = parameters.plan;
+  const gpu::Scratch scratch(call.context,
+                             {{parameters.parts, std::int64_t{plan.slots()} * problem.tokens * kTileRows}});
+  multiply(parameters, call);
+
+  const int runs = plan.first_tiles[problem.gate == Gate::none ? kMaxLayers : 1] * kTileRows / kRun;
+  const int threads = problem.norm_weight == nullptr ? kFinishThreads : round_up(runs, gpu::kWarpThreads);
+  gpu::launch(problem.dtype == DType::fp16 ? matmul_stream_k_finish<__half> : matmul_stream_k_finish<__nv_bfloat16>,
+              {dim3(ceil_div(runs, threads), problem.tokens), dim3(threads)}, call.context, parameters);
+}
+
+}  // namespace ridgeline::ops::matmul::gemv
