@@ -95,6 +95,8 @@ def refusal(error, function):
 def check_modes():
     weights = checkpoint("bf16_mxfp4", DEVICE)
     assert "group's size" in refusal(ValueError, lambda: rl.MoE(**weights, tp=RANKS, ep=2))
+    in_blocks = checkpoint("e4m3_blocks", DEVICE, hidden=32 * RANKS)
+    assert "multiples of 128" in refusal(ValueError, lambda: rl.MoE(**in_blocks, tp=RANKS))
     layer, x = rl.MoE(**weights, ep=RANKS), draw_tokens(RANKS, 2, 3, 64, device=DEVICE)[RANK]
     in_fp8 = rl.MoE(**checkpoint("e4m3_mxfp4", DEVICE), ep=RANKS)
     assert "for inference" in refusal(NotImplementedError, lambda: in_fp8(x.clone().requires_grad_()).sum().backward())
@@ -124,10 +126,13 @@ def main():
         {"gate_order": "stacked", "biases": False, **PLAIN},
         {"experts": 1, "hidden": 32, "top_k": 1},
     ]
-    cases = list(itertools.product((tp for tp in (1, 2, 4) if tp <= RANKS), FORMATS, layers))
+    cut_anywhere = [formats for formats in FORMATS if formats != "e4m3_blocks"]
+    cases = list(itertools.product((tp for tp in (1, 2, 4) if tp <= RANKS), cut_anywhere, layers))
     # Ranks that share a card take turns on it, so each collective is slow. A fifth of the cases covers each option.
     for tp, formats, options in cases[:: 5 if DEVICE == "cuda" else 1]:
         check_sharding(formats, tp, RANKS // tp, **options)
+    check_sharding("e4m3_blocks", RANKS, 1, hidden=512, gate_order="stacked")
+    check_sharding("e4m3_blocks", RANKS // 2, 2, hidden=256)
     for scale in torch.tensor(0.1), torch.rand(6).add(1) / 12:
         check_sharding("e4m3_e4m3", RANKS // 2, 2, scale1=scale.to(DEVICE), scale2=scale.to(DEVICE))
     if RANKS == 4:

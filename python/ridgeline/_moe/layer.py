@@ -16,7 +16,7 @@ from .._ways import GENERAL
 from . import exchange
 from .exchange import Tokens
 from .experts import Gate, Layer
-from .shards import cut, shard_of
+from .shards import cut, require_whole_blocks, shard_of
 from .weights import Experts, Product, Router, keeping_dtypes, product_of, require_shape, require_tensor, sizes_of
 
 
@@ -88,6 +88,7 @@ class MoE(torch.nn.Module):
         e4m3 = _uses_e4m3(activation_dtype, first, second)
 
         shard = shard_of(exchange.rank_in(group, tp, ep), tp, ep, experts, hidden)
+        require_whole_blocks((first, second), tp, hidden)
         if tp * ep > 1:
             first, second = cut(first, second, shard, hidden, gate_order)
         self._top_k, self._tp, self._ep, self._group = top_k, tp, ep, group

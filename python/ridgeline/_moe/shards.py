@@ -43,10 +43,15 @@ def _cut_block_scales(scales: Tensor, experts: slice, axis: int, parts: list[tup
     side = WEIGHT_BLOCK[0]
     if parts[0][0] == 0 and sum(stop - start for start, stop in parts) == extent:
         return _copied(scales[experts], scales)
-    if any(start % side for start, _ in parts) or any(stop % side for _, stop in parts[:-1]):
-        raise ValueError(f"MoE: with block scales, tp must cut the hidden values at multiples of {side}")
-    pieces = [scales[experts].narrow(axis, start // side, -(-(stop - start) // side)) for start, stop in parts]
+    pieces = [scales[experts].narrow(axis, start // side, (stop - start) // side) for start, stop in parts]
     return _copied(torch.cat(pieces, axis), scales)
+
+
+def require_whole_blocks(products: tuple[Product, Product], tp: int, hidden: int) -> None:
+    """Every rank refuses alike, so that none is left waiting for the others."""
+    side = WEIGHT_BLOCK[0]
+    if tp > 1 and hidden % (tp * side) and any(one.scale is not None and one.scale.dim() == 3 for one in products):
+        raise ValueError(f"MoE: with block scales, tp={tp} must cut the {hidden} hidden values at multiples of {side}")
 
 
 def cut(first: Product, second: Product, shard: Shard, hidden: int, gate_order: str) -> tuple[Product, Product]:
