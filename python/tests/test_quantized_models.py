@@ -142,6 +142,32 @@ def test_an_mlp_rounds_its_hidden_values_in_their_gate(tmp_path, monkeypatch):
     assert results[0] is fused or torch.cuda.get_device_capability() < (8, 9)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    ("family", "width", "dtype"),
+    [("llama", 4112, torch.bfloat16), ("llama", 400, torch.bfloat16), ("gemma2", 256, torch.float16)],
+)
+def test_a_norm_rounds_for_the_layers_that_read_it(tmp_path, monkeypatch, family, width, dtype, mode):
+    tiny(family, **SIZES | {"hidden_size": width, "head_dim": 64}).save_pretrained(tmp_path)
+    layer = rl.from_pretrained(tmp_path, quantize="fp8", device_map="cuda", dtype=dtype).model.layers[0]
+    norm, query, calls = layer.input_layernorm, layer.self_attn.q_proj, []
+    second = getattr(layer, "pre_feedforward_layernorm", layer.post_attention_layernorm)
+    own, has_fp8 = rl._native.linear_of_rounded, torch.cuda.get_device_capability() >= (8, 9)
+    monkeypatch.setattr(rl._native, "linear_of_rounded", lambda *given: calls.append(1) or own(*given))
+    norm.weight.data = torch.randn_like(norm.weight)
+    with mode():
+        x = torch.randn(3, 51, width).mul(torch.rand(3, 51, 1) * 9).to("cuda", dtype)
+        normed = norm(x)
+        assert error_of(normed, torch.cat([norm(part) for part in x.flatten(0, 1).split(17)]).view_as(x).float()) < 8e-3
+        assert torch.equal(query(normed), query(normed.clone())) and len(calls) == has_fp8
+        normed[1].neg_()
+        assert torch.equal(query(normed), query(normed.clone()))
+        norm.register_forward_hook(lambda _, __, out: out.data.neg_() is None or None)
+        assert torch.equal(query(norm(x)), query(norm(x).clone())) and len(calls) == has_fp8
+        assert torch.equal(layer.mlp(second(x)), layer.mlp(second(x).clone()))
+
+
 def test_fp8_experts_generate(device, tmp_path, replayed, launches):  # noqa: F811
     sparse("qwen3_moe").save_pretrained(tmp_path)
     model = rl.from_pretrained(tmp_path, quantize="fp8", device_map=device)

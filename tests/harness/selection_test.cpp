@@ -88,7 +88,7 @@ TEST(Selection, RefusesSettingsThatDoNotFit) {
   refuses("attention", "1x4x64x64", {{"kv_heads", 3}}, "KV heads must divide");
   refuses("attention_decode", "1x8x64x64", {{"queries", 65}}, "fewer keys than queries");
   refuses("attention_packed", "65536x8x65536x64", {}, "offsets must fit int32");
-  refuses("moe_layer", "1x64x64x4", {{"top_k", 5}}, "from top-k to 512 experts");
+  refuses("moe_layer", "1x64x64x4", {{"top_k", 5}}, "from top-k to 1024 experts");
 }
 
 TEST(Selection, DrawsRandomShapesFromTheSeed) {

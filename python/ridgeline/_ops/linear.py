@@ -22,7 +22,7 @@ def linear(x: Array, weight: Array | FP8 | MXFP4, bias: Array | None = None, *, 
     """x @ weight.T + bias, for x [..., K] and a weight [N, K].
 
     A quantised weight has no gradient. Beside an FP8 one, `allow_fp8` lets more than 32 tokens be rounded as
-    quantize_fp8 does, for Hopper's fp8 tensor cores.
+    quantize_fp8 does, on a card with fp8 tensor cores.
     """
     rows: Any = x
     result: Array

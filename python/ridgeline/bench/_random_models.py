@@ -164,11 +164,12 @@ def in_mxfp4(stock: Any) -> Any:
 
 def in_fp8(stock: Any) -> Any:
     """A twin as from_pretrained would leave it."""
-    from ..transformers._quantized import QuantizedLinear
+    from ..transformers._quantized import QuantizedLinear, round_in_norms
 
     model = twin_of(stock)
     for name, wide in _linear_layers(model).items():
         layer = QuantizedLinear(wide, is_mxfp4=False)
         layer.weight.data, layer.get_parameter("weight_scale_inv").data = quantize_fp8(wide.weight, block=WEIGHT_BLOCK)
         model.model.set_submodule(name, layer)
+    round_in_norms(model)
     return model

@@ -35,6 +35,7 @@ from ._probing import (
     snapshot_of,
 )
 from ._quantized import QuantizedLinear
+from ._rounding import READER, may_be_rounded, rounded, rounding_norm
 from ._shared_input import shared_product
 
 
@@ -139,6 +140,13 @@ class Norm(NamedTuple):
         if weight is None:
             return None
         is_plain = not self.gated and weight.dtype == x.dtype and not is_dynamo_compiling()
+        rounds = is_plain and READER in module.__dict__ and bias is None
+        if (
+            rounds
+            and self.offset is not None
+            and (out := rounding_norm(module, x, weight, self.eps, self.offset)) is not None
+        ):
+            return out
         if is_plain and (out := directly(_native.norm, x, weight, bias, None, self.eps, self.offset)) is not None:
             return out
         if not _takes(x, weight) or (weight.dtype != x.dtype and weight.dtype != torch.float32):
@@ -208,7 +216,6 @@ def norm(module: Module) -> Norm | None:
 
 
 FUSED_TOKENS = 1024
-_MOST_UNROUNDED = 32  # tokens beside an fp8 weight
 
 
 def _is_bare_linear(layer: Any) -> bool:
@@ -264,8 +271,8 @@ class GatedMlp(NamedTuple):
             if type(layer) is not QuantizedLinear or is_intercepted(layer) or member(layer, "bias") is not None:
                 return None
             tensors += frozen(layer, "weight")
-        takes = type(x) is Tensor and x.is_cuda and x.numel() > _MOST_UNROUNDED * tensors[0].shape[1]
-        return directly(_native.fp8_mlp, x, *tensors) if takes and tensors[0].is_floating_point() else None
+        takes = may_be_rounded(x) and tensors[0].is_floating_point()
+        return directly(_native.fp8_mlp, x, *rounded(x), *tensors) if takes else None
 
     def run(self, module: Any, x: Any) -> Any:
         if (out := self._fused(module, x)) is not None or (out := self._in_fp8(module, x)) is not None:

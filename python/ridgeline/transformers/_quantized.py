@@ -12,16 +12,19 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.quantizers.quantizers_utils import should_convert_module
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
+from .. import _native
 from .._fp8 import FP8, WEIGHT_BLOCK
 from .._moe.packing import BLOCK, pack
 from .._mxfp4 import MXFP4
 from .._ops.fp8 import quantize_fp8
 from .._ops.linear import linear
 from .._ops.mxfp4 import quantize_mxfp4
+from .._torch.routing import directly
 from . import _experts
 from ._fp8 import SCALES, Fp8Experts, HasFrozenWeights, frozen, has_published_layout
 from ._mxfp4 import Mxfp4Experts
 from ._probing import member
+from ._rounding import name_readers, rounded
 
 METHOD = "ridgeline-linear"
 _PUBLISHED = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": list(WEIGHT_BLOCK)}
@@ -58,7 +61,16 @@ class QuantizedLinear(HasFrozenWeights, Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         data, scales = frozen(self, "weight")
-        return linear(input, (MXFP4 if data.dtype == torch.uint8 else FP8)(data, scales), member(self, "bias"))
+        bias, tokens = member(self, "bias"), rounded(input)
+        out: Tensor | None = (
+            None if tokens[0] is None else directly(_native.linear_of_rounded, input, *tokens, data, scales, bias)
+        )
+        return linear(input, (MXFP4 if data.dtype == torch.uint8 else FP8)(data, scales), bias) if out is None else out
+
+
+def round_in_norms(model: Module) -> None:
+    """For a model whose quantised layers are in fp8."""
+    name_readers(model, {module for module in model.modules() if isinstance(module, QuantizedLinear)})
 
 
 def require_loaded(model: Module, report: dict[str, Any]) -> None:
@@ -175,6 +187,7 @@ class LinearQuantizer(HfQuantizer):
             if isinstance(module, HasFrozenWeights | Mxfp4Experts):
                 module.finish_loading(path)
         if not settings.is_mxfp4:
+            round_in_norms(model)
             own = {} if self.pre_quantized else {"modules_to_not_convert": self._kept}
             model.config.quantization_config = _PUBLISHED | settings.published | own
 

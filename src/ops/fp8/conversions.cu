@@ -1,8 +1,8 @@
 #include <array>
-#include <cfloat>
 
 #include "kernel/epilogue/activations.h"
 #include "ops/fp8/conversions.h"
+#include "ops/fp8/rounding.cuh"
 #include "ops/mxfp4/format.h"
 #include "ops/steps.cuh"
 #include "runtime/elements.h"
@@ -41,12 +41,6 @@ bool is_in_pieces(const TensorView& view, int count) {
   const std::int64_t elements = (reinterpret_cast<std::intptr_t>(view.data()) / size_of(view.dtype())) |
                                 (view.shape()[0] > 1 ? view.strides()[0] : 0) | view.shape()[1];
   return view.strides()[1] == 1 && elements % count == 0;
-}
-
-// For a block whose largest magnitude_bits are `peak`.
-RIDGELINE_HOST_DEVICE float scale_for(int peak) {
-  const float scale = __builtin_bit_cast(float, peak) / 448;
-  return peak == 0 ? 1 : scale < FLT_MIN ? FLT_MIN : scale;
 }
 
 template <class T>
@@ -120,13 +114,7 @@ struct QuantizeTokens : Quantizing<T> {
       const float scale = scale_for(WarpLanes::max(peak));
       if (column_of(i) >= this->columns) continue;
       if (lanes.index == 0) this->scales.at(row, first + i) = scale;
-      const float inverse = __frcp_rn(scale);
-      const auto quotient = [&](int j) {  // one correction rounds it as a division would
-        const float rough = x(j) * inverse;
-        return fmaf(fmaf(-rough, scale, x(j)), inverse, rough);
-      };
-      reinterpret_cast<__nv_fp8x4_e4m3&>(this->values.at(row, column_of(i))) =
-          __nv_fp8x4_e4m3(float4{quotient(0), quotient(1), quotient(2), quotient(3)});
+      reinterpret_cast<std::uint32_t&>(this->values.at(row, column_of(i))) = round_four(x, 0, scale);
     }
   }
 };

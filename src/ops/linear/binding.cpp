@@ -1,6 +1,7 @@
 #include "binding/invocation.h"
 #include "binding/ops.h"
-#include "ops/linear/mlp.h"
+#include "ops/fp8/conversions.h"
+#include "ops/linear/fused.h"
 #include "ops/mxfp4/format.h"
 #include "ridgeline/linear.h"
 #include "runtime/shapes.h"
@@ -33,18 +34,53 @@ nb::object call_linear(Array x, Array data, Array scales, Array bias, bool is_mx
   return out.array;
 }
 
-// Gives None for a call that it cannot take.
-nb::object call_mlp(Array x, Array gate, Array gate_scales, Array up, Array up_scales, Array down, Array down_scales,
-                    Name backend) {
+// Gives the result, and its rounded values and their scales; or None for a call that it cannot take.
+nb::object call_rounding_norm(Array x, Array weight, float eps, float weight_offset, Name backend) {
+  Invocation call("rms_norm", x, backend);
+  const TensorView rows = call.view("x", x);
+  const TensorView factors = call.view("weight", weight);
+  if (rows.rank() == 0 || rows.element_count() == 0) return nb::none();
+  const Dims shape{rows.element_count() / rows.shape()[-1], rows.shape()[-1]};
+  const auto out = call.output_like("out", rows);
+  const auto values = call.output("values", shape, DType::e4m3);
+  const auto scales = call.output("scales", ops::fp8::blocks_of(shape, {}), call.dtype(DType::fp32), {1, 0});
+  bool taken = false;
+  call.run([&](const Context& context) {
+    taken = ops::linear::try_rounding_norm(context, out.view, {values.view, scales.view}, rows, factors, eps,
+                                           weight_offset);
+  });
+  if (!taken) return nb::none();
+  return nb::make_tuple(out.array, values.array, scales.array);
+}
+
+nb::object call_of_rounded(Array x, Array values, Array value_scales, Array data, Array scales, Array bias,
+                           Name backend) {
   Invocation call("linear", x, backend);
   const TensorView rows = call.view("x", x);
-  const auto weight = [&](Array values, Array scales) {
-    return std::get<Fp8View>(weight_of(call, values, scales, false).view);
+  const Fp8View rounded{call.view("values", values), call.view("scales", value_scales)};
+  const Weight weight = weight_of(call, data, scales, false);
+  const std::optional<TensorView> added = call.view_unless_none("bias", bias);
+  const auto out = call.output("out", followed_by(without_last(rows.shape(), 1), weight.rows), rows.dtype());
+  call.run([&](const Context& context) {
+    ops::linear::linear_of_rounded(context, out.view, rows, rounded, std::get<Fp8View>(weight.view), added);
+  });
+  return out.array;
+}
+
+// Gives None for a call that it cannot take. `values` is None unless x has been rounded.
+nb::object call_mlp(Array x, Array values, Array value_scales, Array gate, Array gate_scales, Array up, Array up_scales,
+                    Array down, Array down_scales, Name backend) {
+  Invocation call("linear", x, backend);
+  const TensorView rows = call.view("x", x);
+  const auto weight = [&](Array data, Array scales) {
+    return std::get<Fp8View>(weight_of(call, data, scales, false).view);
   };
   const ops::linear::MlpWeights weights{weight(gate, gate_scales), weight(up, up_scales), weight(down, down_scales)};
+  const auto rounded = values.is_none() ? std::nullopt : std::optional(weight(values, value_scales));
   const auto out = call.output_like("out", rows);
   bool taken = false;
-  call.run([&](const Context& context) { taken = rows.rank() > 0 && try_mlp(context, out.view, rows, weights); });
+  call.run(
+      [&](const Context& context) { taken = rows.rank() > 0 && try_mlp(context, out.view, rows, rounded, weights); });
   return taken ? out.array : nb::none();
 }
 
@@ -61,6 +97,8 @@ nb::object call_backward(Array dy, Array data, Array scales, bool is_mxfp4, Name
 
 void bind_linear(nb::module_& module) {
   bind<call_linear>(module, "quantized_linear");
+  bind<call_rounding_norm>(module, "rounding_norm");
+  bind<call_of_rounded>(module, "linear_of_rounded");
   bind<call_mlp>(module, "fp8_mlp");
   bind<call_backward>(module, "quantized_linear_backward");
 }

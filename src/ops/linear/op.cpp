@@ -1,7 +1,7 @@
 #include "ops/fp8/conversions.h"
 #include "ops/linear/block_scales.h"
+#include "ops/linear/fused.h"
 #include "ops/linear/kernels.h"
-#include "ops/linear/mlp.h"
 #include "ops/mxfp4/format.h"
 #include "runtime/arguments.h"
 #include "runtime/cuda/device.h"
@@ -73,7 +73,6 @@ class RoundedTokens {
         scratch_(context, {{values_, shape[0] * shape[1]}, {scales_, blocks_[0] * blocks_[1]}}) {}
 
   Fp8View view() const { return {{values_, DType::e4m3, shape_}, {scales_, DType::fp32, blocks_, {1, shape_[0]}}}; }
-  Problem in(const Problem& wide) const { return {wide.out, view().values, view().scales, wide.weight, wide.epilogue}; }
 
  private:
   Dims shape_;
@@ -83,15 +82,21 @@ class RoundedTokens {
   gpu::Scratch scratch_;
 };
 
+void run_on(const Fp8View& rounded, const Problem& wide, const Call& call) {
+  run("linear", {wide.out, rounded.values, rounded.scales, wide.weight, wide.epilogue}, call);
+}
+
+bool may_round(const TensorView& x, const Call& call) {
+  constexpr int kMostUnrounded = 32;  // tokens, past which widening the weight sets the pace
+  const int capability = call.device.compute_capability;
+  return is_half(x.dtype()) && x.shape()[0] > kMostUnrounded && !call.context.batch_invariant &&
+         (capability == 89 || capability == 90 || capability >= 120);
+}
+
 // Whether fp8 tensor cores would take x once it is rounded, and be the faster for it.
 bool gains_by_rounding(const Problem& problem, const Call& call) {
-  constexpr int kMostUnrounded = 32;  // tokens, past which widening the weight sets the pace
-  if (problem.fp8() == nullptr || !is_half(problem.x.dtype()) || problem.m() <= kMostUnrounded ||
-      call.context.batch_invariant)
-    return false;
-  const int capability = call.device.compute_capability;
-  if (capability != 89 && capability != 90 && capability < 120) return false;
-  const auto& kernel = kernels(/*batch_invariant=*/true)[capability == 90 ? 0 : 1];
+  if (problem.fp8() == nullptr || !may_round(problem.x, call)) return false;
+  const auto& kernel = kernels(/*batch_invariant=*/true)[call.device.compute_capability == 90 ? 0 : 1];
   // Scratch is at least as aligned as the weight, whose address stands for it here.
   const TensorView rounded(problem.fp8()->values.data(), DType::e4m3, problem.x.shape());
   return permits(call.context, kernel.id) && problem.k() > 0 &&
@@ -101,12 +106,35 @@ bool gains_by_rounding(const Problem& problem, const Call& call) {
 void run_rounded(const Problem& problem, const Call& call) {
   const RoundedTokens tokens(call.context, problem.x.shape());
   fp8::quantize(call.context, tokens.view(), problem.x, {});
-  run("linear", tokens.in(problem), call);
+  run_on(tokens.view(), problem, call);
 }
 
 }  // namespace
 
-bool try_mlp(const Context& context, const TensorView& out, const TensorView& x, const MlpWeights& weights) {
+bool try_rounding_norm(const Context& context, const TensorView& out, const Fp8View& rounded, const TensorView& x,
+                       const TensorView& weight, float eps, float weight_offset) {
+  const Call call{context, gpu::supported_facts_of(context)};
+  const std::optional<TensorView> rows = as_rows(x);
+  if (!rows || x.element_count() == 0 || context.backend != Backend::automatic || !may_round(*rows, call)) return false;
+  const gpu::DeviceGuard guard(context.device);
+  return fp8::try_quantize_normed(call, rounded, as_rows(out).value(), *rows, weight, eps, weight_offset);
+}
+
+void linear_of_rounded(const Context& context, const TensorView& out, const TensorView& x, const Fp8View& rounded,
+                       const Fp8View& weight, const std::optional<TensorView>& bias) {
+  const Call call{context, gpu::supported_facts_of(context)};
+  check("linear", context, {"out", out}, {"x", x}, weight, 0, bias);
+  const std::optional<TensorView> rows = as_rows(x);
+  if (rows && out.element_count() > 0 && rows->shape() == rounded.values.shape()) {
+    const Problem problem{as_rows(out).value(), *rows, std::nullopt, weight, {.bias = bias}};
+    const gpu::DeviceGuard guard(context.device);
+    if (gains_by_rounding(problem, call)) return run_on(rounded, problem, call);
+  }
+  ridgeline::linear(context, out, x, weight, {.bias = bias});
+}
+
+bool try_mlp(const Context& context, const TensorView& out, const TensorView& x, const std::optional<Fp8View>& rounded,
+             const MlpWeights& weights) {
   const Call call{context, gpu::supported_facts_of(context)};
   const std::optional<TensorView> rows = as_rows(x);
   const Dims wide = checked_shape("linear", weights.gate);
@@ -127,13 +155,15 @@ bool try_mlp(const Context& context, const TensorView& out, const TensorView& x,
   std::uint16_t* up = nullptr;
   const gpu::Scratch scratch(context, {{gate, shape[0] * shape[1]}, {up, shape[0] * shape[1]}});
   const auto [first, second, last] = layers(gate, up);
-  const RoundedTokens tokens(context, rows->shape());
+  const bool is_rounded = rounded && rounded->values.shape() == rows->shape();
+  const RoundedTokens own(context, is_rounded ? Dims{0, 0} : rows->shape());
   const RoundedTokens hidden(context, shape);
-  fp8::quantize(context, tokens.view(), *rows, {});
-  run("linear", tokens.in(first), call);
-  run("linear", tokens.in(second), call);
+  const Fp8View tokens = is_rounded ? *rounded : own.view();
+  if (!is_rounded) fp8::quantize(context, tokens, *rows, {});
+  run_on(tokens, first, call);
+  run_on(tokens, second, call);
   fp8::quantize_gated(context, hidden.view(), first.out, second.out);
-  run("linear", hidden.in(last), call);
+  run_on(hidden.view(), last, call);
   return true;
 }
 
