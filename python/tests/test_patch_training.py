@@ -198,6 +198,48 @@ def test_lora_trains_on_the_fused_paths(device, added_products):
     assert nodes_behind(model(ids).logits)[HEADS] == 3
 
 
+def add_a_second_adapter(layer):
+    for name in "lora_A", "lora_B", "lora_dropout":
+        getattr(layer, name)["second"] = copy.deepcopy(getattr(layer, name)["default"])
+    layer.scaling["second"] = 0.5
+    layer.set_adapter(["default", "second"])
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "is_narrow"),
+    [
+        ({}, lambda layer: None, True),
+        ({"use_rslora": True, "lora_dropout": 1.0}, lambda layer: None, True),
+        ({}, lambda layer: layer.set_scale("default", 0.3), True),
+        ({"use_dora": True}, lambda layer: None, False),
+        ({"lora_bias": True}, lambda layer: None, False),
+        ({}, lambda layer: layer.merge(), False),
+        ({}, lambda layer: layer.enable_adapters(False), False),
+        ({}, lambda layer: layer.lora_A["default"].register_forward_hook(lambda *call: -call[2]), False),
+        ({}, add_a_second_adapter, False),
+    ],
+)
+def test_a_plain_adapter_multiplies_in_bf16(device, options, change, is_narrow):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(r=4, lora_alpha=12, target_modules=["q_proj"], init_lora_weights=False, **options)
+    stock = peft.get_peft_model(tiny("qwen2", device), config).train()
+    model = copy.deepcopy(stock)
+    rl.patch(model)
+    layer, right = (one.get_base_model().model.layers[0].self_attn.q_proj for one in (model, stock))
+    x = torch.randn(2, 9, layer.in_features).to(device, torch.bfloat16).requires_grad_()
+    dy, saved, results = torch.randn(2, 9, layer.out_features).to(x), [], []
+    for one in right, layer:
+        change(one)
+        saved.clear()
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda t: t):
+            out = one(x)
+        inputs = [x, *(parameter for parameter in one.parameters() if parameter.requires_grad)]
+        results.append([out, *torch.autograd.grad(out, inputs, dy, materialize_grads=True)])
+    for wanted, got in zip(*results, strict=True):
+        assert got.dtype == wanted.dtype and (got - wanted).float().norm() <= 0.01 * wanted.float().norm()
+    assert not is_narrow or {tensor.dtype for tensor in saved} == {torch.bfloat16}
+
+
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"])
 def test_a_clone_fuses_until_it_is_unpatched(device, clone):
     twin, ids = clone(pair("qwen3", device)[0]), tokens(device)

@@ -15,7 +15,7 @@ from torch.nn import Module
 from torch.nn.utils import parametrize
 from transformers import PreTrainedModel
 
-from . import _layers, _residual, _rope, _router
+from . import _layers, _lora, _residual, _rope, _router
 from ._loss import head
 from ._probing import Left
 
@@ -33,6 +33,7 @@ class StandIn(Protocol):
 
 _RECOGNISERS = (
     _layers.linear,
+    _lora.lora,
     _rope.attention_with_rope,
     _layers.norm,
     _layers.gated_mlp,
