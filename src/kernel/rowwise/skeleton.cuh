@@ -126,6 +126,7 @@ __global__ void __launch_bounds__(kThreadsPerSm<Traits> / kBlocksPerSm<Traits>, 
     take_turns<Traits>(parameters, exchange, share, group);
   } else {
     wait_for_inputs(parameters);
+    if constexpr (requires { exchange.look_ahead(share, 0); }) exchange.look_ahead(share, parameters.rows_ahead);
     Formula<Traits> formula;
     formula.load(share);
     formula.write(share, exchange.total(row, [&] { return formula.summarize(share); }));

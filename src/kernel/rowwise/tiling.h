@@ -110,6 +110,7 @@ struct GroupSums {
 struct Parameters {
   Tiling tiling = {};
   bool starts_next_early = true;
+  int rows_ahead = 0;  // from a cluster's row to the one that it asks L2 for
   int part_count = 0;
   void* parts = nullptr;  // [rows, part_count] statistics, from a stream's first pass
   GroupSums group_sums = {};

@@ -49,6 +49,7 @@ void run_plan(const Problem& problem, const Plan& plan, const Context& context) 
 
   parameters.tiling = plan.tiling;
   parameters.starts_next_early = plan.starts_next_early;
+  parameters.rows_ahead = plan.rows_ahead;
   gpu::LaunchShape shape = shape_of(plan.tiling);
   shape.shared_bytes = plan.shared_bytes;
   if (plan.strategy == Strategy::cluster) shape.cluster = plan.tiling.segments;

@@ -78,6 +78,7 @@ class Planner {
     }
     // Started early, the kernel that adds the groups up would crowd onto the few SMs that have no group.
     plan.starts_next_early = !plan.adds_groups && !leaves_uneven_room(plan.tiling);
+    if (strategy_ == Strategy::cluster) plan.rows_ahead = rows_ahead();
     plan.has_first_pass = reads_twice();
     if (plan.has_first_pass) plan.first_pass = first_pass();
     return plan;
@@ -104,6 +105,13 @@ class Planner {
     const Count threads = tiling.blocks() * tiling.threads();
     const bool light = problem_.op == Op::softmax || problem_.op == Op::softmax_backward;
     return light && threads > sms_ * kMaxThreads && threads <= sms_ * kThreadsToFillAnSm;
+  }
+
+  // Much further ahead, lines leave L2 again before they are read.
+  int rows_ahead() const {
+    constexpr Count kBytesAhead = 2 << 20;
+    const Count inputs = problem_.data[kDy] != nullptr || problem_.data[kAddend] != nullptr ? 2 : 1;
+    return saturated(ceil_div(kBytesAhead, inputs * accesses_ * kVectorBytes));
   }
 
   // The compiled count at which that many threads cover a row, or else the largest.

@@ -15,6 +15,7 @@ struct Plan {
   Layout layout = Layout::strided;  // that its kernels are compiled for
   Tiling tiling = {};
   int shared_bytes = 0;
+  int rows_ahead = 0;             // from a cluster's row to the one that it asks L2 for
   bool batched = false;           // a block holds its rows at once instead of taking turns
   bool starts_next_early = true;  // the kernel after this one, by programmatic dependent launch
   bool adds_groups = false;       // a last kernel adds the groups' sums up into dweight

@@ -23,6 +23,16 @@ class ClusterExchange {
     gpu::arrive_in_cluster();
   }
 
+  // A cluster starts only once a whole one has ended, and memory would idle meanwhile.
+  template <class Share>
+  static __device__ __forceinline__ void look_ahead(const Share& share, int rows) {
+    if (Share::kLayout != Layout::aligned || rows == 0) return;
+    const Share later = share.after(rows);
+    later.prefetch(kX);
+    if (later.has(kDy)) later.prefetch(kDy);
+    if (later.has(kAddend)) later.prefetch(kAddend);
+  }
+
   template <class Summarize>
   __device__ __forceinline__ Statistic total(std::int64_t /*row*/, Summarize summarize) {
     if (turn_ == 0) gpu::wait_for_cluster();  // for every block's barriers
