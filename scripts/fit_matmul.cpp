@@ -1,11 +1,11 @@
-// Fits the constants of matmul's cost models to an H100. CONTRIBUTING.md says how to use it.
+// Fits the constants of matmul's cost models to an H100 or H200. CONTRIBUTING.md says how to use it.
 //
-//   fit_matmul time SEED... >times.txt   times the likeliest plans for each shape of matmul-random, on the card
-//                                        (for the seed `awkward`, of matmul-awkward)
+//   fit_matmul time SUITE... >times.txt  times the likeliest plans for each 16-bit case, from rotating buffers, on the
+//                                        card; a number stands for matmul-random with that seed
 //   fit_matmul fit <times.txt            prints the constants that best predict those times; needs no card
 //
-// The file has a line `# m n k a_is_column_major b_is_column_major dtype` for each shape, and then one for each plan:
-// its microseconds and its name.
+// The file starts with the card's memory rate. It has a line `# m n k a_is_column_major b_is_column_major dtype` for
+// each shape, and then one for each plan: its microseconds and its name.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -24,6 +24,7 @@
 #include "ops/matmul/sm90/cost.h"
 #include "ops/matmul/sm90/launch.h"
 #include "runtime/cuda/device.h"
+#include "runtime/elements.h"
 
 namespace ridgeline::ops::matmul {
 namespace {
@@ -39,7 +40,7 @@ using Values = std::array<double, sizeof(Constants) / sizeof(double)>;
 struct Candidate {
   std::string name;
   std::function<double(const Constants&)> clocks;
-  harness::Implementation run;
+  std::function<void(const Problem&, const Context&)> run;
   double microseconds = 0;
 };
 
@@ -47,24 +48,29 @@ struct Race : std::vector<Candidate> {
   std::string shape;
 };
 
-Race candidates_for(const Problem& problem) {
+Race candidates_for(const Problem& problem, double memory_rate) {
+  DeviceFacts card = h100();
+  card.memory_rate = memory_rate;
   Race race;
   const Problem thin = skinny::oriented(problem);
   const skinny::Shape shape = skinny::shape_of(thin).value();
-  for (const skinny::Plan& plan : skinny::plans_for(shape, h100())) {
-    race.push_back({concat("S ", plan.warp_tile, ' ', plan.rows, ' ', plan.columns, ' ', plan.splits),
-                    [=](const Constants& all) { return skinny::estimated_clocks(shape, plan, h100(), all.skinny); },
-                    [=](const Context& context) { skinny::run_plan(thin, plan, context); }});
+  for (const skinny::Plan& plan : skinny::plans_for(shape, card)) {
+    race.push_back(
+        {concat("S ", plan.warp_tile, ' ', plan.rows, ' ', plan.columns, ' ', plan.splits),
+         [=](const Constants& all) { return skinny::estimated_clocks(shape, plan, card, all.skinny); },
+         [=](const Problem& own, const Context& context) { skinny::run_plan(skinny::oriented(own), plan, context); }});
   }
   for (const bool transposed : {false, true}) {
     const Problem wide = transposed ? problem.transposed() : problem;
     const sm90::Shape lines = sm90::shape_of(wide);
     for (std::size_t tile = 0; tile < sm90::kTiles.size(); ++tile) {
-      for (const sm90::Plan& plan : sm90::plans_for_tile(lines, tile, h100())) {
+      for (const sm90::Plan& plan : sm90::plans_for_tile(lines, tile, card)) {
         race.push_back(
             {concat("W ", int{transposed}, ' ', tile, ' ', plan.sharing.b, 'x', plan.sharing.a, ' ', plan.splits),
-             [=](const Constants& all) { return sm90::estimated_clocks(lines, plan, h100(), all.wgmma); },
-             [=](const Context& context) { sm90::run_plan(wide, plan, context); }});
+             [=](const Constants& all) { return sm90::estimated_clocks(lines, plan, card, all.wgmma); },
+             [=](const Problem& own, const Context& context) {
+               sm90::run_plan(transposed ? own.transposed() : own, plan, context);
+             }});
       }
     }
   }
@@ -73,21 +79,32 @@ Race candidates_for(const Problem& problem) {
 
 void time_case(harness::Rig& rig, const workloads::Case& which) {
   constexpr std::size_t kLikeliest = 50;
+  constexpr int kCalls = 16;
   const auto workload = workloads::standard_catalog().make(which);
   workload->allocate(rig.context().device);
-  const workloads::MatmulCall call = dynamic_cast<workloads::MatmulWorkload&>(*workload).calls().front();
-  Race race = candidates_for(Lowering(call.out, call.a, call.b, call.options)[0]);
+  const auto problem = [&] {
+    const workloads::MatmulCall call = dynamic_cast<workloads::MatmulWorkload&>(*workload).calls().front();
+    return Lowering(call.out, call.a, call.b, call.options)[0];
+  };
+  const double bytes = workload->rotated_bytes();
+  const double in_pool = std::ceil(static_cast<double>(harness::pool_bytes(rig.context().device)) / bytes);
+  const int copies = workload->replicate(static_cast<int>(std::min<double>(in_pool, kCalls)));
+  Race race = candidates_for(problem(), gpu::supported_facts_of(rig.context()).memory_rate);
   std::ranges::sort(race, {}, [](const Candidate& one) { return one.clocks({}); });
   race.resize(std::min(race.size(), kLikeliest));
 
   std::vector<std::function<void()>> calls;
-  for (const Candidate& one : race) calls.emplace_back([&] { one.run(rig.context()); })();  // takes its scratch
+  for (const Candidate& one : race)
+    calls.emplace_back([&] { one.run(problem(), rig.context()); })();  // takes its scratch
+  const harness::Rotation rotation{copies, bytes, [&](int copy) { workload->select_copy(copy); }};
   const auto stopwatch =
-      harness::make_stopwatch(rig.context().device, rig.context().stream, {harness::Launch::graph}, calls);
+      harness::make_stopwatch(rig.context().device, rig.context().stream,
+                              {harness::Launch::graph, harness::CacheState::rotating, rotation}, calls);
   std::cout << "# " << which.shape[0] << ' ' << which.shape[1] << ' ' << which.shape[2] << ' '
-            << which.has_option("a_order", "column") << ' ' << which.has_option("b_order", "column") << " bf16\n";
+            << which.has_option("a_order", "column") << ' ' << which.has_option("b_order", "column") << ' '
+            << which.dtype << std::endl;
   for (std::size_t i = 0; i < race.size(); ++i) {
-    stopwatch->set_calls(i, 16);
+    stopwatch->set_calls(i, round_up(kCalls / 2, copies));
     std::cout << std::ranges::min(stopwatch->sample(std::array{i, i, i})) << ' ' << race[i].name << '\n';
   }
 }
@@ -110,10 +127,12 @@ Problem problem_of(std::istream& line) {
 std::vector<Race> read_races(std::istream& file) {
   std::vector<Race> races;
   Race untimed;
+  double memory_rate = 0;
+  file >> memory_rate;
   for (std::string first, rest; file >> first && std::getline(file >> std::ws, rest);) {
     if (first == "#") {
       std::istringstream line(rest);
-      untimed = candidates_for(problem_of(line));
+      untimed = candidates_for(problem_of(line), memory_rate);
       races.emplace_back().shape = rest;
     } else if (const auto found = std::ranges::find(untimed, rest, &Candidate::name); found != untimed.end()) {
       races.back().emplace_back(*found).microseconds = std::stod(first);
@@ -188,15 +207,20 @@ void fit(const std::vector<Race>& races) {
   for (const double value : values) std::cout << value << '\n';
 }
 
-void time_seeds(std::span<const std::string> seeds) {
+void time_suites(std::span<const std::string> seeds) {
   harness::Rig rig(cuda_device(0));
   const DeviceFacts& card = gpu::supported_facts_of({.device = cuda_device(0)});
   if (card.clusters_of_4 < h100().clusters_of_4 || card.clusters_of_8 < h100().clusters_of_8)
     std::cerr << "fit_matmul: this card holds fewer large clusters than the plans assume, so some will be slow\n";
+  std::cout << card.memory_rate << '\n';
   for (const std::string& seed : seeds) {
-    workloads::Selection selection{.names = {seed == "awkward" ? "matmul-awkward" : "matmul-random"}};
-    if (seed != "awkward") selection.seed = std::stoull(seed);
+    const bool is_seed = std::isdigit(static_cast<unsigned char>(seed[0])) != 0;
+    workloads::Selection selection{.names = {is_seed ? "matmul-random" : seed}};
+    if (is_seed) selection.seed = std::stoull(seed);
     for (const workloads::Case& which : workloads::select_cases(workloads::standard_catalog(), selection)) {
+      // Larger products are bound by power, which so short a sample does not show.
+      if (!is_half(dtype_named(which.dtype).value()) || which.shape[0] * which.shape[1] * which.shape[2] > 1LL << 35)
+        continue;
       time_case(rig, which);
       rig.free_scratch();
     }
@@ -205,8 +229,8 @@ void time_seeds(std::span<const std::string> seeds) {
 
 void run(const std::vector<std::string>& arguments) {
   if (arguments == std::vector<std::string>{"fit"}) return fit(read_races(std::cin));
-  if (arguments.size() < 2 || arguments[0] != "time") throw InvalidArgument("give `time SEED...` or `fit`");
-  time_seeds(std::span(arguments).subspan(1));
+  if (arguments.size() < 2 || arguments[0] != "time") throw InvalidArgument("give `time SUITE...` or `fit`");
+  time_suites(std::span(arguments).subspan(1));
 }
 
 }  // namespace

@@ -12,7 +12,8 @@ __device__ __forceinline__ std::uint32_t widen(__nv_fp8x2_storage_t pair, DType 
   const __half2 both =
       from == DType::e4m3 ? __nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3) : __nv_cvt_fp8x2_to_halfraw2(pair, __NV_E5M2);
   if constexpr (kDType == DType::fp16) return reinterpret_cast<const std::uint32_t&>(both);
-  return pack_pair<kDType>(__low2float(both), __high2float(both));
+  // Nothing needs rounding, and a permutation is quicker than a conversion.
+  return __byte_perm(__float_as_uint(__low2float(both)), __float_as_uint(__high2float(both)), 0x7632);
 }
 
 template <DType kDType>

@@ -23,7 +23,9 @@ Objection why_not_stream_k(const Problem& problem, const DeviceFacts& /*device*/
 Objection why_not_gemv(const Problem& problem, const DeviceFacts& device) {
   if (problem.m() > gemv::kMaxTokens || problem.fp8() == nullptr) return cannot("it takes fp8 and up to 8 tokens");
   if (const Objection objection = why_not_stream_k(problem, device)) return objection;
-  return problem.m() > gemv::kMostBeforeStreamK ? slower("its blocks each read all of x") : Objection{};
+  if (problem.m() > gemv::kMostBeforeStreamK) return slower("its blocks each read all of x");
+  const bool streams = device.runs(Backend::sm90) && problem.n() * problem.k() >= 1 << 23;
+  return streams ? slower("sm90_stream_k keeps memory busier") : Objection{};
 }
 
 Objection why_not_sm80_block_scaled(const Problem& problem, const DeviceFacts& device) {

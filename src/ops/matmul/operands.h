@@ -37,4 +37,7 @@ bool is_output_in_runs(const Problem& problem, int run);
 // Empty if the kernel's threads must store the output.
 std::optional<gpu::MappedTensor> map_output(const Problem& problem);
 
+// Whether a K-major operand is too large for L2 to keep, and is read once, or by blocks that run side by side.
+inline bool is_streamed(double bytes, std::int64_t other_extent) { return other_extent <= 256 && bytes >= 1 << 24; }
+
 }  // namespace ridgeline::ops::matmul

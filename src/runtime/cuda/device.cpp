@@ -43,7 +43,7 @@ DeviceFacts read_facts(int index) {
           .shared_bytes_per_sm = static_cast<int>(properties.sharedMemPerMultiprocessor),
           .l2_bytes = properties.l2CacheSize,
           .memory_bytes = static_cast<std::int64_t>(properties.totalGlobalMem),
-          .memory_rate = 2e3 * memory_khz * properties.memoryBusWidth / 8};
+          .memory_rate = std::max(2e3 * memory_khz * properties.memoryBusWidth / 8, 1e11)};  // plans divide by it
 }
 
 Cards find_cards() {

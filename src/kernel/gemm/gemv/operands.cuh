@@ -149,7 +149,10 @@ class Fp8Rows {
     if (gpu::lane_index() < 2) gpu::copy_word_async(stage + kCodeBytes + (4 * gpu::lane_index()), scales_ + step);
   }
 
-  __device__ __forceinline__ void prefetch(int step) const { codes_.prefetch(step); }
+  __device__ __forceinline__ void prefetch(int step) const {
+    codes_.prefetch(step);
+    gpu::prefetch_to_l2_if(step == 0, scales_);
+  }
 
   static __device__ __forceinline__ Step read(const std::byte* stage) {
     return {WeightRows<1>::read(stage), *reinterpret_cast<const float2*>(stage + kCodeBytes)};

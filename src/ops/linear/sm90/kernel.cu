@@ -2,6 +2,7 @@
 // any order.
 #include <utility>
 
+#include "kernel/arch/sm90/tma_hints.cuh"
 #include "ops/linear/sm90/epilogue.cuh"
 
 namespace ridgeline::ops::linear::sm90 {
@@ -74,11 +75,12 @@ struct BlockScaledGemm {
   __device__ __forceinline__ void load_operands(StaticScheduler& scheduler) const {
     const int skipped = gpu::rank_in_cluster() * parameters.x_lines;
     const int bytes = ((parameters.blocks * parameters.x_lines) + kTile.columns) * kLineBytes;
+    const std::uint64_t policy = gpu::eviction_policy(parameters.streams_weight);
     Producer producer(stages());
     producer.run(scheduler, [&](const WorkTile& tile, bool /*is_last*/) {
       producer.fill(tile.first_step * kLineBytes, kLineBytes, tile.steps, bytes,
                     [&](std::byte* stage, int k, gpu::Barrier& full) {
-                      gpu::load_box(stage + (kTileRows * kLineBytes), map(1), {k, tile.column, 0, 0}, full);
+                      gpu::load_box(stage + (kTileRows * kLineBytes), map(1), {k, tile.column, 0, 0}, full, policy);
                       const int at[] = {k, tile.row + skipped, 0, 0};
                       if (is_clustered()) {
                         gpu::multicast_box(stage + (skipped * kLineBytes), map(0), at, full, 0b11);

@@ -2,6 +2,7 @@
 
 #include "ops/linear/block_scaled.h"
 #include "ops/matmul/add_splits.h"
+#include "ops/matmul/operands.h"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/scratch.h"
 
@@ -31,7 +32,8 @@ void run(const Problem& problem, const Call& call) {
                               .weight_scales = matmul::matrix_of(problem.fp8()->scales),
                               .out = is_direct ? gemm.out : first_split(gemm, sums),
                               .bias = is_direct ? gemm.epilogue.bias : matmul::Matrix{},
-                              .split_stride = split_stride(gemm)};
+                              .split_stride = split_stride(gemm),
+                              .streams_weight = matmul::is_streamed(static_cast<double>(gemm.n * gemm.k), gemm.m)};
   gpu::launch(instance_of(plan.tile),
               {.grid = static_cast<unsigned>(plan.clusters * plan.blocks),
                .block = 128 * (kConsumers + 1),

@@ -22,6 +22,7 @@ struct Parameters {
   matmul::Matrix out;  // in 16 bits with rows of whole vectors, or else the first split's sums
   matmul::Matrix bias;
   std::int64_t split_stride;
+  bool streams_weight;
 };
 
 using KernelFunction = void (*)(Parameters);

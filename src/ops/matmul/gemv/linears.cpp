@@ -132,23 +132,14 @@ Objection why_not(const matmul::Problem& problem, const DeviceFacts& /*device*/)
   return objection ? objection : slower("it pays only where the weights may be read early, as in generation");
 }
 
-Objection why_not_stream_k(const matmul::Problem& problem, const DeviceFacts& device) {
+Objection why_not_stream_k(const matmul::Problem& problem, const DeviceFacts& /*device*/) {
   if (problem.m > kMaxStreamTokens) return cannot("it takes up to 64 rows");
   if ((problem.m > 1 && problem.a.row_stride <= 0) || (problem.n > 1 && problem.b.column_stride <= 0))
     return cannot("it needs positive strides");
   const Objection objection = why_not_linear(problem);
   const bool streams = problem.n * problem.k >= 1 << 23 && problem.k >= 1024 && problem.n >= 1024;
   const bool pays = streams && (problem.m <= kMaxStreamTokens / 2 || problem.k >= problem.n);
-  if (objection || !pays) return objection ? objection : slower("it suits large weights, and few tokens or a long k");
-  // The wgmma kernel needs no second launch. Its tiles of 64 keep an H100's memory busy if they load each pair of SMs
-  // alike. They fall a little short of an H200's, which costs more than that launch only in a long stream.
-  constexpr double kRateOfAnSm = 30e9;
-  constexpr std::int64_t kLongStream = 20 << 20;  // weights
-  const std::int64_t tiles = ceil_div(problem.n, 64);
-  const bool even = 2 * tiles <= device.sm_count || tiles >= device.sm_count;
-  const bool suffices = even && problem.m <= 16 &&
-                        (device.memory_rate < kRateOfAnSm * device.sm_count || problem.n * problem.k < kLongStream);
-  return suffices ? slower("sm90_wgmma keeps this card's memory busy") : Objection{};
+  return objection || pays ? objection : slower("it suits large weights, and few tokens or a long k");
 }
 
 void run(const matmul::Problem& problem, const Call& call) { launch(linear_of(problem), call); }

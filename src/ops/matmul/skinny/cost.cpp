@@ -67,13 +67,13 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
     return static_cast<double>(x * y) * static_cast<double>(shape.batches);
   };
   const double bytes = shape.a.element_bytes * (extent(shape.m + shape.n, shape.k) + extent(shape.m, shape.n));
-  const double from_dram = 2 * bytes > static_cast<double>(device.l2_bytes) ? bytes : 0;
 
   const double busy = std::min(1.0 * plan.blocks / device.sm_count, 1.0);
   const double splits =
       clocks.split + (plan.splits * (clocks.split_part + (clocks.split_sum * extent(shape.m, shape.n))));
   return clocks.start + (busy * clocks.start_of_full_chip) + (plan.splits > 1 ? splits : 0) +
-         slowest_of(ceil_div(blocks, resident) * latency, blocks * work, from_dram * clocks.dram_byte);
+         slowest_of(ceil_div(blocks, resident) * latency, blocks * work,
+                    bytes * clocks.dram_second / device.memory_rate);
 }
 
 }  // namespace ridgeline::ops::matmul::skinny

@@ -1,5 +1,5 @@
 // The tensor and delivery rates are the hardware's. The other constants are fitted to the times of many plans on an
-// H100, over square, skinny, shallow and deep shapes.
+// H200, over square, skinny, shallow and deep shapes.
 #include "ops/matmul/sm90/cost.h"
 
 #include <algorithm>
@@ -11,7 +11,6 @@ namespace {
 
 constexpr double kOutputsPerClock = 32;                // for one line of k
 constexpr double kDeliveredBytesPerClock = 64 / 1.09;  // to one SM
-constexpr double kDramBytesPerClock = 1700;
 
 // Two limits that are nearly equal hinder each other, so this is a little over their maximum.
 double slower_of(double x, double y) {
@@ -77,9 +76,21 @@ double step_clocks(const Shape& shape, const Plan& plan, const Fetch& a, const F
                              : plan.stage_bytes / kDeliveredBytesPerClock;
   const double delivery = std::max(arrival, a.clocks + b.clocks + (busy * clocks.straddling_line * straddled));
   const double step = slower_of(multiply_clocks(shape, kTiles[plan.tile]), delivery);
-  if (straddled == 0 || ceil_div(shape.steps, plan.splits) <= plan.stages) return step;
-  const double latency = clocks.stage_latency + (plan.sharing.blocks() == 1 ? 0 : clocks.pair_latency);
+  if (ceil_div(shape.steps, plan.splits) <= plan.stages) return step;
+  const double straddling = clocks.stage_latency + (plan.sharing.blocks() == 1 ? 0 : clocks.pair_latency);
+  const double latency = straddled == 0 ? clocks.dram_latency : straddling;
   return slower_of(step, latency / plan.stages);
+}
+
+// A model's operands come from DRAM. Where it sets the pace, blocks that read the same lines apart fetch some twice.
+double dram_clocks(const Shape& shape, const Plan& plan, const DeviceFacts& device, const Constants& clocks) {
+  const Tile& tile = kTiles[plan.tile];
+  const auto read = [&](std::int64_t rows, std::int64_t readers, int sharers) {
+    return shape.bytes_of(rows) * (readers > sharers ? 1 + clocks.second_reading : 1);
+  };
+  const double bytes = read(shape.m, ceil_div(shape.n, tile.columns), plan.sharing.a) +
+                       read(shape.n, ceil_div(shape.m, tile.rows), plan.sharing.b) + (clocks.written * shape.outputs());
+  return bytes * clocks.dram_second / device.memory_rate;
 }
 
 // For repacking, and for adding the parts of a split.
@@ -124,12 +135,13 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const double full_waves = std::lerp(waves, std::max(plan.work_count * blocks_per_sm, 1.0), 0.22);
   double loop = (full_waves * steps * step) + ((waves - 1) * (580 + (0.083 * area)) * (plan.lead > 0 ? 0.6 : 1));
   loop += waves * (a.last_clocks + b.last_clocks + (plan.splits > 1 ? 0 : store_clocks(shape, tile, clocks)));
-  if (!fits_l2(shape.operand_bytes(), device)) loop = slower_of(loop, shape.operand_bytes() / kDramBytesPerClock);
+  loop = slower_of(loop, dram_clocks(shape, plan, device, clocks));
   if (shape.stored_by_threads && !fits_l2(2 * shape.outputs(), device))
     loop = slower_of(loop, 2 * shape.outputs() * clocks.dram_thread_stored_byte);
 
   const bool awkward = a.straddling + b.straddling > 0 || shape.missing_bytes > 0;
-  const double start_and_end = 1670 + (1680 * busy) + (0.108 * area) + (plan.sharing.blocks() == 1 ? 0 : 200);
+  const double start_and_end = clocks.start + (clocks.start_of_full_chip * busy) + (0.108 * area) +
+                               (plan.sharing.blocks() == 1 ? 0 : clocks.pair_start);
   return loop + start_and_end + (awkward ? clocks.awkward_start : 0) +
          (plan.sharing.is_large() ? clocks.large_start : 0) + other_kernels_clocks(shape, plan, device, clocks);
 }

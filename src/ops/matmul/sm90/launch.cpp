@@ -37,11 +37,13 @@ struct StageSlice {
   Sharers sharers;
   int offset;
   int bytes;
+  bool is_streamed;
 };
 
 // Blocks that share a k-major operand divide its rows among them. Otherwise they divide k.
 void describe_loads(Parameters& parameters, std::size_t index, const Operand& operand, const StageSlice& slice) {
-  const MappedOperand mapped = map_operand(operand, Backend::sm90).value();
+  MappedOperand mapped = map_operand(operand, Backend::sm90).value();
+  mapped.tensor.is_streamed = slice.is_streamed;
   // Rows that the operand lacks are left unloaded, which is quicker than zeros. Their accumulators are never stored.
   const bool trimmed = mapped.k_major && slice.sharers.count == 1 && operand.extent < slice.extent;
   const int depth = kLineBytes / size_of(operand.matrix.dtype);
@@ -58,6 +60,7 @@ void describe_loads(Parameters& parameters, std::size_t index, const Operand& op
                                 .outer_batch_mask = operand.batch.outer > 1 ? -1 : 0,
                                 .inner_batch_mask = operand.batch.inner > 1 ? -1 : 0,
                                 .k_major = mapped.k_major,
+                                .is_streamed = slice.is_streamed,
                                 .optional_format = !mapped.k_major || operand.matrix.dtype == DType::e5m2};
 }
 
@@ -90,9 +93,14 @@ Parameters parameters_for(const Problem& problem, const Shape& shape, const Plan
                         .n = static_cast<int>(problem.n),
                         .split_stride = split_stride(problem),
                         .epilogue = epilogue};
-  describe_loads(parameters, 0, operand_a(problem), {tile.rows, sharers_of_a(plan.sharing), 0, plan.a_bytes});
+  const auto streams = [&](const Lines& lines, std::int64_t own, std::int64_t other) {
+    return lines == Lines{} && shape.batch.count() == 1 && is_streamed(shape.bytes_of(own), other);
+  };
+  describe_loads(parameters, 0, operand_a(problem),
+                 {tile.rows, sharers_of_a(plan.sharing), 0, plan.a_bytes, streams(shape.a, shape.m, shape.n)});
   describe_loads(parameters, 1, operand_b(problem),
-                 {tile.columns, sharers_of_b(plan.sharing), plan.a_bytes, plan.stage_bytes - plan.a_bytes});
+                 {tile.columns, sharers_of_b(plan.sharing), plan.a_bytes, plan.stage_bytes - plan.a_bytes,
+                  streams(shape.b, shape.n, shape.m)});
   return parameters;
 }
 

@@ -42,6 +42,7 @@ struct OperandLoads {
   int outer_batch_mask;  // 0 where it is broadcast, else all ones
   int inner_batch_mask;
   bool k_major;
+  bool is_streamed;      // so its lines are the first to leave L2
   bool optional_format;  // e5m2 for fp8, else not k-major
 };
 

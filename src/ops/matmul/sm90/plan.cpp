@@ -12,15 +12,14 @@ namespace {
 constexpr std::int64_t kMaxWorkTiles = std::int64_t{1} << 30;
 constexpr auto kSharings = std::to_array<Sharing>({{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {4, 2}, {2, 4}});
 
-// Blocks that read one line at the same moment share a trip to L2, and a short pipeline keeps them in step. A small
-// tile's pipeline also leaves half of the SM to the next kernel. Operands that come from DRAM need every stage, and so
-// does a large cluster, whose blocks wait for each other.
+// A small tile's pipeline leaves half of the SM to the next kernel. Operands that are larger than L2 need every stage,
+// and so does a large cluster, whose blocks wait for each other.
 int most_useful_stages(const Plan& plan, const Shape& shape, const DeviceFacts& device) {
-  if (!fits_l2(shape.operand_bytes(), device) || plan.sharing.is_large()) return kMaxStages;
   const Tile& tile = kTiles[plan.tile];
-  if (tile.blocks_per_sm() == 1) return 5;
-  return std::min(
-      6, ((device.shared_bytes_per_sm / 2) - kReservedSharedBytes - tile.bookkeeping_bytes()) / plan.stage_bytes);
+  if (!fits_l2(shape.operand_bytes(), device) || plan.sharing.is_large() || tile.blocks_per_sm() == 1)
+    return kMaxStages;
+  const int half = (device.shared_bytes_per_sm / 2) - kReservedSharedBytes - tile.bookkeeping_bytes();
+  return std::min<int>(kMaxStages, half / plan.stage_bytes);
 }
 
 bool place_in_shared_memory(Plan& plan, const Shape& shape, const DeviceFacts& device) {

@@ -1,6 +1,7 @@
 // The producer warpgroup: a warp each for a, b, the scales and the bias.
 #pragma once
 
+#include "kernel/arch/sm90/tma_hints.cuh"
 #include "ops/matmul/sm90/block.cuh"
 #include "runtime/elements.h"
 
@@ -32,15 +33,16 @@ class OperandLoader {
   template <bool kKMajor, int kSide = kBoxSide>
   __device__ __forceinline__ void load_tile(const WorkTile& tile) {
     const CUtensorMap& map = parameters_.maps[kOperand];
+    const std::uint64_t policy = gpu::eviction_policy(loads_.is_streamed);
     const auto to_self = [&](std::byte* target, const int (&at)[4], gpu::Barrier& full) {
-      gpu::load_box(target, map, at, full);
+      gpu::load_box(target, map, at, full, policy);
     };
     if (loads_.sharers.count == 1) {
       load_steps<kKMajor, kSide, 1>(tile, 0, to_self);
     } else if (tile.shares) {
       const auto blocks = static_cast<std::uint16_t>(loads_.sharers.of(gpu::rank_in_cluster()));
       const auto to_all = [&](std::byte* target, const int (&at)[4], gpu::Barrier& full) {
-        gpu::multicast_box(target, map, at, full, blocks);
+        gpu::multicast_box(target, map, at, full, blocks, policy);
       };
       load_steps<kKMajor, kSide, 1>(tile, loads_.sharers.part_of(gpu::rank_in_cluster()), to_all);
     } else {  // a pair that was left over

@@ -33,9 +33,9 @@ class Block : StreamBlock<kFormat, kTokens> {
     const auto next_stage = [&] {
       pipeline.advance();
       fill(pipeline.free_stage());
-      return static_cast<const std::byte*>(__cvta_shared_to_generic(pipeline.ready_stage()));
+      return pipeline.ready_stage();
     };
-    Base::template multiply<T>(gpu::warp_index(), next_stage, [] {});
+    Base::template multiply<T>(gpu::warp_index(), [] {}, next_stage, [] {});
   }
 
  private:

@@ -1,5 +1,5 @@
 // The stream-K kernel on Hopper, where one more warp fills the stages by TMA.
-#include "kernel/arch/sm90/tma.cuh"
+#include "kernel/arch/sm90/tma_hints.cuh"
 #include "kernel/pipeline/pipeline.cuh"
 #include "ops/matmul/gemv/stream_k/block.cuh"
 #include "runtime/cuda/launch.h"
@@ -16,16 +16,6 @@ struct MainParameters {
   StreamParameters common;
 };
 
-// Unless its lines are the first to leave L2, a deep stream runs at five sixths of memory's rate.
-__device__ __forceinline__ void stream_box(void* shared, const CUtensorMap& map, int column, int row,
-                                           gpu::Barrier& full) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, "
-      "0, 0}], [%4], %5;" ::"r"(gpu::shared_address(shared)),
-      "l"(&map), "r"(column), "r"(row), "r"(gpu::shared_address(full.word())), "l"(gpu::evict_first_policy())
-      : "memory");
-}
-
 template <Format kFormat, int kTokens>
 class Block : StreamBlock<kFormat, kTokens> {
   using Base = StreamBlock<kFormat, kTokens>;
@@ -33,26 +23,38 @@ class Block : StreamBlock<kFormat, kTokens> {
 
  public:
   using Base::kStageBytes;
+  static constexpr int kStages = kFormat == Format::mxfp4 ? 4 : 5;  // more are slower
   // Over half of an SM's memory. Otherwise blocks that start early crowd onto some SMs, whose ports then set the pace.
-  static constexpr int kStages = ceil_div(114 * 1024, kStageBytes);
+  static constexpr int kSharedBytes = std::max(kStages * kStageBytes, 114 * 1024);
 
   __device__ __forceinline__ Block(const MainParameters& parameters, gpu::SlotBarriers* barriers)
       : Base(parameters.common), parameters_(parameters), barriers_(barriers) {}
 
-  // One thread calls this. The first stages' weights come while earlier kernels are ending.
+  // One thread calls this. The first weights come while earlier kernels are ending, but only as far as L2 if those may
+  // be writing them.
   __device__ __forceinline__ void load() const {
     Cursor for_weights = first_;
+    const auto with_box = [&](Cursor& cursor, auto use) {
+      const int layer = plan_.layer_of(cursor.tile);
+      const int at[] = {cursor.step * kBoxColumns, (cursor.tile - plan_.first_tiles[layer]) * kTileRows, 0, 0};
+      use(parameters_.maps[layer], at);
+      cursor.advance(plan_);
+    };
     const auto load_weights = [&](int slot) {
-      const int layer = plan_.layer_of(for_weights.tile);
       barriers_[slot].full.arrive_expecting(kStageBytes);
-      stream_box(stage(slot), parameters_.maps[layer], for_weights.step * kBoxColumns,
-                 (for_weights.tile - plan_.first_tiles[layer]) * kTileRows, barriers_[slot].full);
-      for_weights.advance(plan_);
+      // Unless its lines are the first to leave L2, a deep stream runs at five sixths of memory's rate.
+      with_box(for_weights, [&](const CUtensorMap& map, const auto& at) {
+        gpu::load_box(stage(slot), map, at, barriers_[slot].full, gpu::evict_first_policy());
+      });
     };
     const int early = parameters_.common.problem.settled ? min(kStages, count_) : 0;
     gpu::prefetch_map(parameters_.maps[kMaxLayers]);
 #pragma unroll 1
     for (int slot = 0; slot < early; ++slot) load_weights(slot);
+    Cursor ahead = first_;
+#pragma unroll 1
+    for (int left = early > 0 ? 0 : prefetched_steps(); left > 0; --left)
+      with_box(ahead, [](const CUtensorMap& map, const auto& at) { gpu::prefetch_box(map, at); });
     gpu::wait_for_previous_kernel();
     gpu::let_next_kernel_start();
 
@@ -75,19 +77,26 @@ class Block : StreamBlock<kFormat, kTokens> {
   template <class T>
   __device__ __forceinline__ void multiply(int warp) const {
     gpu::PipelineReader pipeline(barriers_, kStages);
-    gpu::wait_for_previous_kernel();
-    gpu::let_next_kernel_start();
+    const auto start = [] {
+      gpu::wait_for_previous_kernel();
+      gpu::let_next_kernel_start();
+    };
     const auto next_stage = [&] {
       pipeline.wait_full();
-      return stage(pipeline.slot());
+      return gpu::shared_address(stage(pipeline.slot()));
     };
-    Base::template multiply<T>(warp, next_stage, [&] {
+    Base::template multiply<T>(warp, start, next_stage, [&] {
       __syncwarp();
       pipeline.release_and_advance();
     });
   }
 
  private:
+  // The first loads queue behind them, which costs most where the run is short or arithmetic sets its pace.
+  __device__ __forceinline__ int prefetched_steps() const {
+    return min(count_, kFormat == Format::mxfp4 ? 2 : max(2, min(count_ / 5, 6)));
+  }
+
   const MainParameters& parameters_;
   gpu::SlotBarriers* barriers_;
 };
@@ -125,7 +134,7 @@ void multiply(const StreamParameters& common, const Call& call) {
   parameters.maps[kMaxLayers] = map_of(problem.x, problem.tokens, problem.columns, kTokens);
   gpu::launch(matmul_stream_k<T, kFormat, kTokens>,
               {dim3(common.plan.blocks(), ceil_div(problem.tokens, kTokens)), kThreads<kFormat>,
-               Block<kFormat, kTokens>::kStages * Block<kFormat, kTokens>::kStageBytes},
+               Block<kFormat, kTokens>::kSharedBytes},
               call.context, parameters);
 }
 

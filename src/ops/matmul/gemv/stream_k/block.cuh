@@ -28,12 +28,10 @@ struct Cursor {
   int tile;
   int step;
 
-  // Returns whether that ended a tile.
-  __device__ __forceinline__ bool advance(const StreamPlan& plan) {
-    if (++step < plan.steps) return false;
+  __device__ __forceinline__ void advance(const StreamPlan& plan) {
+    if (++step < plan.steps) return;
     step = 0;
     ++tile;
-    return true;
   }
 };
 
@@ -51,36 +49,53 @@ class StreamBlock {
     first_ = {begin / plan_.steps, begin % plan_.steps};
   }
 
-  // next_stage() waits for one and gives it, and release() follows its use.
-  template <class T, class NextStage, class Release>
-  __device__ __forceinline__ void multiply(int index, NextStage next_stage, Release release) const {
+  // The warps that multiply call this. start() waits for the previous kernel, next_stage() waits for a stage and gives
+  // its address, and release() follows its use.
+  template <class T, class Start, class NextStage, class Release>
+  __device__ __forceinline__ void multiply(int index, Start start, NextStage next_stage, Release release) const {
     const WarpPlace warp =
         halves_of(kFormat) == 1 ? WarpPlace{index, 0} : WarpPlace{index % kRowWarps, index / kRowWarps};
+    Step<T, kFormat, kTokens> step{warp};
+    for_each_run([&](const Cursor& at, int count, int /*rest*/) { step.prefetch_scales(run_of(at, count)); });
+    step.move_to(run_of(first_, 0));
+    start();
+
     float acc[kTokens / 8][4] = {};
-    Cursor cursor = first_;
-    Step<T, kFormat, kTokens> next;
-    const auto move_to = [&](int tile, int step) {
-      const int layer = plan_.layer_of(tile);
-      next.move_to({common_.problem, layer, tile - plan_.first_tiles[layer], step}, warp);
-    };
-    move_to(cursor.tile, cursor.step);
-    next.load_scales();
+    auto next = step.load_scales(true);
+    for_each_run([&](const Cursor& at, int count, int rest) {
 #pragma unroll 1
-    for (int left = count_; left > 0; --left) {
-      const auto step = next;
-      if (left > 1 && cursor.step + 1 == plan_.steps) move_to(cursor.tile + 1, 0);
-      if (left > 1) next.load_scales();
-      step.multiply(acc, next_stage(), warp);
-      release();
-      const int slot = ((static_cast<int>(blockIdx.x) + cursor.tile) * halves_of(kFormat)) + warp.half;
-      if (cursor.advance(plan_) || left == 1) store_and_clear(acc, slot, warp.rows);
-    }
+      for (int left = count; left > 0; --left) {
+        const auto scales = next;
+        if (left == 1 && rest > 0) step.move_to(run_of({at.tile + 1, 0}, 0));
+        next = step.load_scales(left + rest > 1);
+        step.multiply(acc, next_stage(), scales);
+        release();
+      }
+      store_and_clear(acc, ((static_cast<int>(blockIdx.x) + at.tile) * halves_of(kFormat)) + warp.half, warp.rows);
+    });
   }
 
  protected:
   static __device__ __forceinline__ int first_token() { return static_cast<int>(blockIdx.y) * kTokens; }
   static __device__ __forceinline__ std::byte* stage(int slot) {
     return gpu::dynamic_shared_memory() + (slot * kStageBytes);
+  }
+
+  // Calls visit(first, count, rest) for the block's steps of each tile, after which it has `rest` more.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_run(Visit visit) const {
+    Cursor at = first_;
+#pragma unroll 1
+    for (int rest = count_; rest > 0; at = {at.tile + 1, 0}) {
+      const int count = min(rest, plan_.steps - at.step);
+      rest -= count;
+      visit(at, count, rest);
+    }
+  }
+
+  __device__ __forceinline__ StepRun run_of(const Cursor& at, int count) const {
+    const int layer = plan_.layer_of(at.tile);
+    return {common_.problem, layer, at.tile - plan_.first_tiles[layer], at.step, count};
   }
 
   __device__ __forceinline__ void store_and_clear(float (&acc)[kTokens / 8][4], int slot, int warp) const {

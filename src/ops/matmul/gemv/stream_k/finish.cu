@@ -1,3 +1,4 @@
+#include "kernel/block_sum.cuh"
 #include "ops/matmul/gemv/stream_k/block.cuh"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/scratch.h"
@@ -104,11 +105,7 @@ __global__ void __launch_bounds__(kMaxFinishThreads)
   store(layer.out, results);
   if (problem.norm_weight == nullptr) return;
 
-  __shared__ gpu::Sums<1> of_warps[kMaxFinishThreads / gpu::kWarpThreads];
-  const gpu::Sums<1> of_warp = gpu::Sums<1>{squares}.over_lanes(gpu::kWarpThreads);
-  if (gpu::lane_index() == 0) of_warps[threadIdx.x / gpu::kWarpThreads] = of_warp;
-  __syncthreads();
-  squares = gpu::merge_all(of_warps, static_cast<int>(blockDim.x / gpu::kWarpThreads)).values[0];
+  squares = gpu::sum_over_block(squares);
   const float scale = inverse_sqrt((squares * quick_reciprocal(static_cast<float>(layer.rows))) + problem.eps);
 #pragma unroll
   for (int i = 0; i < kRun; ++i)
