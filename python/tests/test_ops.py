@@ -193,3 +193,13 @@ def test_a_second_derivative_is_right_or_refused(device, name):
     rights = second_derivatives(op.right, doubles(inputs))
     for got, right in zip(second_derivatives(op.ours, inputs), rights, strict=True):
         assert_close(got, right, 1e-4)
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_frozen_weight_keeps_no_input(device, has_bias):
+    a, b, bias = (torch.randn(shape).to(device, torch.bfloat16) for shape in ((2, 5, 8), (8, 16), (16,)))
+    saved, dz = [], torch.randn(2, 5, 16).to(a)
+    with torch.autograd.graph.saved_tensors_hooks(lambda one: saved.append(one.shape) or one, lambda one: one):
+        out = rl.matmul(a.requires_grad_(), b, bias=bias if has_bias else None)
+    assert a.shape not in saved
+    assert torch.equal(torch.autograd.grad(out, a, dz)[0], rl.matmul(dz, b.mT))

@@ -227,17 +227,15 @@ def test_a_plain_adapter_multiplies_in_bf16(device, options, change, is_narrow):
     rl.patch(model)
     layer, right = (one.get_base_model().model.layers[0].self_attn.q_proj for one in (model, stock))
     x = torch.randn(2, 9, layer.in_features).to(device, torch.bfloat16).requires_grad_()
-    dy, saved, results = torch.randn(2, 9, layer.out_features).to(x), [], []
+    dy, results = torch.randn(2, 9, layer.out_features).to(x), []
     for one in right, layer:
         change(one)
-        saved.clear()
-        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda t: t):
-            out = one(x)
+        out = one(x)
         inputs = [x, *(parameter for parameter in one.parameters() if parameter.requires_grad)]
         results.append([out, *torch.autograd.grad(out, inputs, dy, materialize_grads=True)])
     for wanted, got in zip(*results, strict=True):
         assert got.dtype == wanted.dtype and (got - wanted).float().norm() <= 0.01 * wanted.float().norm()
-    assert not is_narrow or {tensor.dtype for tensor in saved} == {torch.bfloat16}
+    assert nodes_behind(out)["RidgelineLowRankUpdateBackward"] == is_narrow
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"])

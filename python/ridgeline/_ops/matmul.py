@@ -92,7 +92,10 @@ def _dims(a: Tensor, b: Tensor, bias: Any, scale_a: Any, scale_b: Any, activatio
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     a, b, bias, scale_a, scale_b, ctx.activation, ctx.negative_slope, _, ctx.allow_tf32, _, ctx.backend = inputs
-    ctx.save_for_backward(a, b, bias, scale_a, scale_b, None if ctx.activation is None else output)
+    kept = (
+        a if ctx.needs_input_grad[1] or ctx.activation in _SMOOTH else None
+    )  # beside a frozen weight, no gradient reads it
+    ctx.save_for_backward(kept, b, bias, scale_a, scale_b, None if ctx.activation is None else output)
     if ctx.activation == "leaky_relu" and ctx.negative_slope < 0:
         raise ValueError(f"matmul: negative_slope is {ctx.negative_slope}; a gradient needs it to be 0 or more")
 
@@ -116,8 +119,10 @@ def _gradient_of_b(ctx: Any, a: Tensor, b: Tensor, dz: Tensor) -> Any:
     return _product(ctx, a.mT, dz)
 
 
-def _gradients(ctx: Any, dz: Tensor, a: Tensor, b: Tensor, need_a: bool, need_b: bool) -> Any:
-    """Of a @ b, where all three have one dtype."""
+def _gradients(ctx: Any, dz: Tensor, a: Tensor | None, b: Tensor, need_a: bool, need_b: bool) -> Any:
+    """Of a @ b, where all three have one dtype. Only b's gradient needs a."""
+    if a is None:
+        return _product(ctx, dz, b.mT), None
     if not is_dynamo_compiling() and way_after_autocast(dz, a, b) == DIRECT:
         both = _native.matmul_backward(dz, a, b, need_a, need_b, ctx.allow_tf32, ctx.backend)
         if both is not None:
@@ -129,7 +134,7 @@ def _backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
     """Itself differentiable when that is asked for, to any order. Autograd sums over broadcast batches."""
     a, b, bias, scale_a, scale_b, out = ctx.saved_tensors
     need_a, need_b, need_bias, need_scale_a, need_scale_b = ctx.needs_input_grad[:5]
-    if need_scale_a or need_scale_b or (a.itemsize == 1 and (need_a or need_b)):
+    if need_scale_a or need_scale_b or (b.itemsize == 1 and (need_a or need_b)):
         raise NotImplementedError("matmul: scales and fp8 operands have no gradient; detach them")
 
     if ctx.activation == "relu":
@@ -147,8 +152,8 @@ def _backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
         dz = dz * (scale_a[:, None] if scale_a.dim() == 1 else scale_a)
     if scale_b is not None:
         dz = dz * scale_b
-    if dz.dtype != a.dtype:
-        dz = dz.to(a.dtype)
+    if dz.dtype != b.dtype:
+        dz = dz.to(b.dtype)
     da, db = _gradients(ctx, dz, a, b, need_a, need_b)
     return da, db, dbias, None, None, None, None, None, None, None, None
 
@@ -165,7 +170,7 @@ _matmul = define(
 
 
 def _plain_forward(ctx: Any, a: Tensor, b: Tensor, options: tuple[Any, ...]) -> Any:
-    ctx.save_for_backward(a, b)
+    ctx.save_for_backward(a if ctx.needs_input_grad[1] else None, b)
     ctx.allow_tf32, _, ctx.backend = options[-3:]
     return _native.matmul(a, b, None, None, None, None, *options)
 
@@ -183,7 +188,7 @@ _plain = tracked("matmul", _plain_forward, _plain_backward)
 
 def _aliasing_forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, backend: str) -> tuple[Tensor, Tensor]:
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(a, b, bias)
+    ctx.save_for_backward(a if ctx.needs_input_grad[1] else None, b, bias)
     ctx.allow_tf32, ctx.backend = False, backend
     return _matmul.general(a, b, bias, None, None, None, 0.0, "exact", False, None, backend), a
 
@@ -198,7 +203,7 @@ def _aliasing_backward(ctx: Any, dz: Tensor | None, dalias: Tensor | None) -> tu
     if dalias is not None and is_plain and dalias.is_contiguous() and way_after_autocast(dalias, dz, b) == DIRECT:
         dz = dz.flatten(0, -2)
         _native.add_product(dalias.flatten(0, -2), dz, b.mT, ctx.backend)
-        return dalias, _gradients(ctx, dz, a.flatten(0, -2), b, False, need_b)[1], dbias, None
+        return dalias, _gradients(ctx, dz, a.flatten(0, -2), b, False, True)[1] if need_b else None, dbias, None
     da, db = _gradients(ctx, dz, a, b, True, need_b)
     return da if dalias is None else da + dalias, db, dbias, None
 

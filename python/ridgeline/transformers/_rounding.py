@@ -14,7 +14,7 @@ from ._probing import is_intercepted
 
 READER = "_ridgeline_reader"  # among a norm's attributes, the block whose fp8 layers read its result
 _MOST_UNROUNDED = 32  # tokens beside an fp8 weight
-_rounded = WeakTensorKeyDictionary()  # of each such result: its version, and its values and their scales
+_rounded: Any = WeakTensorKeyDictionary()  # of each such result: its version, and its values and their scales
 
 
 def name_readers(model: Module, fp8_layers: set[Module]) -> None:

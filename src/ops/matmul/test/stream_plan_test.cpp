@@ -20,9 +20,7 @@ RC_GTEST_PROP(StreamPlan, ATileIsFinishedFromJustTheSlotsThatItsBlocksFill, ()) 
   std::map<int, int> tiles;  // by slot
   for (int step = 0; step < plan.all_steps(); ++step) {
     const int tile = step / plan.steps;
-    for (int half = 0; half < plan.halves; ++half)
-      RC_ASSERT(tiles.try_emplace((((step / plan.block_steps) + tile) * plan.halves) + half, tile).first->second ==
-                tile);
+    RC_ASSERT(tiles.try_emplace((step / plan.block_steps) + tile, tile).first->second == tile);
   }
   RC_ASSERT(tiles.rbegin()->first < plan.slots());
   for (int tile = 0; tile < plan.first_tiles[kMaxLayers]; ++tile) {

@@ -35,6 +35,11 @@ struct Cursor {
   }
 };
 
+__device__ __forceinline__ void add_if(bool wanted, float* target, float value) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p red.global.add.f32 [%0], %1;}" ::"l"(target), "f"(value),
+               "r"(unsigned{wanted}));
+}
+
 // What a block does with its stages, however they are filled.
 template <Format kFormat, int kTokens>
 class StreamBlock {
@@ -71,7 +76,7 @@ class StreamBlock {
         step.multiply(acc, next_stage(), scales);
         release();
       }
-      store_and_clear(acc, ((static_cast<int>(blockIdx.x) + at.tile) * halves_of(kFormat)) + warp.half, warp.rows);
+      store_and_clear(acc, static_cast<int>(blockIdx.x) + at.tile, warp);
     });
   }
 
@@ -98,15 +103,25 @@ class StreamBlock {
     return {common_.problem, layer, at.tile - plan_.first_tiles[layer], at.step, count};
   }
 
-  __device__ __forceinline__ void store_and_clear(float (&acc)[kTokens / 8][4], int slot, int warp) const {
+  // Of two warps that share their rows, one adds to what the other has stored.
+  __device__ __forceinline__ void store_and_clear(float (&acc)[kTokens / 8][4], int slot, WarpPlace warp) const {
     const int token = first_token() + (2 * (gpu::lane_index() % 4));
-    float* const corner = common_.part(slot, token) + (16 * warp) + (gpu::lane_index() / 4);
+    float* const corner = common_.part(slot, token) + (16 * warp.rows) + (gpu::lane_index() / 4);
+    const auto for_each_sum = [&](auto write) {
 #pragma unroll
-    for (int i = 0; i < kTokens / 2; ++i) {
-      const int further = (i / 4 * 8) + (i % 2);
-      gpu::store_element_if(token + further < common_.problem.tokens, corner + (further * kTileRows) + (i / 2 % 2 * 8),
-                            __float_as_uint(acc[i / 4][i % 4]));
-      acc[i / 4][i % 4] = 0;
+      for (int i = 0; i < kTokens / 2; ++i) {
+        const int further = (i / 4 * 8) + (i % 2);
+        write(token + further < common_.problem.tokens, corner + (further * kTileRows) + (i / 2 % 2 * 8),
+              acc[i / 4][i % 4]);
+        acc[i / 4][i % 4] = 0;
+      }
+    };
+    if (warp.half == 0)
+      for_each_sum(
+          [](bool wanted, float* part, float sum) { gpu::store_element_if(wanted, part, __float_as_uint(sum)); });
+    if constexpr (halves_of(kFormat) == 2) {
+      asm volatile("bar.sync %0, 64;" ::"r"(warp.rows + 1) : "memory");
+      if (warp.half == 1) for_each_sum([](bool wanted, float* part, float sum) { add_if(wanted, part, sum); });
     }
   }
 

@@ -17,13 +17,11 @@ struct StreamPlan {
   int first_tiles[kMaxLayers + 1];  // of each layer, and then their count
   int steps;                        // of a tile
   int block_steps;
-  int halves;
 
   static StreamPlan of(const Problem& problem, int most_blocks) {
     StreamPlan plan{.first_tiles = {},
                     .steps = ceil_div(problem.columns, kBoxColumns * packing_of(problem.format)),
-                    .block_steps = 0,
-                    .halves = halves_of(problem.format)};
+                    .block_steps = 0};
     for (int i = 0; i < kMaxLayers; ++i)
       plan.first_tiles[i + 1] = plan.first_tiles[i] + ceil_div(problem.layers[i].rows, kTileRows);
     plan.block_steps = std::max(ceil_div(plan.all_steps(), most_blocks), kFewestSteps);
@@ -36,12 +34,10 @@ struct StreamPlan {
     return (tile >= first_tiles[1] ? 1 : 0) + (tile >= first_tiles[2] ? 1 : 0);
   }
 
-  // A block leaves its sums for a tile in the slots from (block + tile) * halves on.
-  RIDGELINE_HOST_DEVICE int slots() const { return (blocks() + first_tiles[kMaxLayers]) * halves; }
-  RIDGELINE_HOST_DEVICE int first_slot(int tile) const { return ((tile * steps / block_steps) + tile) * halves; }
-  RIDGELINE_HOST_DEVICE int last_slot(int tile) const {
-    return ((((((tile + 1) * steps) - 1) / block_steps) + tile + 1) * halves) - 1;
-  }
+  // A block leaves its sums for a tile in slot block + tile.
+  RIDGELINE_HOST_DEVICE int slots() const { return blocks() + first_tiles[kMaxLayers]; }
+  RIDGELINE_HOST_DEVICE int first_slot(int tile) const { return (tile * steps / block_steps) + tile; }
+  RIDGELINE_HOST_DEVICE int last_slot(int tile) const { return ((((tile + 1) * steps) - 1) / block_steps) + tile; }
 };
 
 }  // namespace ridgeline::ops::matmul::gemv
