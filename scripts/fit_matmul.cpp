@@ -102,7 +102,7 @@ void time_case(harness::Rig& rig, const workloads::Case& which) {
                               {harness::Launch::graph, harness::CacheState::rotating, rotation}, calls);
   std::cout << "# " << which.shape[0] << ' ' << which.shape[1] << ' ' << which.shape[2] << ' '
             << which.has_option("a_order", "column") << ' ' << which.has_option("b_order", "column") << ' '
-            << which.dtype << std::endl;
+            << which.dtype << '\n';
   for (std::size_t i = 0; i < race.size(); ++i) {
     stopwatch->set_calls(i, round_up(kCalls / 2, copies));
     std::cout << std::ranges::min(stopwatch->sample(std::array{i, i, i})) << ' ' << race[i].name << '\n';

@@ -52,7 +52,7 @@ nb::object Family::allocate_quickly(nb::handle like, const TensorView& seen, con
     if (__builtin_mul_overflow(stride, std::max<std::int64_t>(shape[i], 1), &stride)) return {};
   }
   // Each argument that torch need not parse saves a tenth of the call.
-  const auto call = [&](nb::handle function, auto... given) {
+  const auto call = [&](nb::handle function, const auto&... given) {
     const std::array arguments{given.ptr()..., dtype.ptr()};
     PyObject* const keyword = dtype.is(this->dtype(seen.dtype())) ? nullptr : dtype_keyword_.ptr();
     PyObject* const array = PyObject_Vectorcall(function.ptr(), arguments.data(), sizeof...(given), keyword);

@@ -144,11 +144,8 @@ def test_every_variant_of_the_moe_suite_is_right(device, bench):
     rows = bench("moe" if device == "cpu" else "moe --shape 8x256x128x16", device)["rows"]
     assert {row["dtype"] for row in rows} >= {"fp8x-mx4w", "bf16x-mx4w", "bf16x-bf16w"}
     for row in rows:
-        absent = row["variant"] in OPTIONAL or (row["variant"], row["dtype"][:3], device) == (
-            "grouped_mm",
-            "fp8",
-            "cpu",
-        )
+        is_beyond_torch = row["dtype"] == "fp8x-blockw" or (row["dtype"][:3], device) == ("fp8", "cpu")
+        absent = row["variant"] in OPTIONAL or (row["variant"] == "grouped_mm" and is_beyond_torch)
         assert row["status"] == ("skipped" if absent else "ok"), row
 
 
@@ -227,7 +224,7 @@ def test_only_the_chosen_peers_are_made_and_recorded(bench, monkeypatch, chosen)
         ("softmax --peer troch", "torch_compiled"),
         ("softmax --peer torch --no-peers", "excludes"),
         ("train-ops --top-k 2", "leave --top-k out"),
-        ("moe_train --shape 8x64x64x16x9", "may not pass 8"),
+        ("moe_train --shape 8x64x64x32x17", "may not pass 16"),
     ],
 )
 def test_choices_that_cannot_be_met_are_refused(capfd, arguments, message):
