@@ -1,5 +1,8 @@
 import itertools
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -155,3 +158,14 @@ def test_work_on_another_stream_is_not_timed_as_free():
         rl.benchmark({"stray": stray})
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
     assert rl.row_sum(x).eq(64).all()
+
+
+@pytest.mark.gpu
+def test_the_allocator_can_unmap_what_a_benchmark_left():
+    program = """
+import torch, ridgeline as rl
+rl.benchmark({"ours": rl.softmax}, inputs=[torch.randn(4096, 4096, device="cuda")])
+torch.cuda.empty_cache()
+"""
+    environment = os.environ | {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=120)

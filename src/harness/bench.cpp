@@ -58,7 +58,9 @@ Bench::Bench(const workloads::Catalog& catalog, const BenchSettings& settings)
       settings_(settings),
       rig_(settings.device, settings.backend),
       peers_(settings.device),
-      sampler_(settings.rules, settings.telemetry) {}
+      sampler_(settings.rules, settings.telemetry) {
+  if (settings.variant_source != nullptr) rig_.never_destroy_stream();
+}
 
 std::map<std::string, std::string> Bench::peer_versions() const {
   std::map<std::string, std::string> versions = peers_.versions();

@@ -39,6 +39,11 @@ class Rig {
   // The kernels of a table that the device runs and the back end permits.
   std::vector<KernelId> kernels_in(const ops::OpInfo& table) const;
 
+  // For a framework whose allocator may go back to any stream that it has seen, as torch's does to unmap a segment.
+  void never_destroy_stream() {
+    stream_.get_deleter() = [](cudaStream_t /*stream*/) { return cudaSuccess; };
+  }
+
   void free_scratch() { scratch_.free_all(); }
 
  private:

@@ -37,6 +37,7 @@ SETTINGS = {
 }
 _NEW_TOKENS = 256
 _FEWER_TOKENS = 32  # of the toys, and of the peers, whom the shorter cache can only help
+_MOST_UNROUNDED = 32  # tokens beside an fp8 weight
 
 
 class _Clock:
@@ -57,7 +58,14 @@ class _Generator(TimedVariant):
     """What is checked is the last sequence's logits, while each step is made to choose the next of `forced`."""
 
     def __init__(
-        self, name: str, run: Callable[..., Any], prompts: Tensor, forced: Tensor, new_tokens: int, out: Tensor
+        self,
+        name: str,
+        run: Callable[..., Any],
+        prompts: Tensor,
+        forced: Tensor,
+        new_tokens: int,
+        out: Tensor,
+        **checked: Any,
     ) -> None:
         super().__init__(
             name, [self._times], FAMILIES[Tensor], [out], (torch.OutOfMemoryError,), own_time=self._token_time
@@ -74,7 +82,7 @@ class _Generator(TimedVariant):
         options = {"logits_processor": [force], "output_logits": True, "return_dict_in_generate": True}
         # The same length as the timed calls, or a compiled peer would compile twice.
         stop = [lambda ids, scores: ids.new_full((len(ids),), ids.shape[1] - prompts.shape[1] == len(forced)).bool()]
-        logits = self._run(max_new_tokens=new_tokens, stopping_criteria=stop, **options).logits
+        logits = self._run(max_new_tokens=new_tokens, stopping_criteria=stop, **options, **checked).logits
         self._result = torch.stack([step[-1] for step in logits])
         times = self._times()
         self.note = f"{new_tokens} tokens, the first after {times[1] - times[0]:.3f} s"
@@ -122,16 +130,20 @@ def timed_variants(case: Case, right: Tensor, out: Tensor, run: Run) -> list[Tim
     def theirs(cache: str | None) -> Any:
         return functools.partial(twin_of(separate_experts(stock)).generate, cache_implementation=cache)
 
-    def variant(name: str, make: Callable[[], Any], new_tokens: int, excuse: type[Exception]) -> TimedVariant:
+    def variant(
+        name: str, make: Callable[[], Any], new_tokens: int, excuse: type[Exception], **checked: Any
+    ) -> TimedVariant:
         try:
-            return _Generator(name, make(), prompts, forced, new_tokens, out)
+            return _Generator(name, make(), prompts, forced, new_tokens, out, **checked)
         except excuse as error:
             return refused(name, error, FAMILIES[Tensor])
 
     own = {"ridgeline": ours} | ({"ridgeline:batch_invariant": lambda: invariant} if len(prompts) > 1 else {})
     new_tokens = _NEW_TOKENS if out.is_cuda else _FEWER_TOKENS
+    # A whole prompt is rounded to fp8, which moves a deep random model's logits by a third. No timed step is.
+    checked = {"prefill_chunk_size": max(_MOST_UNROUNDED // len(prompts), 1)} if sizes["fp8"] else {}
     peers = {name: functools.partial(theirs, cache) for name, cache in PEERS.items() if run.has(name)}
     return [
-        *(variant(name, make, new_tokens, torch.OutOfMemoryError) for name, make in own.items()),
+        *(variant(name, make, new_tokens, torch.OutOfMemoryError, **checked) for name, make in own.items()),
         *(variant(name, make, _FEWER_TOKENS, Exception) for name, make in peers.items()),
     ]
