@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 WEIGHT_BLOCK = 128, 128
+MOST_UNROUNDED = 32  # tokens beside an fp8 weight
 
 
 class FP8(NamedTuple):

@@ -10,6 +10,7 @@ from test_generate import assert_follows, launches, prompts, replayed  # noqa: F
 from tiny_models import BOUND, error_of, in_fp32, tiny, tokens, transformers
 
 import ridgeline as rl
+from ridgeline.transformers._rounding import readers
 
 SQUARE = 128, 128
 SIZES = {"hidden_size": 256, "intermediate_size": 384, "head_dim": 64, "initializer_range": 0.05}
@@ -166,6 +167,15 @@ def test_a_norm_rounds_for_the_layers_that_read_it(tmp_path, monkeypatch, family
         norm.register_forward_hook(lambda _, __, out: out.data.neg_() is None or None)
         assert torch.equal(query(norm(x)), query(norm(x).clone())) and len(calls) == has_fp8
         assert torch.equal(layer.mlp(second(x)), layer.mlp(second(x).clone()))
+
+
+def test_a_copy_of_a_norm_leaves_its_readers_behind(tmp_path):
+    tiny("llama", **SIZES).save_pretrained(tmp_path)
+    layer = rl.from_pretrained(tmp_path, quantize="fp8", device_map="cpu").model.layers[0]
+    assert readers[layer.input_layernorm] is layer.self_attn and readers[layer.post_attention_layernorm] is layer.mlp
+    copied = {}
+    copy.deepcopy(layer.input_layernorm, copied)
+    assert id(layer.self_attn) not in copied
 
 
 def test_fp8_experts_generate(device, tmp_path, replayed, launches):  # noqa: F811

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .._arrays import FAMILIES
 from .._backend import batch_invariant
+from .._fp8 import MOST_UNROUNDED
 from .._patch import generate, patch
 from .._timed import Case, Run, TimedVariant, refused
 from ._random_models import (
@@ -37,7 +38,6 @@ SETTINGS = {
 }
 _NEW_TOKENS = 256
 _FEWER_TOKENS = 32  # of the toys, and of the peers, whom the shorter cache can only help
-_MOST_UNROUNDED = 32  # tokens beside an fp8 weight
 
 
 class _Clock:
@@ -141,7 +141,7 @@ def timed_variants(case: Case, right: Tensor, out: Tensor, run: Run) -> list[Tim
     own = {"ridgeline": ours} | ({"ridgeline:batch_invariant": lambda: invariant} if len(prompts) > 1 else {})
     new_tokens = _NEW_TOKENS if out.is_cuda else _FEWER_TOKENS
     # A whole prompt is rounded to fp8, which moves a deep random model's logits by a third. No timed step is.
-    checked = {"prefill_chunk_size": max(_MOST_UNROUNDED // len(prompts), 1)} if sizes["fp8"] else {}
+    checked = {"prefill_chunk_size": max(MOST_UNROUNDED // len(prompts), 1)} if sizes["fp8"] else {}
     peers = {name: functools.partial(theirs, cache) for name, cache in PEERS.items() if run.has(name)}
     return [
         *(variant(name, make, new_tokens, torch.OutOfMemoryError, **checked) for name, make in own.items()),

@@ -35,7 +35,7 @@ from ._probing import (
     snapshot_of,
 )
 from ._quantized import QuantizedLinear
-from ._rounding import READER, may_be_rounded, rounded, rounding_norm
+from ._rounding import may_be_rounded, readers, rounded, rounding_norm
 from ._shared_input import shared_product
 
 
@@ -140,7 +140,7 @@ class Norm(NamedTuple):
         if weight is None:
             return None
         is_plain = not self.gated and weight.dtype == x.dtype and not is_dynamo_compiling()
-        rounds = is_plain and READER in module.__dict__ and bias is None
+        rounds = is_plain and module in readers and bias is None
         if (
             rounds
             and self.offset is not None

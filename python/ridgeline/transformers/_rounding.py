@@ -1,6 +1,7 @@
 """Lets a norm round its result to fp8, once for all the quantised layers that read it."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -9,11 +10,12 @@ from torch.nn import Module
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from .. import _native
+from .._fp8 import MOST_UNROUNDED
 from .._torch.routing import directly
 from ._probing import is_intercepted
 
-READER = "_ridgeline_reader"  # among a norm's attributes, the block whose fp8 layers read its result
-_MOST_UNROUNDED = 32  # tokens beside an fp8 weight
+# The block whose fp8 layers read a norm's result. As an attribute, it would be copied with the norm.
+readers: WeakKeyDictionary[Module, Module] = WeakKeyDictionary()
 _rounded: Any = WeakTensorKeyDictionary()  # of each such result: its version, and its values and their scales
 
 
@@ -23,18 +25,18 @@ def name_readers(model: Module, fp8_layers: set[Module]) -> None:
         parts = layer._modules
         second = "pre_feedforward_layernorm" if "pre_feedforward_layernorm" in parts else "post_attention_layernorm"
         for norm, reader in (("input_layernorm", "self_attn"), (second, "mlp")) if "input_layernorm" in parts else ():
-            block = parts.get(reader)
-            if parts.get(norm) is not None and block is not None and not fp8_layers.isdisjoint(block.children()):
-                vars(parts[norm])[READER] = block  # which does not make it a child
+            own, block = parts.get(norm), parts.get(reader)
+            if own is not None and block is not None and not fp8_layers.isdisjoint(block.children()):
+                readers[own] = block
 
 
 def may_be_rounded(x: Any) -> bool:
-    return type(x) is Tensor and x.is_cuda and x.dim() > 1 and x.numel() > _MOST_UNROUNDED * x.shape[-1]
+    return type(x) is Tensor and x.is_cuda and x.dim() > 1 and x.numel() > MOST_UNROUNDED * x.shape[-1]
 
 
 def rounding_norm(norm: Module, x: Tensor, weight: Tensor, eps: float, offset: float) -> Tensor | None:
     """None for a call that it cannot take. A hook could change the result through `.data`, which leaves no trace."""
-    reader = vars(norm)[READER]
+    reader = readers[norm]
     if not may_be_rounded(x) or any(map(is_intercepted, (norm, reader, *reader.children()))):
         return None
     needs_gradients = torch.is_grad_enabled()
