@@ -61,7 +61,9 @@ def write_fp8(folder, model, scale_dtype=torch.float32):
 
 def widened_by_transformers(folder):
     settings = transformers.FineGrainedFP8Config(dequantize=True)
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, quantization_config=settings, dtype=torch.float32)
+    load = transformers.AutoModelForCausalLM.from_pretrained
+    model = load(folder, quantization_config=settings, dtype=torch.float32)
+    return model.float()  # some versions widen only to bf16
 
 
 @torch.no_grad()

@@ -1,6 +1,6 @@
 """A quantiser for linear layers and experts. It keeps an fp8 checkpoint as it is, or converts a wide one."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -96,6 +96,15 @@ def _in_models_names(model: Any, names: list[str] | None) -> list[str] | None:
     return names
 
 
+def _save_scales_like_weights(model: Any, conversions: list[Any]) -> None:
+    """Saving undoes only the conversions that loading used, and a wide checkpoint had no scales to stack."""
+    used = [list(one.target_patterns) for one in model._weight_conversions]
+    for conversion in conversions:
+        targets = list(conversion.target_patterns)
+        if targets not in used and [target.removesuffix(SCALES) for target in targets] in used:
+            model._weight_conversions.append(conversion)
+
+
 class _Quantize(ConversionOps):
     def __init__(self, is_mxfp4: bool, transposed: set[str]) -> None:
         self.is_mxfp4, self.transposed = is_mxfp4, transposed
@@ -122,12 +131,15 @@ class _Quantize(ConversionOps):
 class LinearQuantizer(HfQuantizer):
     requires_calibration = False
     quantization_config: LinearSettings
+    # Newer Transformers stack the experts' scales as they do their weights only if told of them.
+    serialized_names: ClassVar = {"weight": ["weight", "weight" + SCALES]}
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._kept: list[str] = []
         self._to_convert: set[str] = set()  # parameters
         self._transposed: set[str] = set()  # experts whose matrices come as [experts, in, out]
+        self._conversions: list[Any] = []  # between a checkpoint's names and the model's
         self._has_layout = not self.quantization_config.is_mxfp4  # no checkpoint has one for linear layers in it
 
     def param_needs_quantization(self, model: Any, param_name: str, **options: Any) -> bool:
@@ -137,6 +149,10 @@ class LinearQuantizer(HfQuantizer):
         if not self.param_needs_quantization(model, param_name):
             return param.element_size()
         return 0.5 if self.quantization_config.is_mxfp4 else 1
+
+    def update_weight_conversions(self, *given: Any) -> Any:
+        self._conversions = super().update_weight_conversions(*given)  # type: ignore[no-untyped-call]
+        return self._conversions
 
     def get_quantize_ops(self) -> ConversionOps:
         return _Quantize(self.quantization_config.is_mxfp4, self._transposed)
@@ -188,6 +204,7 @@ class LinearQuantizer(HfQuantizer):
                 module.finish_loading(path)
         if not settings.is_mxfp4:
             round_in_norms(model)
+            _save_scales_like_weights(model, self._conversions)
             own = {} if self.pre_quantized else {"modules_to_not_convert": self._kept}
             model.config.quantization_config = _PUBLISHED | settings.published | own
 
