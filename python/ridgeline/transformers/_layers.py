@@ -140,13 +140,10 @@ class Norm(NamedTuple):
         if weight is None:
             return None
         is_plain = not self.gated and weight.dtype == x.dtype and not is_dynamo_compiling()
-        rounds = is_plain and module in readers and bias is None
-        if (
-            rounds
-            and self.offset is not None
-            and (out := rounding_norm(module, x, weight, self.eps, self.offset)) is not None
-        ):
-            return out
+        if is_plain and module in readers and bias is None and self.offset is not None:
+            out = rounding_norm(module, x, weight, self.eps, self.offset)
+            if out is not None:
+                return out
         if is_plain and (out := directly(_native.norm, x, weight, bias, None, self.eps, self.offset)) is not None:
             return out
         if not _takes(x, weight) or (weight.dtype != x.dtype and weight.dtype != torch.float32):
