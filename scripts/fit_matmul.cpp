@@ -4,8 +4,8 @@
 //                                        card; a number stands for matmul-random with that seed
 //   fit_matmul fit <times.txt            prints the constants that best predict those times; needs no card
 //
-// The file starts with the card's memory rate. It has a line `# m n k a_is_column_major b_is_column_major dtype` for
-// each shape, and then one for each plan: its microseconds and its name.
+// Several cards' files may be joined. Each starts with `card` and its memory rate, and has a line `# m n k
+// a_is_column_major b_is_column_major dtype` for each shape, and then one for each plan: its microseconds and its name.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -128,9 +128,10 @@ std::vector<Race> read_races(std::istream& file) {
   std::vector<Race> races;
   Race untimed;
   double memory_rate = 0;
-  file >> memory_rate;
   for (std::string first, rest; file >> first && std::getline(file >> std::ws, rest);) {
-    if (first == "#") {
+    if (first == "card") {
+      memory_rate = std::stod(rest);
+    } else if (first == "#") {
       std::istringstream line(rest);
       untimed = candidates_for(problem_of(line), memory_rate);
       races.emplace_back().shape = rest;
@@ -212,7 +213,7 @@ void time_suites(std::span<const std::string> seeds) {
   const DeviceFacts& card = gpu::supported_facts_of({.device = cuda_device(0)});
   if (card.clusters_of_4 < h100().clusters_of_4 || card.clusters_of_8 < h100().clusters_of_8)
     std::cerr << "fit_matmul: this card holds fewer large clusters than the plans assume, so some will be slow\n";
-  std::cout << card.memory_rate << '\n';
+  std::cout << "card " << card.memory_rate << '\n';
   for (const std::string& seed : seeds) {
     const bool is_seed = std::isdigit(static_cast<unsigned char>(seed[0])) != 0;
     workloads::Selection selection{.names = {is_seed ? "matmul-random" : seed}};

@@ -72,7 +72,7 @@ constexpr std::int64_t cluster_tiles_of(std::int64_t rows, std::int64_t columns,
 }
 
 // Work tiles run across a band of the clusters' longer axis, then along the other, so that those in flight share their
-// operands in L2.
+// operands in L2. Every other band runs backwards, and so starts on what the last one left there.
 class Schedule {
  public:
   Schedule() = default;
@@ -91,6 +91,7 @@ class Schedule {
     const int groups = sharing.is_large() ? ceil_div(paired_.count, length_.value()) : paired_.count / length_.value();
     const int lines = ceil_div(other_.count, breadth_);
     const int band = std::max(std::min(band_tiles / length_.value(), groups), 1);
+    last_line_ = lines - 1;
     sharing_tiles_ = groups * lines;
     whole_bands_ = groups / band;
     per_band_ = Divisor(band * lines);
@@ -107,7 +108,8 @@ class Schedule {
     const auto [band, in_band] = per_band_.divide(in_matrix);
     const Divisor::Result in_whole_band = band_.divide(in_band);
     const Divisor::Result in_last_band = last_band_.divide(in_band);
-    const auto [line, group] = band < whole_bands_ ? in_whole_band : in_last_band;
+    const auto [nth, group] = band < whole_bands_ ? in_whole_band : in_last_band;
+    const int line = band % 2 != 0 ? last_line_ - nth : nth;
 
     const bool left_over = in_matrix >= sharing_tiles_;
     const auto [across, along] = length_.divide(rank);
@@ -141,6 +143,7 @@ class Schedule {
   int longer_splits_ = 0;
   int sharing_tiles_ = 0;
   int whole_bands_ = 0;
+  int last_line_ = 0;
   bool pairs_rows_ = false;
 };
 

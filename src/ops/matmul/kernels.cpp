@@ -23,17 +23,18 @@ std::optional<skinny::Plan> skinny_plan(const Problem& problem, const DeviceFact
 struct WgmmaChoice {
   Problem problem;
   sm90::Plan plan;
+  bool transposed = false;
 };
 
-// Tiles are at least 64 columns wide, so a product with fewer may do better as its transpose.
+// Tiles step by 16 rows but by 64 columns, so a product may fill the chip better as its transpose.
 std::optional<WgmmaChoice> choose_wgmma(const Problem& given, const DeviceFacts& device,
                                         std::optional<std::size_t> tile) {
   const Problem problem = with_row_major_output(given);
   const auto plan = sm90::best_plan(sm90::shape_of(problem), device, tile);
   if (!plan) return std::nullopt;
-  if (problem.n < sm90::kPanelColumns && problem.m > problem.n) {
+  if (map_output(problem) || (problem.n < sm90::kPanelColumns && problem.m > problem.n)) {
     const auto other = sm90::best_plan(sm90::shape_of(problem.transposed()), device, tile);
-    if (other && other->clocks < plan->clocks) return WgmmaChoice{problem.transposed(), *other};
+    if (other && other->clocks < plan->clocks) return WgmmaChoice{problem.transposed(), *other, /*transposed=*/true};
   }
   return WgmmaChoice{problem, *plan};
 }
@@ -52,7 +53,7 @@ Objection why_not_wgmma(const Problem& problem, const DeviceFacts& device, std::
 
 void run_wgmma(const Problem& problem, const Call& call, std::optional<std::size_t> tile) {
   const WgmmaChoice choice = choose_wgmma(problem, call.device, tile).value();
-  call.note('(', choice.plan, ')');
+  call.note('(', choice.plan, choice.transposed ? ", transposed)" : ")");
   sm90::run_plan(choice.problem, choice.plan, call.context);
 }
 

@@ -14,7 +14,7 @@ namespace ridgeline::ops::matmul {
 // long as a launch, and a model repeats a few shapes, so each caller's recent answers are kept.
 template <class Question, class Search>
 auto remembered(const Question& question, const DeviceFacts& device, Search search) {
-  constexpr std::size_t kRemembered = 64;
+  constexpr std::size_t kRemembered = 128;
   using Key = std::pair<Question, std::array<std::int64_t, 6>>;
   using Entry = std::pair<Key, decltype(search())>;
   thread_local std::vector<Entry> recent;  // oldest first

@@ -25,6 +25,11 @@ CUtensorMapDataType type_of(const MappedTensor& tensor) {
   return tensor.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
 }
 
+CUtensorMapSwizzle swizzle_for(int line_bytes) {
+  if (line_bytes == 32) return CU_TENSOR_MAP_SWIZZLE_32B;
+  return line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
+}
+
 // How much L2 fetches at a miss. A line that lies across two of its own would fetch too much.
 CUtensorMapL2promotion promotion_for(const MappedTensor& tensor) {
   const std::int64_t starts = reinterpret_cast<std::intptr_t>(tensor.data) | stride_bytes(tensor, 0);
@@ -64,8 +69,7 @@ CUtensorMap swizzled_map(const MappedTensor& tensor, const std::array<int, 3>& l
   CUtensorMap map;
   const CUresult status = encode(&map, type_of(tensor), extents.size(), const_cast<void*>(tensor.data), extents.data(),
                                  strides.data(), box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                 line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
-                                 promotion_for(tensor), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                                 swizzle_for(line_bytes), promotion_for(tensor), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) fail<DeviceError>("encoding a tensor map failed with driver error ", status);
   return map;
 }

@@ -23,7 +23,7 @@ struct MappedTensor {
 // Whether TMA can address the tensor: a base and positive strides in multiples of 16 bytes, and 31-bit extents.
 bool is_mappable(const MappedTensor& tensor);
 
-// A map whose box is `lines` lines of 64 or 128 bytes, swizzled in shared memory.
+// A map whose box is `lines` lines of 32, 64 or 128 bytes, swizzled in shared memory.
 CUtensorMap swizzled_map(const MappedTensor& tensor, int lines, int line_bytes = 128);
 // The same, with lines along all three outer dimensions.
 CUtensorMap swizzled_map(const MappedTensor& tensor, const std::array<int, 3>& lines, int line_bytes = 128);

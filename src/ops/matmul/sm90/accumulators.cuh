@@ -1,6 +1,7 @@
 // A consumer thread's share of a tile.
 #pragma once
 
+#include "kernel/epilogue/lines.cuh"
 #include "kernel/gemm/sm90/mainloop.cuh"
 #include "ops/matmul/sm90/tiles.h"
 
@@ -32,6 +33,13 @@ struct Place {
     const int lane = gpu::lane_index();
     const int offset = offset_in_patch((8 * (lane / 16)) + (lane % 8), (16 * warp) + (lane & 8));
     gpu::store_transposed(gpu::shared_address(target) + offset, patch);
+  }
+
+  // The same with a line for each column.
+  __device__ __forceinline__ void store_patch_across(std::byte* target, const Patch& patch) const {
+    const int lane = gpu::lane_index();
+    const auto offset = gpu::offset_in_lines<2 * kPatchRows>((16 * warp) + (lane % 16), lane / 16);
+    gpu::store_patch(gpu::shared_address(target) + offset, patch);
   }
 };
 

@@ -1,5 +1,5 @@
 // The tensor and delivery rates are the hardware's. The other constants are fitted to the times of many plans on an
-// H200, over square, skinny, shallow and deep shapes.
+// H100 and an H200, over square, skinny, shallow and deep shapes.
 #include "ops/matmul/sm90/cost.h"
 
 #include <algorithm>
@@ -11,14 +11,6 @@ namespace {
 
 constexpr double kOutputsPerClock = 32;                // for one line of k
 constexpr double kDeliveredBytesPerClock = 64 / 1.09;  // to one SM
-
-// Two limits that are nearly equal hinder each other, so this is a little over their maximum.
-double slower_of(double x, double y) {
-  const auto eighth_power = [](double value) {
-    return (value * value * value * value) * (value * value * value * value);
-  };
-  return std::sqrt(std::sqrt(std::sqrt(eighth_power(x) + eighth_power(y))));
-}
 
 double multiply_clocks(const Shape& shape, const Tile& tile) {
   const double clocks = (tile.rows + 1.5) * tile.columns / kOutputsPerClock;
@@ -90,7 +82,7 @@ double dram_clocks(const Shape& shape, const Plan& plan, const DeviceFacts& devi
   };
   const double bytes = read(shape.m, ceil_div(shape.n, tile.columns), plan.sharing.a) +
                        read(shape.n, ceil_div(shape.m, tile.rows), plan.sharing.b) + (clocks.written * shape.outputs());
-  return bytes * clocks.dram_second / device.memory_rate;
+  return reading_clocks(bytes, plan.clusters * plan.sharing.blocks(), device, clocks);
 }
 
 // For repacking, and for adding the parts of a split.
@@ -105,6 +97,7 @@ double other_kernels_clocks(const Shape& shape, const Plan& plan, const DeviceFa
 double store_clocks(const Shape& shape, const Tile& tile, const Constants& clocks) {
   const auto rows = static_cast<double>(std::min<std::int64_t>(shape.m, tile.rows));
   const double lines = rows * tile.columns / kPanelColumns;
+  if (!shape.stored_by_threads && shape.stored_across) return lines * clocks.across_mapped_line;
   if (!shape.stored_by_threads) return shape.n % 16 == 0 ? 0 : lines * clocks.ragged_stored_line;
   const int patches_of_a_warp =
       ceil_div(tile.first_half_patches(), 4) + ceil_div(tile.patches() - tile.first_half_patches(), 4);
@@ -113,6 +106,19 @@ double store_clocks(const Shape& shape, const Tile& tile, const Constants& clock
 }
 
 }  // namespace
+
+double slower_of(double x, double y) {
+  const auto eighth_power = [](double value) {
+    return (value * value * value * value) * (value * value * value * value);
+  };
+  return std::sqrt(std::sqrt(std::sqrt(eighth_power(x) + eighth_power(y))));
+}
+
+// SMs come in pairs, which memory serves unevenly while some have two blocks and others one.
+double reading_clocks(double bytes, int blocks, const DeviceFacts& device, const Constants& clocks) {
+  const double lone = 2 * blocks > device.sm_count ? 2.0 * (device.sm_count - blocks) / device.sm_count : 0;
+  return bytes * (1 + (lone * clocks.lone_block)) * clocks.dram_second / device.memory_rate;
+}
 
 double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts& device, const Constants& clocks) {
   const Tile& tile = kTiles[plan.tile];

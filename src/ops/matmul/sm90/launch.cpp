@@ -70,7 +70,12 @@ Parameters parameters_for(const Problem& problem, const Shape& shape, const Plan
   const Tile& tile = kTiles[plan.tile];
   const Epilogue& epilogue = problem.epilogue;
   const auto out = map_output(problem);
-  Parameters parameters{.maps = {{}, {}, out ? gpu::swizzled_map(*out, kPatchRows) : CUtensorMap{}},
+  const auto across = out ? std::nullopt : map_output(problem.transposed());
+  const auto out_map = [&] {
+    if (across) return gpu::swizzled_map(*across, kPanelColumns, 2 * kPatchRows);
+    return out ? gpu::swizzled_map(*out, kPatchRows) : CUtensorMap{};
+  };
+  Parameters parameters{.maps = {{}, {}, out_map()},
                         .operands = {},
                         .schedule = schedule_of(shape, plan),
                         .neighbours = plan.sharing.a + plan.sharing.b - 1,
@@ -82,7 +87,8 @@ Parameters parameters_for(const Problem& problem, const Shape& shape, const Plan
                         .lead = plan.lead,
                         .last_lead = plan.last_lead,
                         .math = math_of(problem, tile),
-                        .out_mapped = out.has_value(),
+                        .out_mapped = out || across,
+                        .out_across = across.has_value(),
                         .out_in_pairs = is_output_in_runs(problem, 2),
                         .has_vectors = epilogue.has_vectors(),
                         .plain_epilogue = epilogue.activation == Activation::none &&
@@ -136,7 +142,7 @@ Shape shape_of(const Problem& problem) {
           .promotes = is_fp8(problem.a.dtype) && problem.accumulation == Accumulation::exact,
           .extra_precision = !is_half(problem.a.dtype) && !is_fp8(problem.a.dtype),
           .four_byte_out = !is_half(problem.out.dtype),
-          .stored_by_threads = is_half(problem.out.dtype) && !map_output(problem),
+          .stored_by_threads = is_half(problem.out.dtype) && !map_output(problem) && !map_output(problem.transposed()),
           .stored_across = problem.n > 1 && problem.out.column_stride != 1,
           .missing_bytes = static_cast<int>(-problem.k * size_of(problem.a.dtype) & (kLineBytes - 1)),
           .copied_bytes = repacked_bytes(problem, Backend::sm90),

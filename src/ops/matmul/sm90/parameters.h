@@ -65,6 +65,7 @@ struct Parameters {
   int last_lead;
   Math math;
   bool out_mapped;      // TMA can store the output
+  bool out_across;      // and it is column-major, so that a patch leaves as a short line for each column
   bool out_in_pairs;    // its rows are whole, aligned pairs of elements
   bool has_vectors;     // a scale or a bias
   bool plain_epilogue;  // no activation, and no vector that varies along the rows

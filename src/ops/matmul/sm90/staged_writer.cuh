@@ -98,8 +98,13 @@ class StagedWriter {
   // Afterwards each warp stores every fourth patch.
   template <int kFirst, int kCount>
   __device__ __forceinline__ void stage(const Patch (&patches)[kCount], Room room) const {
+    if (parameters_.out_across) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) place_.store_patch(room.patch(kFirst + i), patches[i]);
+      for (int i = 0; i < kCount; ++i) place_.store_patch_across(room.patch(kFirst + i), patches[i]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) place_.store_patch(room.patch(kFirst + i), patches[i]);
+    }
     gpu::publish_shared_writes();
     place_.sync_consumer();
   }
@@ -120,7 +125,10 @@ class StagedWriter {
       for (int i = 0; i < kCount; i += gpu::kWarpgroupWarps) {
         if (i + gpu::kWarpgroupWarps > kCount && i + place_.warp >= kCount) break;
         const unsigned patch = kFirst + i + place_.warp;
-        const int at[] = {column_of(patch), row_of(patch), tile_.inner_batch, tile_.outer_batch};
+        const int row = row_of(patch);
+        const int column = column_of(patch);
+        const bool across = parameters_.out_across;
+        const int at[] = {across ? row : column, across ? column : row, tile_.inner_batch, tile_.outer_batch};
         if (kTile.can_add() && parameters_.adds) [[unlikely]] {
           gpu::add_box(parameters_.maps[2], at, room.patch(patch));
         } else {
