@@ -62,13 +62,22 @@ class Producer {
 template <class A, class B>
 struct FromShared {};
 
-// Each step's result is added to the accumulator in true fp32, since the tensor cores keep fewer bits for fp8.
-template <class A, class B>
-struct Promoted {};
+struct Unscaled {
+  __device__ __forceinline__ auto operator()(int /*slot*/) const {
+    return [](int /*panel*/) { return [](int /*value*/) { return 1.0F; }; };
+  }
+};
 
-// The same, but it is scaled first. scales(slot) gives a factor for each of a thread's two rows.
+// Each step's result is added to the accumulator in true fp32, since the tensor cores keep fewer bits for fp8.
+// scales(slot)(panel)(i) is the factor of a thread's ith value.
+template <class A, class B, class Scales = Unscaled>
+struct Promoted {
+  Scales scales = {};
+};
+
+// The same for a narrow panel, which leaves registers for two steps' results.
 template <class A, class B, class Scales>
-struct BlockScaled {
+struct Overlapped {
   Scales scales;
 };
 
@@ -138,41 +147,54 @@ class Mainloop {
     pipeline_.release(last_stage);
   }
 
-  // The other consumer has the tensor cores while this one adds.
-  template <class A, class B, class Panel, int kPanels>
-  __device__ __forceinline__ void multiply(Promoted<A, B>, Panel (&acc)[kPanels], int steps) {
+  // The other consumer has the tensor cores while this one adds. It does all else while its own wgmmas run.
+  template <class A, class B, class Scales, class Panel, int kPanels>
+  __device__ __forceinline__ void multiply(Promoted<A, B, Scales> operands, Panel (&acc)[kPanels], int steps) {
 #pragma unroll
     for (Panel& panel : acc) panel = {};
     Panel part;
-#pragma unroll 1
-    do {
-      pipeline_.wait_full();
+    pipeline_.wait_full();
+    auto scales = operands.scales(pipeline_.slot());
+    const auto step = [&](bool goes_on) {
+      const int running = pipeline_.slot();
 #pragma unroll
       for (int p = 0; p < kPanels; ++p) {
         gpu::wgmma_begin();
         multiply_panel<A, B>(part, p, /*accumulate=*/false);
         gpu::wgmma_commit();
+        const auto factors = scales(p);
+        if (p == kPanels - 1) pipeline_.advance();
+        if (p == kPanels - 1 && goes_on) {
+          pipeline_.wait_full();
+          scales = operands.scales(pipeline_.slot());
+        }
         gpu::wgmma_wait<0>();
         part.pin();
-        if (p == kPanels - 1) pipeline_.release(pipeline_.slot());
-#pragma unroll
-        for (int i = 0; i < part.kValues; ++i) acc[p].values[i] += part.values[i];
-        acc[p].pin();
+        if (p == kPanels - 1) pipeline_.release(running);
+        add_scaled(acc[p], part, factors);
       }
-      pipeline_.advance();
-    } while (--steps > 0);
+    };
+    // With scales, the way round a loop outlasts the other consumer's wgmmas.
+    constexpr int kRound = 4;
+#pragma unroll 1
+    for (; !std::is_same_v<Scales, Unscaled> && steps >= kRound; steps -= kRound) {
+#pragma unroll
+      for (int i = 1; i <= kRound; ++i) step(i < kRound || steps > kRound);
+    }
+#pragma unroll 1
+    for (; steps > 0; --steps) step(steps > 1);
   }
 
   // A step is added while the next one runs. ptxas allows nothing in flight round a loop, so they go in rounds.
   template <class A, class B, class Scales, class Panel>
-  __device__ __forceinline__ void multiply(BlockScaled<A, B, Scales> operands, Panel& acc, int steps) {
+  __device__ __forceinline__ void multiply(Overlapped<A, B, Scales> operands, Panel (&acc)[1], int steps) {
     constexpr int kRound = 8;
-    acc = {};
+    acc[0] = {};
 #pragma unroll 1
-    for (; steps >= kRound; steps -= kRound) add_round<A, B, kRound>(operands.scales, acc);
+    for (; steps >= kRound; steps -= kRound) add_round<A, B, kRound>(operands.scales, acc[0]);
 #pragma unroll 1
-    for (; steps >= 2; steps -= 2) add_round<A, B, 2>(operands.scales, acc);
-    if (steps > 0) add_round<A, B, 1>(operands.scales, acc);
+    for (; steps >= 2; steps -= 2) add_round<A, B, 2>(operands.scales, acc[0]);
+    if (steps > 0) add_round<A, B, 1>(operands.scales, acc[0]);
   }
 
   // All that can be done before a step ends is done then, so that the other consumer's turn hides the rest.
@@ -230,10 +252,17 @@ class Mainloop {
   }
 
  private:
+  template <class Panel, class Factors>
+  static __device__ __forceinline__ void add_scaled(Panel& acc, const Panel& part, const Factors& factors) {
+#pragma unroll
+    for (int i = 0; i < Panel::kValues; ++i) acc.values[i] += part.values[i] * factors(i);
+    acc.pin();
+  }
+
   template <class A, class B, int kSteps, class Scales, class Panel>
   __device__ __forceinline__ void add_round(const Scales& scales, Panel& acc) {
     Panel parts[2];
-    std::array<float, 2> factors[2];
+    decltype(scales(0)(0)) factors[2];
     int slots[2];
 #pragma unroll
     for (int step = 0; step <= kSteps; ++step) {
@@ -244,16 +273,14 @@ class Mainloop {
         multiply_panel<A, B>(parts[own], 0, /*accumulate=*/false);
         gpu::wgmma_commit();
         slots[own] = pipeline_.slot();
-        factors[own] = scales(slots[own]);
+        factors[own] = scales(slots[own])(0);
         pipeline_.advance();
       }
       if (step == 0) continue;
       step < kSteps ? gpu::wgmma_wait<1>() : gpu::wgmma_wait<0>();
       parts[1 - own].pin();
       pipeline_.release(slots[1 - own]);
-#pragma unroll
-      for (int i = 0; i < Panel::kValues; ++i) acc.values[i] += parts[1 - own].values[i] * factors[1 - own][i / 2 % 2];
-      acc.pin();
+      add_scaled(acc, parts[1 - own], factors[1 - own]);
     }
   }
 

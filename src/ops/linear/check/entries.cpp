@@ -39,9 +39,11 @@ void add_few_tokens(Specs& specs, DType x, bool mxfp4) {
 
 // On an H100 these have each tile, with pairs and without, several waves, and a split k.
 void add_block_scaled(Specs& specs) {
-  const std::vector<Shape> shapes{{2040, 4096, 1200}, {2100, 4232, 400}, {120, 16800, 272}, {260, 5120, 1296},
-                                  {128, 8192, 1152},  {70, 7000, 144},   {129, 1024, 1168}, {5, 200, 9000 + 8},
-                                  {1, 1, 16},         {4, 300, 100},     {4, 300, 0}};
+  const std::vector<Shape> shapes{{2040, 4096, 1200},  {2100, 4232, 400}, {120, 16800, 272}, {260, 5120, 1296},
+                                  {128, 8192, 1152},   {70, 7000, 144},   {129, 1024, 1168}, {5, 200, 9000 + 8},
+                                  {1, 1, 16},          {4, 300, 100},     {4, 300, 0},       {2040, 4088, 4304},
+                                  {1020, 4093, 14352}, {1000, 5112, 528}, {380, 7160, 656},  {370, 4088, 400},
+                                  {100, 6104, 272}};
   for (std::size_t i = 0; const Shape& shape : shapes) {
     specs.push_back({.m = shape[0],
                      .n = shape[1],

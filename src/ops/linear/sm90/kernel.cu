@@ -14,11 +14,11 @@ constexpr int kScaleThreads = 2 * gpu::kWarpThreads;
 template <Tile kTile>
 struct Shared {
   struct alignas(16) Scales {
-    float rows[kTileRows];
-    float weight;
+    float runs[round_up(kTile.runs(), 4)];  // the weight's
+    float rows[kTile.rows];
   };
 
-  std::byte staging[kConsumerWarps][kWarpStagingBytes];
+  std::byte staging[kConsumers][kTile.staging_bytes()];
   Scales scales[kTile.stages];
   gpu::SlotBarriers barriers[kTile.stages];
 
@@ -28,29 +28,49 @@ struct Shared {
   }
 };
 
-__device__ __forceinline__ int first_row_of(int consumer, int warp) {
-  return (consumer * gpu::kWgmmaRows) + (16 * warp);
-}
-
 template <Tile kTile>
 struct StageScales {
+  struct Factors {
+    float of_runs[kTile.runs()][2];
+
+    __device__ __forceinline__ float operator()(int i) const { return of_runs[2 * i / kTile.run_columns()][i / 2 % 2]; }
+  };
+
+  struct OfStep {
+    float runs[kTile.runs()];
+    float rows[kTile.panels()][2];
+
+    __device__ __forceinline__ Factors operator()(int panel) const {
+      Factors factors;
+#pragma unroll
+      for (int i = 0; i < 2 * kTile.runs(); ++i) factors.of_runs[i / 2][i % 2] = runs[i / 2] * rows[panel][i % 2];
+      return factors;
+    }
+  };
+
   int row;  // the thread's first
 
-  __device__ __forceinline__ std::array<float, 2> operator()(int slot) const {
+  __device__ __forceinline__ OfStep operator()(int slot) const {
     const auto& scales = Shared<kTile>::get().scales[slot];
-    return {scales.rows[row] * scales.weight, scales.rows[row + 8] * scales.weight};
+    OfStep own;
+#pragma unroll
+    for (int i = 0; i < kTile.runs(); ++i) own.runs[i] = scales.runs[i];
+#pragma unroll
+    for (int i = 0; i < 2 * kTile.panels(); ++i)
+      own.rows[i / 2][i % 2] = scales.rows[row + (i / 2 * kPanelRows) + (i % 2 * 8)];
+    return own;
   }
 };
 
 template <Tile kTile>
 struct BlockScaledGemm {
-  static constexpr Roles kRoles{kConsumers, 40, 232};
-  using Accumulators = gpu::Accumulator<kTile.columns>;
+  static constexpr Roles kRoles{kConsumers, 24, 240};
+  using Accumulators = Panels<kTile>;
 
   const Parameters& parameters;
 
   __device__ __forceinline__ bool is_clustered() const { return parameters.blocks > 1; }
-  __device__ __forceinline__ int map_count() const { return 2; }
+  __device__ __forceinline__ int map_count() const { return parameters.out.dtype == DType::fp32 ? 2 : 3; }
   __device__ __forceinline__ const CUtensorMap& map(int index) const { return parameters.maps[index]; }
   __device__ __forceinline__ int steps_of(const WorkTile& tile) const { return tile.steps; }
   __device__ __forceinline__ int lead(const Mainloop<false>& /*mainloop*/, bool /*is_last*/) const { return 0; }
@@ -80,7 +100,7 @@ struct BlockScaledGemm {
     producer.run(scheduler, [&](const WorkTile& tile, bool /*is_last*/) {
       producer.fill(tile.first_step * kLineBytes, kLineBytes, tile.steps, bytes,
                     [&](std::byte* stage, int k, gpu::Barrier& full) {
-                      gpu::load_box(stage + (kTileRows * kLineBytes), map(1), {k, tile.column, 0, 0}, full, policy);
+                      gpu::load_box(stage + (kTile.rows * kLineBytes), map(1), {k, tile.column, 0, 0}, full, policy);
                       const int at[] = {k, tile.row + skipped, 0, 0};
                       if (is_clustered()) {
                         gpu::multicast_box(stage + (skipped * kLineBytes), map(0), at, full, 0b11);
@@ -97,20 +117,24 @@ struct BlockScaledGemm {
     };
     gpu::PipelineWriter pipeline(Shared<kTile>::get().barriers, kTile.stages);
     scheduler.for_each([&](const WorkTile& tile, bool /*is_last*/) {
+      const float* rows[kTile.rows / kScaleThreads];
+#pragma unroll
+      for (int i = 0; i < kTile.rows / kScaleThreads; ++i)
+        rows[i] = address(parameters.x_scales, min(tile.row + (i * kScaleThreads) + thread, parameters.m - 1),
+                          tile.first_step);
+      const int column = min(tile.column + (thread * kTile.run_columns()), parameters.n - 1);
+      const float* run = address(parameters.weight_scales, column / kBlock, tile.first_step);
 #pragma unroll 1
-      for (int step = tile.first_step; step < tile.first_step + tile.steps; ++step, pipeline.advance()) {
+      for (int left = tile.steps; left > 0; --left, pipeline.advance()) {
         auto& scales = Shared<kTile>::get().scales[pipeline.slot()];
         gpu::Barrier& full = pipeline.wait_empty();
 #pragma unroll
-        for (int first = 0; first < kTileRows; first += kScaleThreads) {
-          const int row = min(tile.row + first + thread, parameters.m - 1);
-          gpu::copy_word_async(gpu::shared_address(&scales.rows[first + thread]),
-                               address(parameters.x_scales, row, step));
+        for (int i = 0; i < kTile.rows / kScaleThreads; ++i) {
+          gpu::copy_word_async(gpu::shared_address(&scales.rows[(i * kScaleThreads) + thread]), rows[i]);
+          rows[i] += parameters.x_scales.column_stride;
         }
-        if (thread == 0) {
-          gpu::copy_word_async(gpu::shared_address(&scales.weight),
-                               address(parameters.weight_scales, tile.column / kBlock, step));
-        }
+        if (thread < kTile.runs()) gpu::copy_word_async(gpu::shared_address(&scales.runs[thread]), run);
+        run += parameters.weight_scales.column_stride;
         full.arrive_after_copies();
       }
     });
@@ -119,12 +143,11 @@ struct BlockScaledGemm {
 
   __device__ __forceinline__ Mainloop<false> mainloop(int consumer) const {
     return {stages(), is_clustered() ? 0b11U : 1U, consumer,
-            static_cast<unsigned>(first_row_of(consumer, 0) * kLineBytes), kTileRows * kLineBytes};
+            static_cast<unsigned>(first_row_of<kTile>(consumer, 0) * kLineBytes), kTile.rows * kLineBytes};
   }
 
   __device__ __forceinline__ Epilogue<kTile> epilogue(int consumer, int warp) const {
-    return {parameters, Shared<kTile>::get().staging[(consumer * gpu::kWarpgroupWarps) + warp],
-            first_row_of(consumer, warp)};
+    return {parameters, Shared<kTile>::get().staging[consumer], consumer, warp};
   }
 
   template <class... Hooks>
@@ -132,8 +155,10 @@ struct BlockScaledGemm {
                                            Hooks... /*hooks*/) const {
     using E4m3 = gpu::OperandFormat<DType::e4m3>;
     const int warp = static_cast<int>(threadIdx.x / gpu::kWarpThreads) - gpu::kWarpgroupWarps;
-    const int row = first_row_of(warp / gpu::kWarpgroupWarps, warp % gpu::kWarpgroupWarps);
-    mainloop.multiply(BlockScaled<E4m3, E4m3, StageScales<kTile>>{{row + (gpu::lane_index() / 4)}}, acc, tile.steps);
+    const int row = first_row_of<kTile>(warp / gpu::kWarpgroupWarps, warp % gpu::kWarpgroupWarps);
+    using Scales = StageScales<kTile>;
+    using Operands = std::conditional_t<kTile.overlaps(), Overlapped<E4m3, E4m3, Scales>, Promoted<E4m3, E4m3, Scales>>;
+    mainloop.multiply(Operands{{row + (gpu::lane_index() / 4)}}, acc, tile.steps);
   }
 };
 

@@ -10,7 +10,7 @@
 namespace ridgeline::ops::linear::sm90 {
 
 struct Parameters {
-  CUtensorMap maps[2];  // of x and the weight
+  CUtensorMap maps[3];  // of x, the weight and a 16-bit output
   Schedule schedule;
   int clusters;
   int blocks;   // of a cluster

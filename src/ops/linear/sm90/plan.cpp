@@ -3,18 +3,21 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/matmul/sm90/cost.h"
+
 namespace ridgeline::ops::linear::sm90 {
 namespace {
 
-// The rates are those of the dense kernel's model.
-double clocks_of(const Shape& shape, const Plan& plan, std::int64_t work) {
+double clocks_of(const Shape& shape, const Plan& plan, std::int64_t work, const DeviceFacts& device) {
   const Tile& tile = kTiles[plan.tile];
-  const double area = kTileRows * tile.columns;
-  const double bytes = static_cast<double>(std::min<std::int64_t>(shape.m, kTileRows) + tile.columns) * kLineBytes;
-  const double step = std::max((area / 32) + 40, bytes / 58);
+  const double area = tile.rows * tile.columns;
   const auto steps = static_cast<double>(ceil_div(shape.steps, plan.splits));
+  const auto waves = static_cast<double>(ceil_div(work, plan.clusters));
+  const double loop = waves * ((steps * tile.step_clocks) + 300 + (0.08 * area));
+  const auto bytes = static_cast<double>((shape.m + shape.n) * shape.steps * kLineBytes);
+  const double reading = matmul::sm90::reading_clocks(bytes, plan.clusters * plan.blocks, device);
   const double adding = plan.splits > 1 ? 2500 + (0.005 * static_cast<double>(plan.splits * shape.m * shape.n)) : 0;
-  return (static_cast<double>(ceil_div(work, plan.clusters)) * ((steps * step) + 300 + (0.04 * area))) + adding;
+  return matmul::sm90::slower_of(loop, reading) + (0.06 * area) + adding;
 }
 
 }  // namespace
@@ -27,15 +30,15 @@ Plan plan_for(const Shape& shape, const DeviceFacts& device) {
     const Tile& tile = kTiles[index];
     const std::int64_t across = ceil_div(shape.n, tile.columns);
     // On short runs L2 merges the reads by itself, and a pair starts later.
-    const bool is_long = shape.m > kTileRows && ceil_div(shape.m, kTileRows) * across > device.sm_count;
+    const bool is_long = shape.m > tile.rows && ceil_div(shape.m, tile.rows) * across > device.sm_count;
     const bool pairs = across % 2 == 0 && is_long;
     const int blocks = pairs && device.resident_clusters(2) > 0 ? 2 : 1;
-    const std::int64_t tiles = ceil_div(shape.m, kTileRows) * across / blocks;
+    const std::int64_t tiles = ceil_div(shape.m, tile.rows) * across / blocks;
     const int resident = device.resident_clusters(blocks);
     const auto to_fill = static_cast<int>(std::min(resident / tiles, shape.steps / kFewestSteps));
     for (const int splits : {1, shape.may_split ? std::max(to_fill, 1) : 1}) {
       const Plan plan{index, blocks, splits, static_cast<int>(std::min<std::int64_t>(tiles * splits, resident))};
-      if (const double clocks = clocks_of(shape, plan, tiles * splits); clocks < least) {
+      if (const double clocks = clocks_of(shape, plan, tiles * splits, device); clocks < least) {
         least = clocks;
         best = plan;
       }
@@ -47,7 +50,7 @@ Plan plan_for(const Shape& shape, const DeviceFacts& device) {
 Schedule schedule_of(const Shape& shape, const Plan& plan) {
   constexpr int kBandColumns = 1024;
   const Tile& tile = kTiles[plan.tile];
-  return {{.rows = {shape.m, kTileRows, 1},
+  return {{.rows = {shape.m, tile.rows, 1},
            .columns = {shape.n, tile.columns, tile.columns},
            .outer_batches = 1,
            .inner_batches = 1,

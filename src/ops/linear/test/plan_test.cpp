@@ -24,12 +24,12 @@ RC_GTEST_PROP(BlockScaledPlan, FitsAndCoversEachStepOfEachTileOnce, ()) {
     for (int rank = 0; rank < plan.blocks; ++rank) {
       const WorkTile own = schedule.work_tile(index, rank);
       RC_ASSERT(own.row == schedule.work_tile(index, 0).row && own.steps > 0);
-      RC_ASSERT(own.column < shape.n && own.column / 128 == (own.column + tile.columns - 1) / 128);
+      RC_ASSERT(own.column < shape.n && own.column % tile.run_columns() == 0 && 128 % tile.run_columns() == 0);
       RC_ASSERT(seen.insert({own.row, own.column, own.first_step}).second);
       steps += own.steps;
     }
   }
-  RC_ASSERT(steps == ceil_div(shape.m, kTileRows) * ceil_div(shape.n, tile.columns) * shape.steps);
+  RC_ASSERT(steps == ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns) * shape.steps);
 }
 
 }  // namespace
