@@ -132,13 +132,17 @@ Objection why_not(const matmul::Problem& problem, const DeviceFacts& /*device*/)
   return objection ? objection : slower("it pays only where the weights may be read early, as in generation");
 }
 
-Objection why_not_stream_k(const matmul::Problem& problem, const DeviceFacts& /*device*/) {
+Objection why_not_stream_k(const matmul::Problem& problem, const DeviceFacts& device) {
   if (problem.m > kMaxStreamTokens) return cannot("it takes up to 64 rows");
   if ((problem.m > 1 && problem.a.row_stride <= 0) || (problem.n > 1 && problem.b.column_stride <= 0))
     return cannot("it needs positive strides");
   const Objection objection = why_not_linear(problem);
   const bool streams = problem.n * problem.k >= 1 << 23 && problem.k >= 1024 && problem.n >= 1024;
-  const bool pays = streams && (problem.m <= kMaxStreamTokens / 2 || problem.k >= problem.n);
+  // Where memory is faster than this, the wgmma kernel's few tiles of a long k cannot take all that it delivers.
+  constexpr double kFastMemory = 4e12;
+  // Its partial sums grow with the tokens and with n.
+  const bool has_few_sums = problem.m <= 16 || (problem.m <= 32 && problem.n <= 4 * problem.k);
+  const bool pays = streams && (has_few_sums || (problem.k >= problem.n && device.memory_rate > kFastMemory));
   return objection || pays ? objection : slower("it suits large weights, and few tokens or a long k");
 }
 

@@ -2,6 +2,8 @@
 // many rows, and k is split instead. A second kernel adds the parts up, and does whatever follows the layer.
 #pragma once
 
+#include <utility>
+
 #include "kernel/gemm/gemv/operands.cuh"
 #include "kernel/launch_order.cuh"
 #include "kernel/reduce.cuh"
@@ -61,18 +63,27 @@ class StreamBlock {
     const WarpPlace warp =
         halves_of(kFormat) == 1 ? WarpPlace{index, 0} : WarpPlace{index % kRowWarps, index / kRowWarps};
     Step<T, kFormat, kTokens> step{warp};
-    for_each_run([&](const Cursor& at, int count, int /*rest*/) { step.prefetch_scales(run_of(at, count)); });
+    for_each_run([&](const Cursor& at, int count) { step.prefetch_scales(run_of(at, count)); });
     step.move_to(run_of(first_, 0));
     start();
 
+    // Scales are loaded two steps ahead, since memory is so busy that one is too short.
+    Cursor ahead = first_;
+    int unloaded = count_;
+    const auto load_scales = [&] {
+      const auto scales = step.load_scales(unloaded-- > 0);
+      ahead.advance(plan_);
+      if (ahead.step == 0 && unloaded > 0) [[unlikely]]
+        step.move_to(run_of(ahead, 0));
+      return scales;
+    };
     float acc[kTokens / 8][4] = {};
-    auto next = step.load_scales(true);
-    for_each_run([&](const Cursor& at, int count, int rest) {
-#pragma unroll 1
+    auto next = load_scales();
+    auto later = load_scales();
+    for_each_run([&](const Cursor& at, int count) {
+#pragma unroll(kFormat == Format::mxfp4 ? 2 : 1)  // which spares it the moves of its scales
       for (int left = count; left > 0; --left) {
-        const auto scales = next;
-        if (left == 1 && rest > 0) step.move_to(run_of({at.tile + 1, 0}, 0));
-        next = step.load_scales(left + rest > 1);
+        const auto scales = std::exchange(next, std::exchange(later, load_scales()));
         step.multiply(acc, next_stage(), scales);
         release();
       }
@@ -86,7 +97,7 @@ class StreamBlock {
     return gpu::dynamic_shared_memory() + (slot * kStageBytes);
   }
 
-  // Calls visit(first, count, rest) for the block's steps of each tile, after which it has `rest` more.
+  // Calls visit(first, count) for the block's steps of each tile.
   template <class Visit>
   __device__ __forceinline__ void for_each_run(Visit visit) const {
     Cursor at = first_;
@@ -94,7 +105,7 @@ class StreamBlock {
     for (int rest = count_; rest > 0; at = {at.tile + 1, 0}) {
       const int count = min(rest, plan_.steps - at.step);
       rest -= count;
-      visit(at, count, rest);
+      visit(at, count);
     }
   }
 

@@ -1,4 +1,5 @@
 #include "kernel/block_sum.cuh"
+#include "kernel/early_work.cuh"
 #include "ops/matmul/gemv/stream_k/block.cuh"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/scratch.h"
@@ -9,6 +10,7 @@ namespace {
 using gemm::Pending;
 
 constexpr int kRun = 4;  // of results that a thread finishes
+constexpr int kSumThreads = 128;
 constexpr int kFinishThreads = 256;
 constexpr int kMaxFinishThreads = 1024;
 
@@ -26,9 +28,9 @@ class Run {
     stride_ = parameters.problem.tokens * kTileRows;
     left_ = wanted && row < layer.rows ? parameters.plan.last_slot(tile) + 1 - slot : 0;
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) {
+    for (int i = 0; i < kRun && layer.bias != nullptr; ++i) {
       Pending bias;
-      bias.load_if(wanted && layer.bias != nullptr && row + i < layer.rows, layer.bias, layer.bias_dtype, row + i);
+      bias.load_if(wanted && row + i < layer.rows, layer.bias, layer.bias_dtype, row + i);
       total_.values[i] = bias.as(layer.bias_dtype);
     }
   }
@@ -55,8 +57,34 @@ class Run {
   const float* next_;
   int stride_;
   int left_;
-  gpu::Sums<kRun> total_;
+  gpu::Sums<kRun> total_ = {};
 };
+
+// Where nothing follows the layers, a kernel can be small enough to wait beside the one that multiplies.
+template <class T>
+__global__ void __launch_bounds__(kSumThreads)
+    matmul_stream_k_sum(const __grid_constant__ StreamParameters parameters) {
+  const auto token = static_cast<int>(blockIdx.y);
+  const int place = kRun * static_cast<int>((blockIdx.x * kSumThreads) + threadIdx.x);
+  const int index = parameters.plan.layer_of(place / kTileRows);
+  const int row = place - (parameters.plan.first_tiles[index] * kTileRows);
+  const Layer& layer = parameters.problem.layers[index];
+  Run run(parameters, index, row, token, true);
+  T* out = reinterpret_cast<T*>(layer.out[token]) + row;
+  int left = layer.rows - row;
+  gpu::compute_now(out, left);
+  gpu::let_next_kernel_start();
+  gpu::wait_for_previous_kernel();
+
+  const auto [sums] = run.total(run.load<5>());
+  const uint2 words{gpu::pack_word<T>(sums[0], sums[1]), gpu::pack_word<T>(sums[2], sums[3])};
+  if (left >= kRun && reinterpret_cast<std::uintptr_t>(out) % sizeof(words) == 0) [[likely]] {
+    *reinterpret_cast<uint2*>(out) = words;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) gpu::store_element_if(i < left, out + i, gpu::pack_word<T>(sums[i], 0));
+}
 
 // With a norm, a block has all of its token's results.
 template <class T>
@@ -123,6 +151,11 @@ void run_stream(const Problem& problem, const Call& call, void (*multiply)(const
   multiply(parameters, call);
 
   const int runs = plan.first_tiles[problem.gate == Gate::none ? kMaxLayers : 1] * kTileRows / kRun;
+  if (problem.gate == Gate::none && problem.residual.data == nullptr && problem.norm_weight == nullptr) {
+    gpu::launch(problem.dtype == DType::fp16 ? matmul_stream_k_sum<__half> : matmul_stream_k_sum<__nv_bfloat16>,
+                {dim3(ceil_div(runs, kSumThreads), problem.tokens), dim3(kSumThreads)}, call.context, parameters);
+    return;
+  }
   const int threads = problem.norm_weight == nullptr ? kFinishThreads : round_up(runs, gpu::kWarpThreads);
   gpu::launch(problem.dtype == DType::fp16 ? matmul_stream_k_finish<__half> : matmul_stream_k_finish<__nv_bfloat16>,
               {dim3(ceil_div(runs, threads), problem.tokens), dim3(threads)}, call.context, parameters);

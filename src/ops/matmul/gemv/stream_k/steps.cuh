@@ -1,5 +1,5 @@
 // How a warp of the stream-K kernel multiplies a stage in each format. A stage has a line of each of the tile's rows,
-// and then a box of the tokens for each 64 of its columns. A step's scales are loaded while the one before it runs:
+// and then a box of the tokens for each 64 of its columns. A step's scales are loaded while earlier ones run:
 // move_to() finds a step's, and each load_scales() gives one step's and moves on along the tile.
 #pragma once
 
