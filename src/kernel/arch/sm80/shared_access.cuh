@@ -30,6 +30,12 @@ __device__ __forceinline__ void copy_vector_async(std::uint32_t target, const vo
       : "memory");
 }
 
+// Only the first `bytes` of the 16 are read, and zeros follow them.
+__device__ __forceinline__ void copy_part_async(std::uint32_t target, const void* source, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes)
+               : "memory");
+}
+
 __device__ __forceinline__ void copy_word_async(std::uint32_t target, const void* source) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(target), "l"(source) : "memory");
 }

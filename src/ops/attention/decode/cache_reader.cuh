@@ -31,10 +31,25 @@ class CacheReader {
     v_tile.gather(v_row, kKeys, problem_.v_dim);
   }
 
-  __device__ __forceinline__ void copy_elements(int tile, Tile k_tile, Tile v_tile, int dim, int v_dim) {
+  // For a cache in any layout, whose tiles then need align(). `overhangs` has kOverhangBytes for each key.
+  __device__ __forceinline__ void copy_ragged(int tile, int stage, Tile k_tile, Tile v_tile, std::uint32_t overhangs,
+                                              int dim, int v_dim) {
     const auto [k_row, v_row] = own_rows(tile);
-    k_tile.gather_elements(k_row, dim, problem_.k.column_stride);
-    v_tile.gather_elements(v_row, v_dim, problem_.v.column_stride);
+    if (!has_dense_rows()) {
+      k_tile.gather_elements(k_row, dim, problem_.k.column_stride);
+      v_tile.gather_elements(v_row, v_dim, problem_.v.column_stride);
+      return;
+    }
+    const unsigned k_lead = k_tile.gather_unaligned(k_row, dim * sizeof(Element), overhangs);
+    const unsigned v_lead = v_tile.gather_unaligned(v_row, v_dim * sizeof(Element), overhangs + (16 * kKeys));
+    leads_ = (leads_ & ~(0xFFU << (8 * stage))) | ((k_lead + (16 * v_lead)) << (8 * stage));
+  }
+
+  __device__ __forceinline__ void align(int stage, Tile k_tile, Tile v_tile, std::uint32_t overhangs) const {
+    if (!has_dense_rows()) return;
+    k_tile.align((leads_ >> (8 * stage)) % 16, overhangs);
+    v_tile.align((leads_ >> (8 * stage)) / 16 % 16, overhangs + (16 * kKeys));
+    __syncwarp();
   }
 
   __device__ __forceinline__ void copy_keys(int tile, Tile k_tile) {
@@ -59,6 +74,10 @@ class CacheReader {
   __device__ __forceinline__ bool met_missing_page() const { return __any_sync(gpu::kWholeWarp, missing_); }
 
  private:
+  __device__ __forceinline__ bool has_dense_rows() const {
+    return problem_.k.column_stride == 1 && problem_.v.column_stride == 1;
+  }
+
   __device__ __forceinline__ std::array<const Element*, 2> own_rows(int tile) {
     const int key = nearest((tile * kKeys) + (own_lane() % kKeys));
     const auto [page, row] = problem_.locate(key, sequence_, start_, [this](int index) { return look_up(index); });
@@ -89,6 +108,7 @@ class CacheReader {
   KeyRange keys_;
   int first_held_ = -gpu::kWarpThreads;
   int held_ = 0;
+  unsigned leads_ = 0;  // of the lane's key and value, in a byte for each stage
   bool missing_ = false;
 };
 

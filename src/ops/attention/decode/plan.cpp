@@ -19,7 +19,7 @@ std::int64_t rows_of_kv_head(const Problem& problem) { return std::int64_t{probl
 
 // Those of the best block for a cache that this tile takes.
 int best_row_tiles(const Problem& problem, const Tile& tile) {
-  if (tile.fp8 || tile.ragged || tile.dim > 128) return 1;
+  if (tile.ragged || tile.latent()) return 1;
   const std::int64_t wanted = ceil_div(rows_of_kv_head(problem), kTileRows);
   return wanted > 2 ? 4 : wanted > 1 ? 2 : 1;
 }
@@ -37,8 +37,8 @@ int shared_bytes_to_admit(int blocks, const DeviceFacts& device) {
   return round_up((device.shared_bytes_per_sm / (blocks + 1)) + 1, kGranule) - kReservedSharedBytes;
 }
 
-// Of keys, and as many of values: what memory delivers while the previous kernel ends.
-constexpr int kEarlyBytesPerSm = 64 * 1024;
+// Of keys, and as many of values: what memory delivers while the previous kernel ends. More of an e4m3 cache is slower.
+constexpr int kEarlyElementsPerSm = 32 * 1024;
 
 // Gives up a few splits if the shares then end where sequences of one length do. A split that crosses from one sequence
 // to the next drains its pipeline on the way, and leaves more to merge.
@@ -66,7 +66,8 @@ Plan with_fixed_shares(Plan plan, const Problem& problem, const Tile& tile) {
 
 std::string name_of(const Tile& tile) {
   if (tile.latent()) return tile.ragged ? "sm80_latent_ragged" : "sm80_latent";
-  if (tile.warps > 1) return concat("sm80_split_", tile.warps * kTileRows, "_rows_d", tile.dim);
+  if (tile.warps > 1)
+    return concat("sm80_split_", tile.warps * kTileRows, "_rows_", tile.fp8 ? "e4m3_" : "", 'd', tile.dim);
   if (tile.ragged) return concat("sm80_split_ragged_", tile.fp8 ? "e4m3_" : "", 'd', tile.dim);
   return concat("sm80_split_", tile.fp8 ? "e4m3_" : tile.general ? "general_" : "", 'd', tile.dim);
 }
@@ -101,7 +102,7 @@ Plan plan_for(const Problem& problem, const Tile& tile, const DeviceFacts& devic
       std::min(device.shared_bytes_per_sm / (tile.shared_bytes() + kReservedSharedBytes), tile.blocks_per_sm);
   const int resident_splits = std::max(device.sm_count * blocks_per_sm * tile.row_tiles() / plan.split_warps, 1);
   plan.splits = std::min(resident_splits, ceil_div(static_cast<int>(highest_cost(problem, tile)), kSmallestShare));
-  plan.early_tiles = tile.ragged ? 0 : kEarlyBytesPerSm / (blocks_per_sm * tile.keys * tile.row_bytes());
+  plan.early_tiles = tile.ragged ? 0 : kEarlyElementsPerSm / (blocks_per_sm * tile.keys * tile.dim);
   align_shares(plan, problem.batch());
   plan.shared_bytes = std::max(tile.shared_bytes(), shared_bytes_to_admit(blocks_per_sm, device));
   return plan;

@@ -11,7 +11,8 @@
 
 namespace ridgeline::ops::attention::decode {
 
-constexpr int kTileRows = 16;  // of queries, as mma.sync has them
+constexpr int kTileRows = 16;       // of queries, as mma.sync has them
+constexpr int kOverhangBytes = 32;  // that an unaligned key and its value need beside their tiles
 
 // What a block takes in one step. Its shared memory holds its queries, and `stages` tiles each of keys and of values. A
 // latent block holds only the keys, and its warps' parts of the dots.
@@ -22,7 +23,7 @@ struct Tile {
   int blocks_per_sm;     // where shared memory allows
   bool general = false;  // it takes a soft cap and ALiBi
   bool fp8 = false;      // its cache is e4m3
-  bool ragged = false;   // its cache is not made of aligned vectors, and passes through registers
+  bool ragged = false;   // its cache is not made of aligned vectors
   int warps = 1;         // which share its tiles of keys
 
   RIDGELINE_HOST_DEVICE constexpr int row_bytes() const { return fp8 ? dim : 2 * dim; }  // of the cache
@@ -30,7 +31,7 @@ struct Tile {
   RIDGELINE_HOST_DEVICE constexpr int row_tiles() const { return latent() ? 1 : warps; }  // of queries
   constexpr int shared_bytes() const {
     if (latent()) return (stages * keys * row_bytes()) + (warps * kTileRows * keys * 4);
-    return (warps * kTileRows * dim * 2) + (2 * stages * keys * row_bytes());
+    return (warps * kTileRows * dim * 2) + (stages * keys * ((2 * row_bytes()) + (ragged ? kOverhangBytes : 0)));
   }
 };
 
@@ -43,18 +44,26 @@ constexpr auto kTiles = std::to_array<Tile>({
     {128, 16, 2, 4, true},
     {256, 16, 2, 2, true},
     {64, 32, 3, 8, true, true},
-    {128, 32, 2, 8, true, true},
+    {128, 32, 4, 4, true, true},
     {256, 16, 2, 4, true, true},
-    {64, 32, 1, 8, true, false, true},
-    {128, 16, 1, 8, true, false, true},
-    {256, 16, 1, 8, true, false, true},
-    {64, 32, 1, 8, true, true, true},
-    {128, 16, 1, 8, true, true, true},
-    {256, 16, 1, 8, true, true, true},
+    {64, 32, 2, 8, true, false, true},
+    {128, 16, 2, 8, true, false, true},
+    {256, 16, 2, 5, true, false, true},
+    {64, 32, 3, 8, true, true, true},
+    {128, 32, 2, 8, true, true, true},
+    {256, 16, 2, 8, true, true, true},
     {64, 64, 2, 4, true, false, false, 2},
     {128, 32, 2, 4, true, false, false, 2},
     {64, 64, 3, 2, true, false, false, 4},
     {128, 32, 3, 2, true, false, false, 4},
+    {256, 16, 2, 4, true, false, false, 2},
+    {256, 32, 2, 2, true, false, false, 4},
+    {64, 64, 3, 4, true, true, false, 2},
+    {128, 32, 3, 4, true, true, false, 2},
+    {256, 16, 3, 4, true, true, false, 2},
+    {64, 64, 4, 2, true, true, false, 4},
+    {128, 32, 4, 2, true, true, false, 4},
+    {256, 32, 3, 2, true, true, false, 4},
     {kMaxLatentDim, 32, 2, 2, true, false, false, 4},
     {kMaxLatentDim, 32, 2, 2, true, false, true, 4},
 });

@@ -185,6 +185,14 @@ void add_ragged(Specs& specs) {
                        .kv_dtype = kv_dtype,
                        .page_size = kv_dtype ? 16 : 0});
   }
+  for (const std::int64_t dim : {64, 128, 256}) {  // whose rows overhang their tiles
+    for (const std::optional<DType> kv_dtype : {std::optional(e4m3), {}})
+      specs.push_back({.heads = 2,
+                       .lengths = {200},
+                       .dim = dim,
+                       .kv_dtype = kv_dtype,
+                       .kv_layout = Layout{.padding = 1, .misalignment = 1}});
+  }
   for (const std::int64_t dim : {573, 300}) {
     specs.push_back({.batch = 2,
                      .heads = 5,
@@ -200,8 +208,8 @@ void add_ragged(Specs& specs) {
 
 // More queries to a KV head than one warp takes.
 void add_many_rows(Specs& specs, bool quick) {
-  for (const std::int64_t dim : {64, 128, 40, 104}) {
-    for (const std::int64_t queries : {3, 8, 5, 17}) {
+  for (const std::int64_t dim : {64, 128, 256, 40, 104, 48, 144}) {
+    for (const std::int64_t queries : {3, 5, 8, 17}) {
       const bool paged = queries % 5 == 0 || queries == 3;
       specs.push_back({.batch = 4,
                        .heads = 16,
@@ -217,9 +225,11 @@ void add_many_rows(Specs& specs, bool quick) {
                        .sinks = fp32,
                        .score = queries == 17 ? ScoreSpec{.softcap = 2, .alibi = 0.02} : ScoreSpec{},
                        .lse = true});
-      if (quick) break;
+      specs.push_back(specs.back());
+      specs.back().kv_dtype = e4m3;
+      if (quick && queries == 5) break;
     }
-    if (quick && dim == 128) return;
+    if (quick && dim == 256) return;
   }
 }
 

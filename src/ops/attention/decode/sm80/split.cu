@@ -34,6 +34,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpThreads, kBlocks)
     return KvTile{{start + (kWarps * QTile::kBytes) + (2 * stage * KvTile::kBytes)}};
   };
   const auto v_tile = [&](int stage) { return KvTile{{k_tile(stage).start + KvTile::kBytes}}; };
+  const auto overhangs = [&](int stage) { return k_tile(kStages).start + (stage * kKeys * kOverhangBytes); };
   const auto own_part = [&](KvTile tile) { return typename Cache::Tile{{tile.start + (warp * Cache::Tile::kBytes)}}; };
   const auto sync_block = [] { kWarps == 1 ? __syncwarp() : __syncthreads(); };
 
@@ -62,7 +63,8 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpThreads, kBlocks)
     const auto fill = [&](int stage, int step) {
       if (step < tiles.count) {
         if constexpr (kTiles[kIndex].ragged) {
-          cache.copy_elements(tiles.first + step, k_tile(stage), v_tile(stage), parameters.dim, parameters.v_dim);
+          cache.copy_ragged(tiles.first + step, stage, k_tile(stage), v_tile(stage), overhangs(stage), parameters.dim,
+                            parameters.v_dim);
         } else {
           cache.copy((kWarps * (tiles.first + step)) + warp, own_part(k_tile(stage)), own_part(v_tile(stage)));
         }
@@ -82,6 +84,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpThreads, kBlocks)
     for (int step = 0; step < tiles.count; ++step) {
       gpu::wait_for_copies<kStages - 1>();
       sync_block();
+      if constexpr (kTiles[kIndex].ragged) cache.align(stage, k_tile(stage), v_tile(stage), overhangs(stage));
       if (kTile.fp8 && step == 0) queries.prepare(q_tile);
       queries.attend(q_tile, (tiles.first + step) * kKeys, k_tile(stage), v_tile(stage));
       sync_block();
