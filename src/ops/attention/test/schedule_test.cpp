@@ -178,9 +178,10 @@ RC_GTEST_PROP(AttentionSchedule, BackwardTurnsCountTheWorkTilesDrawnEarlier, ())
 }
 
 TEST(AttentionTiles, FitSharedMemory) {
+  constexpr int kPlacesOfPages = 1024;  // of static memory, as its alignment rounds them
   const int room = h100().shared_bytes_per_block - sm90::kStaticSharedBytes;
   for (const sm90::forward::Tile& tile : sm90::forward::kTiles) {
-    EXPECT_LE(tile.shared_bytes(), room);
+    EXPECT_LE(tile.shared_bytes(), room - kPlacesOfPages);
     EXPECT_GE(tile.kv_stages, 2);  // a step waits for its values while it holds the previous step's
   }
   for (const sm90::backward::Tile& tile : sm90::backward::kTiles) {

@@ -28,29 +28,45 @@ __device__ __forceinline__ void hand_out_work_tiles(const Parameters& parameters
   WorkTiles::publish(pipeline, [](WorkTile& work_tile) { work_tile.steps = kEnd; });
 }
 
-// Each lane loads the part of a step that lies in one page. What no query needs, or no page holds, arrives as zeros.
+// The producer's instructions would set the pace if this were a loop, so each size of part has its own code.
+template <Tile kTile, Input kInput, int kLines = kSwizzledLines>
+__device__ __forceinline__ void load_parts(const Parameters& parameters, int slot, const int2* origins) {
+  if constexpr (kTile.keys % (2 * kLines) == 0) {
+    if (parameters.page_lines > kLines) return load_parts<kTile, kInput, 2 * kLines>(parameters, slot, origins);
+  }
+#pragma unroll
+  for (int part = 0; part < kTile.keys / kLines; ++part) {
+    const int2 origin = origins[part];
+    Stages<kTile.pipeline(kInput)>::load(slot, parameters.maps[kInput], {origin.x, origin.y, Map::kFar}, 0,
+                                         kTile.keys - ((part + 1) * kLines));
+  }
+}
+
+// A step comes in parts, each within one page, and the lanes find several steps' parts at once. What no query needs, or
+// no page holds, arrives as zeros.
 template <Tile kTile, Input kInput>
 __device__ __forceinline__ void produce_pages(const Parameters& parameters, const WorkTile& work_tile, int steps,
                                               gpu::PipelineWriter& pipeline) {
-  using Pipeline = Stages<kTile.pipeline(kInput)>;
+  __shared__ int2 origins[gpu::kWarpThreads];  // the row and head of each part, from the last keys to the first
   const Pages& pages = parameters.problem.pages;
   const Map& map = parameters.maps[kInput];
+  const int lines = parameters.page_lines;
+  int used = gpu::kWarpThreads;
 #pragma unroll 1
-  for (int step = steps - 1; step >= 0; --step) {
-    const Mask& mask = work_tile.sequence.mask;
-    const int line = gpu::lane_index() * parameters.page_lines;
-    const int key = work_tile.first_key + (step * kTile.keys) + line;
-    const bool needed =
-        line < kTile.keys && key < mask.keys && key + parameters.page_lines > mask.first_key(work_tile.first_query);
-    const KeyPlace place = needed ? pages.locate(work_tile.sequence.index, key) : KeyPlace{-1, 0};
-    const Origin origin = pages.holds(place.page)
-                              ? map.of_page(place, work_tile.kv_head, min(mask.keys - key, parameters.page_lines))
-                              : map.of_page({}, 0, 0);
-    gpu::Barrier& full = pipeline.wait_empty();
-    if (line < kTile.keys) Pipeline::load(pipeline.slot(), map, origin, 0, line);
-    __syncwarp();
-    if (gpu::elect_one()) full.arrive_expecting(Pipeline::kBytes);
-    pipeline.advance();
+  for (int step = steps - 1; step >= 0; --step, used += parameters.step_parts) {
+    if (used + parameters.step_parts > gpu::kWarpThreads) {
+      const Mask& mask = work_tile.sequence.mask;
+      const int key = work_tile.first_key + ((step + 1) * kTile.keys) - ((gpu::lane_index() + 1) * lines);
+      const bool needed = key < mask.keys && key + lines > mask.first_key(work_tile.first_query);
+      const KeyPlace place = needed ? pages.locate(work_tile.sequence.index, key) : KeyPlace{-1, 0};
+      const Origin origin = pages.holds(place.page) ? map.of_page(place, work_tile.kv_head, min(mask.keys - key, lines))
+                                                    : map.of_page({}, 0, 0);
+      origins[gpu::lane_index()] = {origin.row, origin.head};
+      __syncwarp();
+      used = 0;
+    }
+    fill_next</*kEachStep=*/true>(pipeline, Stages<kTile.pipeline(kInput)>::kBytes,
+                                  [&](int slot) { load_parts<kTile, kInput>(parameters, slot, origins + used); });
   }
 }
 

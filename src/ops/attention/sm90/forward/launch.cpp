@@ -16,9 +16,10 @@ constexpr int kMaxFp8Dim = 128;
 // end, in the last wave and along a mask.
 bool three_consumers_pay(const Problem& problem, const DeviceFacts& device) {
   constexpr int kLongEnough = 3072;
+  constexpr int kWideEnough = 768;  // for a window, under which only the first tiles are short
   const Sequences& sequences = problem.sequences;
-  const int keys = std::min(sequences.keys.length / (sequences.packed() ? sequences.count : 1), sequences.window());
-  if (sequences.is_banded() && keys < kLongEnough) return false;
+  const int keys = sequences.keys.length / (sequences.packed() ? sequences.count : 1);
+  if (sequences.is_banded() && (keys < kLongEnough || sequences.window() < kWideEnough)) return false;
 
   const auto waves = [&](int consumers) {
     const TileOrder entries{sequences.query_blocks(consumers * kGroupRows), problem.heads};
@@ -32,7 +33,7 @@ bool three_consumers_pay(const Problem& problem, const DeviceFacts& device) {
 
 std::string name_of(std::size_t tile) {
   const Tile& shape = kTiles[tile];
-  const char* const kind = shape.fp8 ? "fp8_" : prefix_of(shape.scoring);
+  const char* const kind = shape.fp8 ? "fp8_" : shape.is_for_pages() ? "paged_" : prefix_of(shape.scoring);
   return concat("sm90_", kind, shape.queries(), 'x', shape.keys, 'x', shape.dim);
 }
 
@@ -48,6 +49,8 @@ Objection why_not(const Problem& problem, std::size_t tile, const DeviceFacts& d
   if (shape.scoring != Scoring::plain) return problem.modifiers.any() ? Objection{} : slower("the scores are plain");
   if (is_fp8(problem.q.dtype) && !shape.fp8 && problem.widest_dim() <= kMaxFp8Dim)
     return slower("it would widen fp8 first");
+  if (shape.dim == 128 && !shape.fp8 && shape.is_for_pages() != problem.pages.present())
+    return slower("pages need other stages than whole sequences");
   if (shape.dim == 64 && (shape.consumers == 3) != (!batch_invariant && three_consumers_pay(problem, device)))
     return slower("another number of queries suits the lengths better");
   return {};
@@ -70,6 +73,7 @@ void run(Problem problem, std::size_t tile, const Call& call) {
                         {},
                         steps.lists(),
                         boxes.lines,
+                        shape.keys / boxes.lines,
                         problem.dot_cap()};
 
   std::optional<TransposedValues> transposed;

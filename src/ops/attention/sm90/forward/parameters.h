@@ -12,6 +12,7 @@ struct Parameters {
   WorkTileList<WorkTile> list;  // and then this
   StepLists steps;
   int page_lines;  // of the boxes of a paged cache
+  int step_parts;  // of that many lines
   SoftCap cap;     // of the dots
 };
 

@@ -24,6 +24,8 @@ struct Tile {
   bool fp8 = false;
 
   RIDGELINE_HOST_DEVICE constexpr bool general() const { return scoring == Scoring::general; }
+  // Pages take longer to ask for, so they need a third stage more than their queries need a second.
+  constexpr bool is_for_pages() const { return kv_stages == 3; }
   RIDGELINE_HOST_DEVICE constexpr int queries() const { return kGroupRows * consumers; }
   RIDGELINE_HOST_DEVICE constexpr int threads() const { return 128 * (consumers + 1); }
   RIDGELINE_HOST_DEVICE constexpr ForwardTiling tiling() const { return {queries(), keys, fp8, scoring}; }
@@ -49,6 +51,7 @@ constexpr auto kTiles = std::to_array<Tile>({
     {2, 128, 64, 64, 2, 4},
     {3, 128, 64, 64, 2, 4},
     {2, 128, 128, 128, 2, 2},
+    {2, 128, 128, 128, 1, 3},
     {2, 128, 192, 128, 1, 2},
     {2, 64, 256, 256, 1, 2},
     {2, kFp8Keys, 64, 64, 2, 4, Scoring::plain, true},
