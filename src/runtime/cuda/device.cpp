@@ -113,6 +113,7 @@ PFN_cuCtxSetCurrent_v4000 set_current_context() {
 // Empty if the thread has no context.
 std::optional<int> device_of_current_context() {
   static const auto query = reinterpret_cast<PFN_cuCtxGetDevice_v2000>(driver_function("cuCtxGetDevice"));
+  if (current_context() == nullptr) return std::nullopt;  // compute-sanitizer would count the failed query as an error
   CUdevice device = 0;
   return query(&device) == CUDA_SUCCESS ? std::optional(device) : std::nullopt;
 }
