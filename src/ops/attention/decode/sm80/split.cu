@@ -15,6 +15,12 @@
 namespace ridgeline::ops::attention::decode {
 namespace {
 
+template <bool kRagged, class Cache, class KvTile>
+__device__ __forceinline__ void align_if_ragged(const Cache& cache, int stage, KvTile k_tile, KvTile v_tile,
+                                                std::uint32_t overhangs) {
+  if constexpr (kRagged) cache.align(stage, k_tile, v_tile, overhangs);
+}
+
 template <class Element, std::size_t kIndex, int kWarps = kTiles[kIndex].warps,
           int kBlocks = kWarps == 1 ? 4 : kTiles[kIndex].blocks_per_sm>
 __global__ void __launch_bounds__(kWarps* gpu::kWarpThreads, kBlocks)
@@ -84,7 +90,7 @@ __global__ void __launch_bounds__(kWarps* gpu::kWarpThreads, kBlocks)
     for (int step = 0; step < tiles.count; ++step) {
       gpu::wait_for_copies<kStages - 1>();
       sync_block();
-      if constexpr (kTiles[kIndex].ragged) cache.align(stage, k_tile(stage), v_tile(stage), overhangs(stage));
+      align_if_ragged<kTiles[kIndex].ragged>(cache, stage, k_tile(stage), v_tile(stage), overhangs(stage));
       if (kTile.fp8 && step == 0) queries.prepare(q_tile);
       queries.attend(q_tile, (tiles.first + step) * kKeys, k_tile(stage), v_tile(stage));
       sync_block();
