@@ -35,10 +35,11 @@ class Patch:
 
 
 def _section(title: str, notes: dict[str, str]) -> str:
-    """A line for each note, with the last parts of the names of its modules."""
+    """A line for each note, with the last parts of its modules' names. A list's members go by the list's."""
     names: dict[str, Counter[str]] = {}
     for name, note in notes.items():
-        names.setdefault(note, Counter())[name.rpartition(".")[2] or "the model"] += 1
+        words = [part for part in name.split(".") if not part.isdigit()] or [name]
+        names.setdefault(note, Counter())[words[-1] or "the model"] += 1
     lines = [
         f"\n  {', '.join(name if count == 1 else f'{name} x{count}' for name, count in counts.items())}: {note}"
         for note, counts in names.items()

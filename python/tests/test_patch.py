@@ -270,3 +270,9 @@ def test_only_tested_versions_of_transformers_are_allowed():
 def test_importing_ridgeline_does_not_import_transformers():
     script = "import sys, ridgeline; sys.exit('transformers' in sys.modules or 'safetensors' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_the_summary_counts_the_members_of_a_list():
+    replaced = {"": "a", "model.layers.0": "b", "model.layers.1": "b", "0": "c"}
+    summary = str(rl.Patch(replaced, {}, None))
+    assert summary == "Replaced:\n  the model: a\n  layers x2: b\n  0: c\nLeft: nothing"
