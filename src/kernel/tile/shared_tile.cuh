@@ -12,7 +12,7 @@ struct SharedTile {
   static constexpr int kBytes = kRows * kRowBytes;
   static constexpr unsigned kLineBytes = kRowBytes < 128 ? kRowBytes : 128;  // the part of a row that is permuted
   static constexpr unsigned kLineVectors = kLineBytes / 16;
-  static_assert(kRowBytes == 64 || kRowBytes % 128 == 0);
+  static_assert(kRowBytes == 32 || kRowBytes == 64 || kRowBytes % 128 == 0);
 
   std::uint32_t start;
 

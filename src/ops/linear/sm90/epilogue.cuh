@@ -1,9 +1,9 @@
 // A consumer adds the bias to its rows, and sends them out through shared memory, without waiting for them to leave.
 #pragma once
 
-#include "kernel/epilogue/lines.cuh"
 #include "kernel/gemm/gemv/operands.cuh"
 #include "kernel/gemm/sm90/kernel.cuh"
+#include "kernel/tile/shared_tile.cuh"
 #include "ops/linear/sm90/launch.h"
 
 namespace ridgeline::ops::linear::sm90 {
@@ -73,6 +73,22 @@ struct Epilogue {
     }
   }
 
+  // The warp's rows of a box.
+  template <DType kDType>
+  static __device__ __forceinline__ void stage(std::byte* lines, const float* values) {
+    const auto lane = static_cast<unsigned>(gpu::lane_index());
+    const std::uint32_t first =
+        gpu::shared_address(lines) + gpu::SharedTile<kWarpRows, kBoxLineBytes>::offset_of(lane % 16, lane / 16);
+#pragma unroll
+    for (unsigned patch = 0; patch < kBoxLineBytes / 32; ++patch) {
+      std::uint32_t pairs[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        pairs[i] = gpu::pack_pair<kDType>(values[(8 * patch) + (2 * i)], values[(8 * patch) + (2 * i) + 1]);
+      gpu::store_patch(first ^ (32 * patch), pairs);
+    }
+  }
+
   // A box has a whole panel's rows, since many small stores would fill TMA's queue and stall their warps.
   template <DType kDType>
   __device__ __forceinline__ void write_as(const WorkTile& tile, const Panels<kTile>& acc) const {
@@ -84,8 +100,8 @@ struct Epilogue {
       sync();
 #pragma unroll
       for (int box = first; box < first + kStagedBoxes; ++box) {
-        gpu::store_lines<kDType, kBoxLineBytes>(room_of(box) + (warp * kWarpRows * kBoxLineBytes),
-                                                &acc[box / kPanelBoxes].values[box % kPanelBoxes * kBoxColumns / 2]);
+        stage<kDType>(room_of(box) + (warp * kWarpRows * kBoxLineBytes),
+                      &acc[box / kPanelBoxes].values[box % kPanelBoxes * kBoxColumns / 2]);
       }
       gpu::publish_shared_writes();
       sync();

@@ -1,8 +1,8 @@
 // A consumer thread's share of a tile.
 #pragma once
 
-#include "kernel/epilogue/lines.cuh"
 #include "kernel/gemm/sm90/mainloop.cuh"
+#include "kernel/tile/shared_tile.cuh"
 #include "ops/matmul/sm90/tiles.h"
 
 namespace ridgeline::ops::matmul::sm90 {
@@ -38,7 +38,7 @@ struct Place {
   // The same with a line for each column.
   __device__ __forceinline__ void store_patch_across(std::byte* target, const Patch& patch) const {
     const int lane = gpu::lane_index();
-    const auto offset = gpu::offset_in_lines<2 * kPatchRows>((16 * warp) + (lane % 16), lane / 16);
+    const auto offset = gpu::SharedTile<kPanelColumns, 2 * kPatchRows>::offset_of((16 * warp) + (lane % 16), lane / 16);
     gpu::store_patch(gpu::shared_address(target) + offset, patch);
   }
 };
