@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/check.h"
 #include "runtime/cuda/device.h"
 
@@ -51,7 +52,9 @@ void launch_untyped(const void* kernel, const LaunchShape& shape, const Context&
   const Prepared prepared = prepare_once(kernel, context.device);
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  if (prepared.can_wait) {
+  const Ahead ahead = prepared.can_wait ? what_is_ahead(context.stream) : Ahead::unknown;
+  // Behind a kernel that does not let the next one start, the attribute only adds half a microsecond.
+  if (prepared.can_wait && ahead != Ahead::other_work) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }
@@ -72,6 +75,7 @@ void launch_untyped(const void* kernel, const LaunchShape& shape, const Context&
   void* argument = const_cast<void*>(parameters);
   const CUresult status = launch(&config, reinterpret_cast<CUfunction>(prepared.handle), &argument, nullptr);
   check(static_cast<cudaError_t>(status), "launching a kernel");  // the two number their errors alike
+  if (ahead != Ahead::unknown) note_own_kernel(context.stream);
 }
 
 }  // namespace ridgeline::gpu
