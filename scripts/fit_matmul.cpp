@@ -19,6 +19,8 @@
 #include "harness/workloads/selection.h"
 #include "ops/matmul/check/workload.h"
 #include "ops/matmul/lowering.h"
+#include "ops/matmul/shallow/cost.h"
+#include "ops/matmul/shallow/kernel.h"
 #include "ops/matmul/skinny/cost.h"
 #include "ops/matmul/skinny/kernel.h"
 #include "ops/matmul/sm90/cost.h"
@@ -34,6 +36,7 @@ constexpr double kClocksPerMicrosecond = 1750;
 struct Constants {
   skinny::Constants skinny;
   sm90::Constants wgmma;
+  shallow::Constants shallow;
 };
 using Values = std::array<double, sizeof(Constants) / sizeof(double)>;
 
@@ -59,6 +62,13 @@ Race candidates_for(const Problem& problem, double memory_rate) {
         {concat("S ", plan.warp_tile, ' ', plan.rows, ' ', plan.columns, ' ', plan.splits),
          [=](const Constants& all) { return skinny::estimated_clocks(shape, plan, card, all.skinny); },
          [=](const Problem& own, const Context& context) { skinny::run_plan(skinny::oriented(own), plan, context); }});
+  }
+  for (const shallow::Plan& plan : shallow::plans_for(problem, card)) {
+    race.push_back({concat("H ", plan.columns),
+                    [=, sizes = shallow::shape_of(problem)](const Constants& all) {
+                      return shallow::estimated_clocks(sizes, plan, card, all.shallow);
+                    },
+                    [=](const Problem& own, const Context& context) { shallow::run_plan(own, plan, context); }});
   }
   for (const bool transposed : {false, true}) {
     const Problem wide = transposed ? problem.transposed() : problem;
@@ -204,7 +214,8 @@ void fit(const std::vector<Race>& races) {
   }
   std::cout.precision(3);
   show_choices(races, std::bit_cast<Constants>(values));
-  std::cout << "error " << best.error << ", loss " << best.loss << "; skinny/cost.h, then sm90/cost.h, in order:\n";
+  std::cout << "error " << best.error << ", loss " << best.loss
+            << "; skinny/cost.h, sm90/cost.h and shallow/cost.h, in order:\n";
   for (const double value : values) std::cout << value << '\n';
 }
 

@@ -6,6 +6,7 @@
 
 #include "ops/matmul/gemv/linears.h"
 #include "ops/matmul/operands.h"
+#include "ops/matmul/shallow/kernel.h"
 #include "ops/matmul/skinny/kernel.h"
 #include "ops/matmul/sm80/launch.h"
 #include "ops/matmul/sm90/fp64/launch.h"
@@ -77,6 +78,28 @@ void run_skinny(const Problem& problem, const Call& call) {
   skinny::run_plan(skinny::oriented(problem), plan, call.context);
 }
 
+Objection why_not_shallow(const Problem& given, const DeviceFacts& device) {
+  const Problem problem = with_row_major_output(given);
+  const std::vector<shallow::Plan> plans = shallow::plans_for(problem, device);
+  if (plans.empty()) return cannot("it takes plain 16-bit products with k up to 64, and 8 or more contiguous columns");
+  const auto skinny = skinny_plan(problem, device);
+  if (skinny && skinny->clocks < plans.front().clocks) return slower("sm80_skinny should be quicker");
+  if (!device.runs(Backend::sm90)) {
+    const bool is_aligned = map_operand(operand_a(problem), Backend::sm80) &&
+                            map_operand(operand_b(problem), Backend::sm80) && is_output_in_runs(problem, 8);
+    return problem.k > 32 && is_aligned ? slower("sm80_tiled loads so long a k better") : Objection{};
+  }
+  const auto wgmma = choose_wgmma(problem, device, {});
+  return wgmma && wgmma->plan.clocks < plans.front().clocks ? slower("sm90_wgmma should be quicker") : Objection{};
+}
+
+void run_shallow(const Problem& given, const Call& call) {
+  const Problem problem = with_row_major_output(given);
+  const shallow::Plan plan = shallow::plans_for(problem, call.device).front();
+  call.note('(', plan, ')');
+  shallow::run_plan(problem, plan, call.context);
+}
+
 // A row that holds the planner to one tile, so that each instance can be verified and timed.
 template <std::size_t kTile>
 Kernel<Problem> pinned_row() {
@@ -131,8 +154,8 @@ Objection unless_only_slower(const Objection& objection) { return objection.only
 template <std::size_t... kTile>
 KernelTable<Problem> make_table(std::index_sequence<kTile...> /*tiles*/) {
   return {
-
       {{"sm90_stream_k", Backend::sm90}, gemv::why_not_stream_k, gemv::run_stream_k},
+      {{"sm80_shallow", Backend::sm80}, why_not_shallow, run_shallow},
       {{"sm90_wgmma", Backend::sm90},
        [](const Problem& problem, const DeviceFacts& device) { return why_not_wgmma(problem, device, {}); },
        [](const Problem& problem, const Call& call) { run_wgmma(problem, call, {}); }},

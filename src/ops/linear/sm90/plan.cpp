@@ -17,7 +17,7 @@ double clocks_of(const Shape& shape, const Plan& plan, std::int64_t work, const 
   const auto bytes = static_cast<double>((shape.m + shape.n) * shape.steps * kLineBytes);
   const double reading = matmul::sm90::reading_clocks(bytes, plan.clusters * plan.blocks, device);
   const double adding = plan.splits > 1 ? 2500 + (0.005 * static_cast<double>(plan.splits * shape.m * shape.n)) : 0;
-  return matmul::sm90::slower_of(loop, reading) + (0.06 * area) + adding;
+  return matmul::slower_of(loop, reading) + (0.06 * area) + adding;
 }
 
 }  // namespace

@@ -217,6 +217,20 @@ void add_large(Specs& specs) {
   }
 }
 
+// A short k, with rows of the output that start anywhere in a sector.
+void add_shallow(Specs& specs) {
+  for (const Extents& extents : {Extents{300, 8, 1}, {9, 141, 16}, {520, 277, 23}, {257, 136, 40}, {130, 400, 64}}) {
+    for (const Layout& layout :
+         {Layout{}, {.padding = 3, .misalignment = 5}, {.reversed = true}, {.column_major = true}}) {
+      MatmulSpec spec = usual(extents, specs.size() % 3 == 0 ? fp16 : bf16);
+      spec.a_layout = spec.b_layout = spec.out_layout = layout;
+      specs.push_back(spec);
+    }
+    specs.push_back(with_batches(with_orders(usual(extents, bf16), false, true), {2, 1}, {1, 3}, 8 + (extents.k % 2)));
+  }
+  specs.push_back({.m = 72, .n = 43, .k = 24, .a_layout = {.step = -2}, .b_layout = {.strides = {0, 1}}});
+}
+
 // The int8 values mostly saturate, so their sums pass 2^31.
 void add_long_sums_of_one_sign(Specs& specs) {
   for (MatmulSpec spec : {with_out(usual({24, 40, 16384}, bf16), fp32), with_out(usual({24, 40, 140000}, int8), fp32),
@@ -249,6 +263,7 @@ Specs quick_specs() {
   strided.out_layout = {.column_major = true, .padding = 3, .misalignment = 1};
   return {usual({272, 264, 328}, fp16),
           usual(kOdd, fp16),
+          usual({141, 77, 19}, bf16),
           with_batches(with_out(with_orders(usual(kAligned, bf16), true, true), fp32), {2}, {2}),
           with_epilogue(usual(kAligned, e4m3), Activation::gelu),
           with_fast_sums(usual(kAligned, e5m2)),
@@ -269,7 +284,7 @@ std::vector<MatmulSpec> matmul_edge_specs(bool quick) {
   Specs specs = quick_specs();
   if (quick) return specs;
   for (const auto add : {add_shapes, add_dtypes_and_orders, add_layouts, add_epilogues, add_batches, add_large,
-                         add_long_sums_of_one_sign, add_linear_layers})
+                         add_shallow, add_long_sums_of_one_sign, add_linear_layers})
     add(specs);
   return specs;
 }

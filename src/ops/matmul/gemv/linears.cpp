@@ -142,7 +142,7 @@ Objection why_not_stream_k(const matmul::Problem& problem, const DeviceFacts& de
   constexpr double kFastMemory = 4e12;
   // Its partial sums grow with the tokens and with n.
   const bool has_few_sums = problem.m <= 16 || (problem.m <= 32 && problem.n <= 4 * problem.k);
-  const bool pays = streams && (has_few_sums || (problem.k >= problem.n && device.memory_rate > kFastMemory));
+  const bool pays = streams && (has_few_sums || (problem.k >= 4 * problem.n && device.memory_rate > kFastMemory));
   return objection || pays ? objection : slower("it suits large weights, and few tokens or a long k");
 }
 

@@ -4,11 +4,10 @@
 #include <cmath>
 #include <utility>
 
+#include "ops/matmul/limits.h"
+
 namespace ridgeline::ops::matmul::skinny {
 namespace {
-
-// Limits that are nearly equal hinder each other, so this is a little over their maximum.
-double slowest_of(double x, double y, double z) { return std::cbrt((x * x * x) + (y * y * y) + (z * z * z)); }
 
 // Of one operand, for one stage.
 struct Copies {

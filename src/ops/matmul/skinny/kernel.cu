@@ -95,6 +95,8 @@ __global__ void __launch_bounds__(kThreads, Accumulators::kBlocksPerSm)
                              warp_row + Accumulators::first_row());
   typename Accumulators::B b(parameters.b, work_tile, work_tile.column, work_tile.columns,
                              warp_column + (gpu::lane_index() / 4));
+  a.prefetch(min(work_tile.depth, parameters.stage_depth));
+  b.prefetch(min(work_tile.depth, parameters.stage_depth));
   const Finisher<Sum> finisher(parameters, work_tile);
   const int pitch = share_pitch(1 << parameters.column_bits);
   int share = multiplies ? (((k_warp * parameters.rows) + warp_row) * pitch) + warp_column : -1;

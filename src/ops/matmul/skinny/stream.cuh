@@ -5,6 +5,7 @@
 
 #include "kernel/early_work.cuh"
 #include "kernel/shared_memory.cuh"
+#include "kernel/vector_access.cuh"
 #include "kernel/warp.cuh"
 #include "ops/matmul/skinny/parameters.cuh"
 
@@ -38,6 +39,11 @@ class Stream {
     next_ += walk_.first_source;
     gpu::compute_now(target_, next_, walk_.count.at_zero, walk_.count.per_depth, walk_.length.at_zero,
                      walk_.length.per_depth, rows_[0]);
+  }
+
+  // Asks L2 for the thread's first chunk.
+  __device__ __forceinline__ void prefetch(int depth) const {
+    gpu::prefetch_to_l2_if(walk_.count.at(depth) > 0 && walk_.length.at(depth) > 0, next_);
   }
 
   __device__ __forceinline__ void copy_next(int stage, int depth) {

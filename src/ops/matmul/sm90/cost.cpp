@@ -59,6 +59,16 @@ Fetch fetch_of(const Lines& source, std::int64_t extent, int tile_extent, int sh
   return fetch;
 }
 
+// Where an operand's lines are short, several lie in one of L2's, and all the blocks that read it queue for that.
+double crowded_clocks(const Lines& source, std::int64_t extent, std::int64_t readers, const Shape& shape,
+                      const Constants& clocks) {
+  const std::int64_t short_k = shape.steps == 1 ? kLineBytes - shape.missing_bytes : kLineBytes;
+  const std::int64_t bytes = source.k_major ? short_k : 2 * extent;
+  if (bytes >= kLineBytes || shape.batch.count() > 1) return 0;
+  const double line = source.k_major ? clocks.crowded_row : clocks.crowded_column;
+  return static_cast<double>(readers) * line * (bytes > 32 && bytes % 32 != 0 ? clocks.crowded_ragged : 1);
+}
+
 double step_clocks(const Shape& shape, const Plan& plan, const Fetch& a, const Fetch& b, double busy,
                    const Constants& clocks) {
   const double straddled = (a.lines * a.straddling) + (b.lines * b.straddling);
@@ -70,7 +80,8 @@ double step_clocks(const Shape& shape, const Plan& plan, const Fetch& a, const F
   const double step = slower_of(multiply_clocks(shape, kTiles[plan.tile]), delivery);
   if (ceil_div(shape.steps, plan.splits) <= plan.stages) return step;
   const double straddling = clocks.stage_latency + (plan.sharing.blocks() == 1 ? 0 : clocks.pair_latency);
-  const double latency = straddled == 0 ? clocks.dram_latency : straddling;
+  const double aligned = plan.prefetched_steps == shape.steps ? clocks.l2_latency : clocks.dram_latency;
+  const double latency = straddled == 0 ? aligned : straddling;
   return slower_of(step, latency / plan.stages);
 }
 
@@ -107,13 +118,6 @@ double store_clocks(const Shape& shape, const Tile& tile, const Constants& clock
 
 }  // namespace
 
-double slower_of(double x, double y) {
-  const auto eighth_power = [](double value) {
-    return (value * value * value * value) * (value * value * value * value);
-  };
-  return std::sqrt(std::sqrt(std::sqrt(eighth_power(x) + eighth_power(y))));
-}
-
 // SMs come in pairs, which memory serves unevenly while some have two blocks and others one.
 double reading_clocks(double bytes, int blocks, const DeviceFacts& device, const Constants& clocks) {
   const double lone = 2 * blocks > device.sm_count ? 2.0 * (device.sm_count - blocks) / device.sm_count : 0;
@@ -134,22 +138,30 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   double step = step_clocks(shape, plan, a, b, busy, clocks);
   // Over a long run blocks drift apart and stop sharing their trips to L2, mostly for the larger operand.
   if (waves * steps > 32) step += busy * 0.225 * std::lerp(b.lines, a.lines, share_of_a);
+  const auto readers = [&](std::int64_t tiles, int sharers) {
+    return std::min<std::int64_t>(tiles, device.sm_count) / sharers;
+  };
+  step += crowded_clocks(shape.a, shape.m, readers(ceil_div(shape.n, tile.columns), plan.sharing.a), shape, clocks) +
+          crowded_clocks(shape.b, shape.n, readers(ceil_div(shape.m, tile.rows), plan.sharing.b), shape, clocks);
   if (plan.sharing.is_large()) step += plan.sharing.blocks() * clocks.large_step;
   if (plan.stages < 4 && steps > 3) step *= 1.04;
 
   // A last wave that is not full runs a little faster.
   const double full_waves = std::lerp(waves, std::max(plan.work_count * blocks_per_sm, 1.0), 0.22);
-  double loop = (full_waves * steps * step) + ((waves - 1) * (580 + (0.083 * area)) * (plan.lead > 0 ? 0.6 : 1));
+  double loop =
+      (full_waves * steps * step) + ((waves - 1) * (clocks.next_tile + (0.083 * area)) * (plan.lead > 0 ? 0.6 : 1));
   loop += waves * (a.last_clocks + b.last_clocks + (plan.splits > 1 ? 0 : store_clocks(shape, tile, clocks)));
   loop = slower_of(loop, dram_clocks(shape, plan, device, clocks));
   if (shape.stored_by_threads && !fits_l2(2 * shape.outputs(), device))
     loop = slower_of(loop, 2 * shape.outputs() * clocks.dram_thread_stored_byte);
 
   const bool awkward = a.straddling + b.straddling > 0 || shape.missing_bytes > 0;
-  const double start_and_end = clocks.start + (clocks.start_of_full_chip * busy) + (0.108 * area) +
+  const double start_and_end = clocks.start + (clocks.start_of_full_chip * busy) + (clocks.last_output * area) -
+                               (plan.prefetched_steps > 0 ? clocks.prefetch_gain : 0) +
+                               (clocks.first_line * (a.lines + b.lines)) +
                                (plan.sharing.blocks() == 1 ? 0 : clocks.pair_start);
   return loop + start_and_end + (awkward ? clocks.awkward_start : 0) +
-         (plan.sharing.is_large() ? clocks.large_start : 0) + other_kernels_clocks(shape, plan, device, clocks);
+         other_kernels_clocks(shape, plan, device, clocks);
 }
 
 }  // namespace ridgeline::ops::matmul::sm90

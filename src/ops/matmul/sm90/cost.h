@@ -1,56 +1,62 @@
 #pragma once
 
+#include "ops/matmul/limits.h"
 #include "ops/matmul/sm90/plan.h"
 
 namespace ridgeline::ops::matmul::sm90 {
 
 // In clocks, fitted on an H100 and an H200 by scripts/fit_matmul.cpp.
 struct Constants {
-  double start = 2020;
-  double start_of_full_chip = 1630;
-  double pair_start = 173;
+  double start = 1850;
+  double start_of_full_chip = 1160;
+  double pair_start = 425;
+  double first_line = 1.9;  // of the first stage, which nothing hides
+  double prefetch_gain = 435;
+  double l2_latency = 733;  // where all is prefetched
+  double next_tile = 798;
+  double last_output = 0.0718;  // of the last tile
   // For DRAM:
-  double dram_second = 1.95e9;  // at its rated speed
-  double dram_latency = 1810;
-  double second_reading = 0.386;  // a share of an operand's bytes
-  double lone_block = 0.148;      // more time, times the share of pairs of SMs that have one block
-  double written = 0.00937;       // bytes of an output
+  double dram_second = 1.89e9;  // at its rated speed
+  double dram_latency = 1960;
+  double second_reading = 0.475;  // a share of an operand's bytes
+  double lone_block = 0.339;      // more time, times the share of pairs of SMs that have one block
+  double written = 0.00434;       // bytes of an output
   // For a line that TMA asks for, if it:
-  double straddling_line = 3.06;            // lies across two of L2's, with every SM busy
-  double straddling_whole_sectors = 0.412;  // a factor of that
-  double ragged_line = 0.0988;              // starts within a sector
-  double clipped_line = 1.24;               // runs past the operand's end
-  double tiny_line = 2.55;                  // does so within a sector
-  double clipped_k = 1.2;                   // a factor of those two, along k
-  double absent_line = 5.85;
+  double straddling_line = 2.73;            // lies across two of L2's, with every SM busy
+  double straddling_whole_sectors = 0.532;  // a factor of that
+  double ragged_line = 0.043;               // starts within a sector
+  double clipped_line = 0.57;               // runs past the operand's end
+  double tiny_line = 1.36;                  // does so within a sector
+  double clipped_k = 2.26;                  // a factor of those two, along k
+  double absent_line = 8.45;
+  // For each block that reads an operand of short lines, which:
+  double crowded_row = 2.39;    // run along k
+  double crowded_column = 3.9;  // run across it
+  double crowded_ragged = 1.5;  // a factor, if they lie across sectors
   // For a stage of straddling lines:
-  double stage_latency = 1760;
-  double pair_latency = 193;
+  double stage_latency = 1380;
+  double pair_latency = 362;
   // For a large cluster:
-  double multicast_byte = 0.0123;  // that reaches a block
-  double multicast_line = 2.86;    // that it asks for, with every SM busy
-  double multicast_step = 201;
-  double large_start = 0.871;
-  double large_step = 2.58;  // for each of its blocks
+  double multicast_byte = 0.0101;  // that reaches a block
+  double multicast_line = 3.68;    // that it asks for, with every SM busy
+  double multicast_step = 113;
+  double large_step = 5.16;  // for each of its blocks
   // For a tile's results:
-  double thread_stored_line = 3.47;  // of a patch
-  double across_stored_line = 59;
-  double across_mapped_line = 4.95;
-  double thread_stored_latency = 58.9;
-  double ragged_stored_line = 1.23;
+  double thread_stored_line = 2.17;  // of a patch
+  double across_stored_line = 64.7;
+  double across_mapped_line = 4.59;
+  double thread_stored_latency = 73.1;
+  double ragged_stored_line = 2.22;
   double dram_thread_stored_byte = 0.000333;
   // For the call:
-  double awkward_start = 325;
-  double repack = 2320;
-  double repacked_byte = 0.000876;
-  double repacked_dram_byte = 0.000139;
-  double split = 2570;
-  double split_sum = 0.00412;
-  double across_sum = 0.0956;
+  double awkward_start = 712;
+  double repack = 2230;
+  double repacked_byte = 0.000834;
+  double repacked_dram_byte = 0.000206;
+  double split = 2740;
+  double split_sum = 0.00444;
+  double across_sum = 0.0812;
 };
-
-// Two limits that are nearly equal hinder each other, so this is a little over their maximum.
-double slower_of(double x, double y);
 
 // For that many blocks to read from DRAM.
 double reading_clocks(double bytes, int blocks, const DeviceFacts& device, const Constants& clocks = {});

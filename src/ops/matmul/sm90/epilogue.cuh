@@ -3,6 +3,7 @@
 
 #include "kernel/epilogue/steps.cuh"
 #include "ops/matmul/epilogue.h"
+#include "ops/matmul/sm90/last_tile.cuh"
 #include "ops/matmul/sm90/staged_writer.cuh"
 
 namespace ridgeline::ops::matmul::sm90 {
@@ -36,7 +37,8 @@ __device__ __forceinline__ void store_words(const Parameters& parameters, Place<
   }
 }
 
-template <Tile kTile>
+// Unless kIsDense, only the tensor map knows where the output ends.
+template <Tile kTile, bool kIsDense>
 class TileEpilogue {
  public:
   // Of a thread's columns.
@@ -68,6 +70,13 @@ class TileEpilogue {
 
   __device__ __forceinline__ void write(const WorkTile& tile, Accumulators<kTile>& acc, const Terms& terms,
                                         bool is_last) {
+    if constexpr (kIsDense && !kTile.holds_half) {
+      if (is_last && parameters_.last_by_threads) [[likely]] {
+        if (parameters_.has_vectors) [[unlikely]]
+          acc.transform(scale_and_bias_columns(terms.scales, terms.biases));
+        return store_last_tile(parameters_, place_, tile, acc);
+      }
+    }
     apply_steps(acc, terms);
     if (parameters_.out.dtype == DType::fp16) {
       writer_.template write<DType::fp16>(tile, acc, is_last);

@@ -24,7 +24,8 @@ struct DenseGemm {
     return is_last ? parameters.last_lead : parameters.lead;
   }
   __device__ __forceinline__ StaticScheduler scheduler() const { return {parameters.schedule, parameters.clusters}; }
-  __device__ __forceinline__ TileEpilogue<kTile> epilogue(int consumer, int warp) const {
+  __device__ __forceinline__ TileEpilogue<kTile, kPrecisions != Precisions::halves> epilogue(int consumer,
+                                                                                             int warp) const {
     return {parameters, {consumer, warp}};
   }
 
@@ -73,6 +74,8 @@ struct DenseGemm {
 template <std::size_t kIndex, Precisions kPrecisions, int kThreads = kTiles[kIndex].threads(),
           int kBlocks = kTiles[kIndex].blocks_per_sm()>
 __global__ void __launch_bounds__(kThreads, kBlocks) matmul_wgmma(const __grid_constant__ Parameters parameters) {
+  const int warp = gpu::warp_index();
+  if (warp == 2 || warp == 3) prefetch(parameters.prefetches[warp - 2]);  // the first two are about to load
   gemm::run(DenseGemm<kTiles[kIndex], kPrecisions>{parameters});
 }
 

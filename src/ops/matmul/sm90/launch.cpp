@@ -38,7 +38,19 @@ struct StageSlice {
   int offset;
   int bytes;
   bool is_streamed;
+  int prefetched_steps;
 };
+
+Prefetch prefetch_of(const MappedOperand& operand, int steps) {
+  if (steps == 0) return {};
+  const gpu::MappedTensor& tensor = operand.tensor;
+  const std::int64_t depth = std::int64_t{steps} * kLineBytes / tensor.element_bytes;
+  const std::int64_t length = operand.k_major ? std::min(tensor.extents[0], depth) : tensor.extents[0];
+  const std::int64_t rows = operand.k_major ? tensor.extents[1] : std::min(tensor.extents[1], depth);
+  const auto lines = static_cast<int>(ceil_div(length * tensor.element_bytes, kLineBytes));
+  return {static_cast<const std::byte*>(tensor.data), tensor.outer_strides[0] * tensor.element_bytes, Divisor(lines),
+          static_cast<int>(rows * lines)};
+}
 
 // Blocks that share a k-major operand divide its rows among them. Otherwise they divide k.
 void describe_loads(Parameters& parameters, std::size_t index, const Operand& operand, const StageSlice& slice) {
@@ -50,6 +62,7 @@ void describe_loads(Parameters& parameters, std::size_t index, const Operand& op
   const int lines =
       trimmed ? static_cast<int>(operand.extent) : (mapped.k_major ? slice.extent : depth) / slice.sharers.count;
   parameters.maps[index] = gpu::swizzled_map(mapped.tensor, lines);
+  parameters.prefetches[index] = prefetch_of(mapped, slice.prefetched_steps);
   parameters.operands[index] = {.stage_offset = static_cast<unsigned>(slice.offset),
                                 .stage_bytes = trimmed ? lines * kLineBytes : slice.bytes,
                                 .sharers = slice.sharers,
@@ -75,7 +88,10 @@ Parameters parameters_for(const Problem& problem, const Shape& shape, const Plan
     if (across) return gpu::swizzled_map(*across, kPanelColumns, 2 * kPatchRows);
     return out ? gpu::swizzled_map(*out, kPatchRows) : CUtensorMap{};
   };
+  const bool is_plain =
+      epilogue.activation == Activation::none && epilogue.row_scale.row_stride == 0 && epilogue.bias.row_stride == 0;
   Parameters parameters{.maps = {{}, {}, out_map()},
+                        .prefetches = {},
                         .operands = {},
                         .schedule = schedule_of(shape, plan),
                         .neighbours = plan.sharing.a + plan.sharing.b - 1,
@@ -89,10 +105,10 @@ Parameters parameters_for(const Problem& problem, const Shape& shape, const Plan
                         .math = math_of(problem, tile),
                         .out_mapped = out || across,
                         .out_across = across.has_value(),
+                        .last_by_threads = out && is_plain && !problem.adds,
                         .out_in_pairs = is_output_in_runs(problem, 2),
                         .has_vectors = epilogue.has_vectors(),
-                        .plain_epilogue = epilogue.activation == Activation::none &&
-                                          epilogue.row_scale.row_stride == 0 && epilogue.bias.row_stride == 0,
+                        .plain_epilogue = is_plain,
                         .adds = problem.adds,
                         .out = problem.out,
                         .m = static_cast<int>(problem.m),
@@ -103,10 +119,11 @@ Parameters parameters_for(const Problem& problem, const Shape& shape, const Plan
     return lines == Lines{} && shape.batch.count() == 1 && is_streamed(shape.bytes_of(own), other);
   };
   describe_loads(parameters, 0, operand_a(problem),
-                 {tile.rows, sharers_of_a(plan.sharing), 0, plan.a_bytes, streams(shape.a, shape.m, shape.n)});
+                 {tile.rows, sharers_of_a(plan.sharing), 0, plan.a_bytes, streams(shape.a, shape.m, shape.n),
+                  plan.prefetched_steps});
   describe_loads(parameters, 1, operand_b(problem),
                  {tile.columns, sharers_of_b(plan.sharing), plan.a_bytes, plan.stage_bytes - plan.a_bytes,
-                  streams(shape.b, shape.n, shape.m)});
+                  streams(shape.b, shape.n, shape.m), plan.prefetched_steps});
   return parameters;
 }
 

@@ -46,6 +46,14 @@ struct OperandLoads {
   bool optional_format;  // e5m2 for fp8, else not k-major
 };
 
+// The start of an operand, which the blocks share out and ask L2 for before they can load anything.
+struct Prefetch {
+  const std::byte* data = nullptr;
+  std::int64_t row_stride = 0;  // bytes
+  Divisor lines_of_row = {};
+  int lines = 0;
+};
+
 enum class Math : std::uint8_t { fp16, bf16, fp8_fast, fp8_exact, tf32, int8, fp16_sums };
 
 // The main loops that an instance has: the first four, the rest, or only the first two.
@@ -53,6 +61,7 @@ enum class Precisions : std::uint8_t { usual, extra, halves };
 
 struct Parameters {
   CUtensorMap maps[3];  // a, b and, if `out_mapped`, out
+  Prefetch prefetches[2];
   OperandLoads operands[2];
   Schedule schedule;
   int neighbours;  // the blocks that load into one's pipeline, with itself
@@ -64,12 +73,13 @@ struct Parameters {
   int lead;
   int last_lead;
   Math math;
-  bool out_mapped;      // TMA can store the output
-  bool out_across;      // and it is column-major, so that a patch leaves as a short line for each column
-  bool out_in_pairs;    // its rows are whole, aligned pairs of elements
-  bool has_vectors;     // a scale or a bias
-  bool plain_epilogue;  // no activation, and no vector that varies along the rows
-  bool adds;            // to the output, which is then mapped
+  bool out_mapped;       // TMA can store the output
+  bool out_across;       // and it is column-major, so that a patch leaves as a short line for each column
+  bool last_by_threads;  // see last_tile.cuh; the epilogue is then plain
+  bool out_in_pairs;     // its rows are whole, aligned pairs of elements
+  bool has_vectors;      // a scale or a bias
+  bool plain_epilogue;   // no activation, and no vector that varies along the rows
+  bool adds;             // to the output, which is then mapped
   Matrix out;
   int m;
   int n;

@@ -18,8 +18,22 @@ int most_useful_stages(const Plan& plan, const Shape& shape, const DeviceFacts& 
   const Tile& tile = kTiles[plan.tile];
   if (!fits_l2(shape.operand_bytes(), device) || plan.sharing.is_large() || tile.blocks_per_sm() == 1)
     return kMaxStages;
+  constexpr int kFewest = 5;  // with less, it loses more behind others' kernels than it gains behind our own
   const int half = (device.shared_bytes_per_sm / 2) - kReservedSharedBytes - tile.bookkeeping_bytes();
-  return std::min<int>(kMaxStages, half / plan.stage_bytes);
+  return half / plan.stage_bytes < kFewest ? kMaxStages : std::min<int>(kMaxStages, half / plan.stage_bytes);
+}
+
+// The first loads queue behind what is prefetched. Only a block that starts beside the previous kernel's has time for
+// all.
+int steps_to_prefetch(const Plan& plan, const Shape& shape, const DeviceFacts& device) {
+  constexpr double kMostOfAll = 5 << 20;
+  constexpr double kMostOfSome = kMostOfAll / 2;
+  if (plan.work_count > plan.clusters || plan.splits > 1 || shape.batch.count() > 1 || shape.copied_bytes > 0) return 0;
+  const auto steps = static_cast<double>(shape.steps);
+  const bool starts_early = kTiles[plan.tile].blocks_per_sm() == 2 &&
+                            2 * (plan.shared_bytes + kReservedSharedBytes) <= device.shared_bytes_per_sm;
+  if (starts_early && shape.operand_bytes() <= kMostOfAll) return static_cast<int>(shape.steps);
+  return static_cast<int>(steps * std::min(kMostOfSome / shape.operand_bytes(), 1.0));
 }
 
 bool place_in_shared_memory(Plan& plan, const Shape& shape, const DeviceFacts& device) {
@@ -126,6 +140,7 @@ std::optional<Plan> lay_out(const Shape& shape, const Choice& choice, const Devi
   if (choice.sharing.is_large() && !may_gain_from_large_clusters(plan, shape, device)) return std::nullopt;
   if (plan.clusters == 0 || !place_in_shared_memory(plan, shape, device)) return std::nullopt;
   plan.band = band_for(plan, shape, device);
+  plan.prefetched_steps = steps_to_prefetch(plan, shape, device);
   set_leads(plan, shape);
   return plan;
 }

@@ -62,9 +62,10 @@ struct Plan : Choice {
   int clusters = 0;
   int band = 0;  // in tiles
   int stages = 0;
-  int lead = 0;       // steps by which the first consumer finishes a tile before the others
-  int last_lead = 0;  // for a block's last tile
-  int a_bytes = 0;    // of a stage; b's follow
+  int lead = 0;              // steps by which the first consumer finishes a tile before the others
+  int last_lead = 0;         // for a block's last tile
+  int prefetched_steps = 0;  // of both operands, to L2
+  int a_bytes = 0;           // of a stage; b's follow
   int stage_bytes = 0;
   int staging_offset = 0;
   int bookkeeping_offset = 0;

@@ -2,10 +2,22 @@
 #pragma once
 
 #include "kernel/arch/sm90/tma_hints.cuh"
+#include "kernel/vector_access.cuh"
 #include "ops/matmul/sm90/block.cuh"
 #include "runtime/elements.h"
 
 namespace ridgeline::ops::matmul::sm90 {
+
+// One warp of each block calls this. A hint needs no wait for the previous kernel, nor a tensor map.
+__device__ __forceinline__ void prefetch(const Prefetch& wanted) {
+  const auto step = static_cast<int>(gridDim.x * gpu::kWarpThreads);
+#pragma unroll 1
+  for (auto i = static_cast<int>(blockIdx.x * gpu::kWarpThreads) + gpu::lane_index(); i < wanted.lines; i += step) {
+    const auto [row, line] = wanted.lines_of_row.divide(i);
+    gpu::prefetch_to_l2_if(true, wanted.data + (row * wanted.row_stride) + (line * kLineBytes));
+  }
+  __syncwarp();
+}
 
 // One warp streams operand 0 (a) or 1 (b) into the pipeline. A step of a small tile lasts as long as a few branches, so
 // every choice is made outside the loop over k.

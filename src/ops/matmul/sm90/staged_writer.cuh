@@ -1,14 +1,16 @@
 // Sends a consumer's 16-bit results out through shared memory, without waiting for them to leave.
 #pragma once
 
-#include "ops/matmul/sm90/accumulators.cuh"
 #include "ops/matmul/sm90/block.cuh"
+#include "ops/matmul/sm90/room.cuh"
 
 namespace ridgeline::ops::matmul::sm90 {
 
 // A tile goes in two halves, so that the first is leaving while the second is converted.
 template <Tile kTile>
 class StagedWriter {
+  using Room = sm90::Room<kTile>;
+
  public:
   __device__ __forceinline__ StagedWriter(const Parameters& parameters, Place<kTile> place)
       : parameters_(parameters), place_(place) {}
@@ -23,7 +25,7 @@ class StagedWriter {
   template <DType kDType>
   __device__ __forceinline__ void write(const WorkTile& tile, const Accumulators<kTile>& acc, bool is_last) {
     tile_ = tile;
-    Room room = is_last ? own_part_of_pipeline() : buffer();
+    Room room = is_last ? own_part_of_pipeline(parameters_, place_) : buffer();
     Patch first_half[kFirstHalf];
     acc.template pack<kDType, 0>(first_half);
     if (is_last) place_.sync_consumer();  // the other warps may still be reading the pipeline
@@ -56,34 +58,13 @@ class StagedWriter {
   static constexpr int kFirstHalf = kTile.first_half_patches();
   static constexpr int kSecondHalf = kTile.patches() - kFirstHalf;
   static constexpr int kPanelPatches = kTile.rows / kPatchRows;
-  static constexpr int kRunBytes = kTile.panels() * kBoxBytes;  // a consumer's part of b in one stage
-
-  // Shared memory for patches, in runs of kRunBytes.
-  struct Room {
-    std::byte* start;
-    unsigned run_stride;
-
-    __device__ __forceinline__ std::byte* patch(unsigned index) const {
-      constexpr unsigned kRunPatches = kRunBytes / kPatchBytes;
-      return start + (index / kRunPatches * run_stride) + (index % kRunPatches * kPatchBytes);
-    }
-  };
 
   __device__ __forceinline__ Room buffer() const {
     return {gpu::dynamic_shared_memory() + parameters_.staging_offset +
-                (place_.consumer * kTile.staged_patches() * kPatchBytes),
-            kRunBytes};
+            (place_.consumer * kTile.staged_patches() * kPatchBytes)};
   }
 
-  __device__ __forceinline__ Room buffer_for_held_half() const {
-    return {buffer().start - (kFirstHalf * kPatchBytes), kRunBytes};
-  }
-
-  // No other consumer reads this, so it is free however far behind they are.
-  __device__ __forceinline__ Room own_part_of_pipeline() const {
-    return {gpu::dynamic_shared_memory() + parameters_.operands[1].stage_offset + (place_.consumer * kRunBytes),
-            parameters_.stage_bytes};
-  }
+  __device__ __forceinline__ Room buffer_for_held_half() const { return {buffer().start - (kFirstHalf * kPatchBytes)}; }
 
   template <int kFirst, int kCount>
   __device__ __forceinline__ void send(const Patch (&patches)[kCount], Room room) const {

@@ -56,6 +56,11 @@ TEST(MatmulChoice, HopperRepacksUnlessTheProblemIsSmall) {
   EXPECT_EQ(kernel_for(h100(), fp16, 127, 255, 65, Backend::sm90), "sm90_wgmma");
 }
 
+TEST(MatmulChoice, ALargeOutputOfAShortKIsWrittenByTheShallowKernel) {
+  for (const DeviceFacts& card : cards()) EXPECT_EQ(kernel_for(card, bf16, 5001, 3003, 8), "sm80_shallow") << card.name;
+  EXPECT_EQ(kernel_for(h100(), bf16, 8192, 4096, 64), "sm90_wgmma");
+}
+
 TEST(MatmulChoice, EveryCardHasAKernelForEveryDType) {
   for (const DeviceFacts& card : cards()) {
     SCOPED_TRACE(card.name);

@@ -130,6 +130,7 @@ RC_GTEST_PROP(MatmulPlan, FitsTheCardAndCannotDeadlock, ()) {
       RC_ASSERT(plan.shared_bytes <= card.shared_bytes_per_block);
       RC_ASSERT(plan.clusters * plan.sharing.blocks() <= card.sm_count);
       RC_ASSERT(plan.stages <= kMaxStages && (plan.stages >= 2 || (single_wave && shape.steps == plan.splits)));
+      RC_ASSERT(plan.prefetched_steps <= (single_wave ? shape.steps : 0));
       RC_ASSERT(plan.lead < plan.stages && plan.last_lead < plan.stages);
       RC_ASSERT(plan.a_bytes % 1024 == 0 && plan.stage_bytes % 1024 == 0 && plan.staging_offset % 1024 == 0);
       RC_ASSERT(plan.staging_offset >= plan.stages * plan.stage_bytes);
