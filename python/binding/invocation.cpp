@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "ridgeline/error.h"
+#include "runtime/overlap.h"
 #include "runtime/text.h"
 
 namespace ridgeline::python {
@@ -130,8 +131,22 @@ TensorView Invocation::view(const char* name, nb::handle array, Also also) {
     return {static_cast<const void*>(zero.data()), zero.dtype(), zero.shape(), zero.strides()};
   }
   void* const data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  if (context_.device.kind == Device::Kind::cpu && reinterpret_cast<std::uintptr_t>(data) % size_of(type->first) != 0)
+    return aligned_copy(data, type->first, shape, strides);
   if (writable) return {data, type->first, shape, strides};
   return {static_cast<const void*>(data), type->first, shape, strides};
+}
+
+// Weights that are mapped from a checkpoint may start at any byte.
+TensorView Invocation::aligned_copy(const void* data, DType dtype, const Dims& shape, const Dims& strides) {
+  static constexpr std::max_align_t kAligned{};
+  const TensorView layout(&kAligned, dtype, shape, strides);
+  if (std::ranges::find(shape, 0) != shape.end()) return layout;
+  const ByteRange range = footprint_of(layout);
+  const std::int64_t before = reinterpret_cast<std::intptr_t>(&kAligned) - range.begin;
+  const std::byte* const first = static_cast<const std::byte*>(data) - before;
+  const std::vector<std::byte>& copy = copies_.emplace_back(first, first + range.size);
+  return {copy.data() + before, dtype, shape, strides};
 }
 
 nb::object Invocation::new_array(const char* name, const Dims& shape, nb::handle type, const Dims& order) {

@@ -74,6 +74,7 @@ class Invocation final : private ScratchAllocator {
   };
 
   TensorView view(const char* name, nb::handle array, Also also);
+  TensorView aligned_copy(const void* data, DType dtype, const Dims& shape, const Dims& strides);
   nb::object new_array(const char* name, const Dims& shape, nb::handle type, const Dims& order);
   Described describe(const char* name, nb::handle array);
   void require_device(const char* name, nb::handle array, DLDevice place);
@@ -93,6 +94,7 @@ class Invocation final : private ScratchAllocator {
   std::string trace_;
   std::vector<nb::object> kept_;  // capsules and scratch, until the call ends
   std::vector<Block> scratch_;
+  std::vector<std::vector<std::byte>> copies_;
 };
 
 }  // namespace ridgeline::python

@@ -67,3 +67,10 @@ if _arrays.HAVE_TORCH:
         "scaled_dot_product_attention",
         "unpatch",
     ]
+else:
+
+    def __getattr__(name: str) -> object:
+        raise AttributeError(
+            f"module 'ridgeline' has no attribute {name!r}. PyTorch is not installed, so it has only the ops; "
+            "for models, run `pip install torch transformers accelerate`"
+        )

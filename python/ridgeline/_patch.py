@@ -4,9 +4,12 @@ import contextlib
 import os
 import warnings
 from collections import Counter
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
+
+_NOT_THE_MODEL = "rl.patch changes the model in place and returns this report, so go on using the model itself"
 
 
 class Patch:
@@ -33,6 +36,14 @@ class Patch:
     def __repr__(self) -> str:
         return _section("Replaced", self.replaced) + "\n" + _section("Left", self.left)
 
+    if not TYPE_CHECKING:  # or a checker would allow any attribute
+
+        def __call__(self, *arguments: object, **options: object) -> None:
+            raise TypeError(f"a Patch cannot be called: {_NOT_THE_MODEL}")
+
+        def __getattr__(self, name: str) -> None:
+            raise AttributeError(f"a Patch has no attribute {name!r}: {_NOT_THE_MODEL}")
+
 
 def _section(title: str, notes: dict[str, str]) -> str:
     """A line for each note, with the last parts of its modules' names. A list's members go by the list's."""
@@ -48,8 +59,19 @@ def _section(title: str, notes: dict[str, str]) -> str:
 
 
 def _require_module(function: str, model: object) -> None:
+    if isinstance(model, Patch):
+        raise TypeError(f"{function}: model is a Patch: {_NOT_THE_MODEL}")
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"{function}: model has type {type(model).__name__}, not torch.nn.Module")
+
+
+def _require_batch(input_ids: object) -> None:
+    if isinstance(input_ids, Mapping):
+        raise TypeError("generate: input_ids is a tokenizer's whole result; call rl.generate(model, **inputs)")
+    if not isinstance(input_ids, torch.Tensor):
+        raise TypeError(f"generate: input_ids has type {type(input_ids).__name__}, not torch.Tensor")
+    if input_ids.dim() < 2:
+        raise ValueError(f"generate: input_ids has shape {list(input_ids.shape)}, not [batch, length]")
 
 
 def patch(model: torch.nn.Module) -> Patch:
@@ -95,6 +117,8 @@ def generate(model: torch.nn.Module, input_ids: torch.Tensor | None = None, **op
     What cannot be replayed takes the ordinary steps, and the logger "ridgeline" says why at the level INFO.
     """
     _require_module("generate", model)
+    if input_ids is not None:
+        _require_batch(input_ids)
     from .transformers._generation import entry
 
     return entry.generate(model, input_ids, options)

@@ -1,5 +1,8 @@
 """NumPy and CuPy. scripts/test-wheel also runs NumPy where torch is not installed."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -67,3 +70,17 @@ def test_cupy_graph_capture_on_its_current_stream():
         x.fill(2)
         graph.launch(stream)
         assert total.tolist() == [128] * 8
+
+
+def test_an_unaligned_array_is_only_an_input():
+    x = np.frombuffer(bytearray(97), np.float32, offset=1).reshape(4, 6)
+    x[:] = np.arange(24).reshape(4, 6)
+    np.testing.assert_array_equal(rl.add(x[::-1, ::2], x[:, ::-2]), x[::-1, ::2] + x[:, ::-2])
+    with pytest.raises(ValueError, match="out"):
+        rl.matmul(np.ones((4, 2), np.float32), np.ones((2, 6), np.float32), out=x)
+
+
+def test_without_torch_the_error_says_what_is_missing():
+    program = "import sys; sys.modules['torch'] = None; import ridgeline as rl; rl.matmul; rl.patch"
+    errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False).stderr
+    assert "no attribute 'patch'. PyTorch is not installed" in errors

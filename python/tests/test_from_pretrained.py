@@ -205,3 +205,15 @@ def test_an_adapters_folder_loads_onto_mxfp4(tmp_path):
     tuned, ids = peft.get_peft_model(load_widened(tmp_path, "cpu"), lora), tokens("cpu")
     tuned.save_pretrained(tmp_path / "adapter")
     assert_near(rl.from_pretrained(tmp_path / "adapter")(ids).logits, tuned.float()(ids).logits)
+
+
+def test_a_checkpoint_whose_header_leaves_its_weights_unaligned(tmp_path):
+    stock = tiny("llama", "cpu", torch.float32)
+    stock.save_pretrained(tmp_path)
+    file = tmp_path / "model.safetensors"
+    saved = file.read_bytes()
+    length = int.from_bytes(saved[:8], "little")
+    file.write_bytes((length + 1).to_bytes(8, "little") + saved[8 : 8 + length] + b" " + saved[8 + length :])
+    ids = tokens("cpu", 1, 9)
+    options = {"max_new_tokens": 4, "do_sample": False}
+    assert torch.equal(rl.generate(rl.from_pretrained(tmp_path), ids, **options), stock.generate(ids, **options))

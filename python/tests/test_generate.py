@@ -457,3 +457,17 @@ def test_the_first_of_equal_scores_is_chosen(device, vocabulary):
     scores = torch.randint(-40, 3, (30, vocabulary), device=device).bfloat16()
     scores[0], scores[1, vocabulary // 2 :] = -torch.inf, torch.nan
     assert torch.equal(sampling.first_highest(scores), scores.argmax(-1))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "message"),
+    [
+        (transformers.BatchEncoding({"input_ids": torch.tensor([[1, 2]])}), r"\*\*inputs"),
+        ("Hello", "has type str"),
+        ([[1, 2]], "has type list"),
+        (torch.tensor([1, 2]), r"shape \[2\], not \[batch, length\]"),
+    ],
+)
+def test_a_prompt_that_is_no_batch_of_ids_is_refused(prompt, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        rl.generate(tiny("llama", "cpu"), prompt, max_new_tokens=1)

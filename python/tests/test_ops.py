@@ -203,3 +203,17 @@ def test_a_frozen_weight_keeps_no_input(device, has_bias):
         out = rl.matmul(a.requires_grad_(), b, bias=bias if has_bias else None)
     assert a.shape not in saved
     assert torch.equal(torch.autograd.grad(out, a, dz)[0], rl.matmul(dz, b.mT))
+
+
+def at_an_odd_address(tensor):
+    memory = bytearray(tensor.nbytes + 1)
+    moved = torch.frombuffer(memory, dtype=tensor.dtype, offset=1).view(tensor.shape[::-1])
+    assert moved.data_ptr() % 2 == 1
+    return moved.permute(*reversed(range(tensor.dim()))).copy_(tensor).requires_grad_()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", OPS)
+def test_a_host_tensor_may_start_at_any_byte(name, dtype):
+    op = OPS[name]
+    check(op.ours, op.right, [at_an_odd_address(tensor) for tensor in op.inputs("cpu", dtype)])

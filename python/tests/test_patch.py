@@ -130,6 +130,13 @@ def test_a_patch_that_replaces_nothing_warns():
         rl.patch("llama")
 
 
+def test_taking_the_report_for_the_model_is_explained():
+    report = rl.patch(tiny("llama", "cpu"))
+    for use in (report, lambda ids: report.generate(ids), lambda ids: rl.generate(report, ids)):
+        with pytest.raises((TypeError, AttributeError), match="go on using the model itself"):
+            use(tokens("cpu", 1, 3))
+
+
 def test_patching_changes_no_parameter_and_draws_no_random_number(device):
     model = tiny("gpt_oss", device, rms_norm_eps=3e-5)  # which no probe has seen
     layout = lambda: [(p.data_ptr(), p.stride(), p._version) for p in model.parameters()]  # noqa: E731

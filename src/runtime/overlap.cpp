@@ -8,11 +8,6 @@
 namespace ridgeline {
 namespace {
 
-struct ByteRange {
-  std::int64_t begin;
-  std::int64_t size;
-};
-
 std::int64_t stride_bytes(const TensorView& view, int dimension) {
   return view.shape()[dimension] > 1 ? view.strides()[dimension] * size_of(view.dtype()) : 0;
 }
@@ -44,6 +39,8 @@ bool apart_modulo_a_stride(const TensorView& view, const TensorView& other) {
 }
 
 }  // namespace
+
+ByteRange footprint_of(const TensorView& view) { return footprint(view, 0); }
 
 bool may_overlap_itself(const TensorView& view) {
   if (view.element_count() == 0) return false;

@@ -4,6 +4,14 @@
 
 namespace ridgeline {
 
+struct ByteRange {
+  std::int64_t begin;
+  std::int64_t size;
+};
+
+// From the lowest address of a view that is not empty to past its highest.
+ByteRange footprint_of(const TensorView& view);
+
 // Whether two elements of the view may share memory. Errs towards yes for strides that no slicing or permuting of a
 // dense tensor gives.
 bool may_overlap_itself(const TensorView& view);
