@@ -18,8 +18,9 @@ double estimated_clocks(const Shape& shape, const Plan& plan, const DeviceFacts&
   const int blocks = ceil_div(plan.blocks, device.sm_count);  // of the busiest SM
   const double bytes = 2.0 * static_cast<double>(shape.batches) *
                        static_cast<double>((shape.m * shape.n) + ((shape.m + shape.n) * shape.k));
-  return clocks.start + slowest_of(ceil_div(blocks, blocks_per_sm(steps)) * latency, blocks * work,
-                                   bytes * clocks.dram_second / device.memory_rate);
+  return clocks.start + (plan.prefetches ? 0 : clocks.crowded_start) +
+         slowest_of(ceil_div(blocks, blocks_per_sm(steps)) * latency, blocks * work,
+                    bytes * clocks.dram_second / device.memory_rate);
 }
 
 }  // namespace ridgeline::ops::matmul::shallow
