@@ -57,8 +57,8 @@ TEST(MatmulChoice, HopperRepacksUnlessTheProblemIsSmall) {
 }
 
 TEST(MatmulChoice, ALargeOutputOfAShortKIsWrittenByTheShallowKernel) {
-  for (const DeviceFacts& card : cards()) EXPECT_EQ(kernel_for(card, bf16, 5001, 3003, 8), "sm80_shallow") << card.name;
-  EXPECT_EQ(kernel_for(h100(), bf16, 8192, 4096, 64), "sm90_wgmma");
+  for (const DeviceFacts& card : cards()) EXPECT_EQ(kernel_for(card, fp16, 5001, 3003, 8), "sm80_shallow") << card.name;
+  EXPECT_EQ(kernel_for(h100(), fp16, 8192, 4096, 64), "sm90_wgmma");
 }
 
 TEST(MatmulChoice, EveryCardHasAKernelForEveryDType) {
