@@ -38,6 +38,10 @@ def table(header: str, lines: Iterable[Sequence[object]]) -> str:
     return "\n".join([body[0], rule, *body[1:]])
 
 
+def rate_of(row: Row) -> str:
+    return f"{row['rate']:{'.0f' if row['rate'] >= 10 else '.2g'}} {row['unit']}"
+
+
 def peers_of(rows: Sequence[Row]) -> str:
     """Each that was the fastest in some case, the most frequent first."""
     return ", ".join(f"`{peer}`" for peer, _ in collections.Counter(row["baseline"] for row in rows).most_common())
@@ -83,7 +87,7 @@ class Results:
             for (suite, label, has_peer), rows in groups.items():
                 best = max(rows, key=lambda row: row["rate"])
                 ratios = (peers_of(rows), *mean_and_worst(rows)) if has_peer else ("", "", "")
-                lines.append((f"[{suite}](../{name})", label, len(rows), *ratios, f"{best['rate']:.0f} {best['unit']}"))
+                lines.append((f"[{suite}](../{name})", label, len(rows), *ratios, rate_of(best)))
         conditions = dict.fromkeys("{} with {}".format(*self._conditions(name)) for name in names)
         header = "Suite, Work, Cases:, Fastest peer, Mean:, Worst:, Best rate:"
         return f"Card, timing and cache: {'; '.join(conditions)}.\n\n{table(header, lines)}"

@@ -42,6 +42,12 @@ class PerformanceDocsTest(unittest.TestCase):
         self.assertNotIn("stale", text)
         self.assertEqual(self.update("--check"), "")
 
+    def test_a_small_rate_is_not_rounded_to_zero(self):
+        records.write_bench(self.record, [records.row("ridgeline", [100] * 3, 8)])
+        self.readme.write_text("")
+        self.assertEqual(self.update(), "")
+        self.assertIn("| 0.25 TFLOP/s |", self.page.read_text())
+
     def test_check_names_what_a_new_result_changes_and_writes_nothing(self):
         before = self.page.read_text()
         records.write_bench(self.record, records.sweep(range(128, 1025, 128)))
