@@ -101,6 +101,14 @@ TensorView Invocation::view(const char* name, nb::handle array) {
   return viewed;
 }
 
+TensorView Invocation::view_of_out(nb::handle array) {
+  const std::size_t copies = copies_.size();
+  const TensorView viewed = view("out", array);
+  if (copies_.size() != copies) fail<InvalidArgument>(op_, ": out's elements are not aligned, so it cannot be written");
+  if (!viewed.writable()) fail<InvalidArgument>(op_, ": out is read-only");
+  return viewed;
+}
+
 TensorView Invocation::view(const char* name, nb::handle array, Also also) {
   if (PyObject_TypeCheck(array.ptr(), reinterpret_cast<PyTypeObject*>(family_.array_type.ptr())) == 0) {
     fail_on_type(op_, ": ", name, " has type ", nb::inst_name(array).c_str(), ", not ",

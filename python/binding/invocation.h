@@ -28,6 +28,8 @@ class Invocation final : private ScratchAllocator {
   Invocation(const char* op, nb::handle first, std::string_view backend);
 
   TensorView view(const char* name, nb::handle array);
+  // The caller's own array for the result.
+  TensorView view_of_out(nb::handle array);
   // Of int64, it is the low halves.
   TensorView view_of_ids(const char* name, nb::handle array) { return view(name, array, Also::int64); }
   // Booleans are seen as uint8.

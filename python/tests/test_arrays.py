@@ -48,7 +48,7 @@ def test_a_read_only_array_is_only_an_input():
     assert rl.row_sum(ones).tolist() == [4] * 4
     out = np.zeros((4, 4), np.float32)
     out.flags.writeable = False
-    with pytest.raises(ValueError, match="out views a pointer to const"):
+    with pytest.raises(ValueError, match="matmul: out is read-only"):
         rl.matmul(ones, ones, out=out)
 
 
@@ -76,8 +76,14 @@ def test_an_unaligned_array_is_only_an_input():
     x = np.frombuffer(bytearray(97), np.float32, offset=1).reshape(4, 6)
     x[:] = np.arange(24).reshape(4, 6)
     np.testing.assert_array_equal(rl.add(x[::-1, ::2], x[:, ::-2]), x[::-1, ::2] + x[:, ::-2])
-    with pytest.raises(ValueError, match="out"):
+    with pytest.raises(ValueError, match="matmul: out's elements are not aligned"):
         rl.matmul(np.ones((4, 2), np.float32), np.ones((2, 6), np.float32), out=x)
+    with pytest.raises(ValueError, match="rms_norm: out's elements are not aligned"):
+        rl.rms_norm(x, np.ones(6, np.float32), out=x)
+    heads = np.ones((1, 1, 2, 8), np.float16)
+    out = np.frombuffer(bytearray(33), np.float16, offset=1).reshape(heads.shape)
+    with pytest.raises(ValueError, match="attention: out's elements are not aligned"):
+        rl.attention(heads, heads, heads, out=out)
 
 
 def test_without_torch_the_error_says_what_is_missing():

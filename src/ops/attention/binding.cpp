@@ -29,7 +29,7 @@ TensorView like_out(const TensorView& q, const TensorView& v) {
 struct Results {
   Results(Invocation& call, Array given, const TensorView& like, nb::handle dtype, bool packed, bool with_lse)
       : out(given.is_none() ? call.output_ordered_like("out", like, dtype)
-                            : Invocation::Output{nb::borrow(given), call.view("out", given)}) {
+                            : Invocation::Output{nb::borrow(given), call.view_of_out(given)}) {
     if (with_lse) lse = call.output("lse", lse_shape(like.shape(), packed), DType::fp32);
   }
 
@@ -204,7 +204,7 @@ nb::object call_decode_heads(Array q, Array k_cache, Array v_cache, Array length
 // From a tuple of its fields.
 ops::attention::decode::NewHeads new_heads_of(Invocation& call, nb::handle fields) {
   const auto view = [&](const char* name, int i) { return call.view_unless_none(name, nb::object(fields[i])); };
-  return {call.view("out", nb::object(fields[0])),
+  return {call.view_of_out(nb::object(fields[0])),
           call.view("x", nb::object(fields[1])),
           view("weight", 2),
           nb::cast<float>(fields[3]),

@@ -86,7 +86,7 @@ void call_matmul_into(Array out, Array a, Array b, Array bias, Array scale_a, Ar
   Invocation call("matmul", a, backend);
   const TensorView a_view = call.view("a", a);
   const TensorView b_view = call.view("b", b);
-  const TensorView out_view = call.view("out", out);
+  const TensorView out_view = call.view_of_out(out);
   const MatmulOptions options =
       options_of(call, bias, scale_a, scale_b, activation, negative_slope, accumulation, allow_tf32);
   call.run([&](const Context& context) { matmul(context, out_view, a_view, b_view, options); });
@@ -117,7 +117,7 @@ nb::object call_matmul_backward(Array dz, Array a, Array b, bool need_a, bool ne
 void call_add_product(Array out, Array a, Array b, Name backend) {
   const char* const op = "add_product";
   Invocation call(op, out, backend);
-  const TensorView out_view = call.view("out", out);
+  const TensorView out_view = call.view_of_out(out);
   const TensorView a_view = call.view("a", a);
   const TensorView b_view = call.view("b", b);
   if (out_view.rank() != 2 || a_view.rank() != 2 || !is_half(out_view.dtype()))
@@ -148,7 +148,7 @@ nb::object call_grouped(Array a, Array b, Array offsets, Array bias, Name backen
 
 void call_grouped_into(Array out, Array a, Array b, Array offsets, Array bias, std::int64_t first_group, Name backend) {
   Invocation call("grouped_matmul", out, backend);
-  const std::array views{call.view("out", out), call.view("a", a), call.view("b", b), call.view("offsets", offsets)};
+  const std::array views{call.view_of_out(out), call.view("a", a), call.view("b", b), call.view("offsets", offsets)};
   const GroupedMatmulOptions options{call.view_unless_none("bias", bias), first_group};
   call.run([&](const Context& context) { grouped_matmul(context, views[0], views[1], views[2], views[3], options); });
 }

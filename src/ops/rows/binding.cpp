@@ -172,7 +172,7 @@ nb::object run_norm(nb::object& out, Array x, Array weight, Array bias, Array re
   LayerNormOptions options{option_of<float>(op, "eps", eps), call.view_unless_none("bias", bias),
                            call.view_unless_none("residual", residual)};
   const std::optional<float> offset = option_unless_none<float>(op, "weight_offset", weight_offset);
-  const auto result = out.is_valid() ? Invocation::Output{out, call.view("out", out)} : call.output_like("out", x_view);
+  const auto result = out.is_valid() ? Invocation::Output{out, call.view_of_out(out)} : call.output_like("out", x_view);
   const auto sum = returns_sum ? std::optional(call.output_like("sum", x_view)) : std::nullopt;
   if (sum) options.sum = sum->view;
   call.run([&](const Context& context) {
