@@ -105,7 +105,6 @@ TensorView Invocation::view_of_out(nb::handle array) {
   const std::size_t copies = copies_.size();
   const TensorView viewed = view("out", array);
   if (copies_.size() != copies) fail<InvalidArgument>(op_, ": out's elements are not aligned, so it cannot be written");
-  if (!viewed.writable()) fail<InvalidArgument>(op_, ": out is read-only");
   return viewed;
 }
 

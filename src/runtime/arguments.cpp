@@ -40,7 +40,7 @@ void check_memory(std::string_view op, Device device, std::span<const Argument> 
   for (const Argument& output : outputs) {
     if (output.view == nullptr) continue;
     check_device(op, device, output);
-    if (!output.view->writable()) fail<InvalidArgument>(op, ": ", output.name, " views a pointer to const");
+    if (!output.view->writable()) fail<InvalidArgument>(op, ": ", output.name, " is read-only");
     if (may_overlap_itself(*output.view)) {
       fail<InvalidArgument>(op, ": ", output.name, " is ", output.view->shape(), " with strides ",
                             output.view->strides(), ", so its elements may overlap each other");

@@ -36,7 +36,7 @@ TEST(Arguments, MayBeLeftOut) {
 
 TEST(Arguments, AnOutputMustBeWritable) {
   const TensorView out(std::as_const(memory).data(), DType::fp32, {2});
-  EXPECT_THAT(checking(out, columns_from(2)), fails_with<InvalidArgument>("op: out views a pointer to const"));
+  EXPECT_THAT(checking(out, columns_from(2)), fails_with<InvalidArgument>("op: out is read-only"));
 }
 
 TEST(Arguments, AnOutputMayOverlapNothing) {

@@ -81,7 +81,7 @@ TEST_F(MatmulArguments, Memory) {
   expect_refusal("out overlaps a", out(fp32, {4, 4}), out(fp32, {4, 4}), in(fp32, {4, 4}));
   expect_refusal("out overlaps bias", {.bias = out(fp32, {6})});
   expect_refusal("may overlap each other", out(fp32, {4, 4}, {0, 1}), in(fp32, {4, 4}), in(fp32, {4, 4}));
-  expect_refusal("views a pointer to const", in(fp32, {4, 4}), out(fp32, {4, 4}), out(fp32, {4, 4}));
+  expect_refusal("out is read-only", in(fp32, {4, 4}), out(fp32, {4, 4}), out(fp32, {4, 4}));
 }
 
 TEST_F(MatmulArguments, Kernels) {
